@@ -1,0 +1,136 @@
+"""Instruction sets: the few operations that differ from one CPU to the next."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cache
+
+from llvmlite import binding
+
+from glasschat.engine.backends.cpu.jit.language import (
+    F16,
+    F32,
+    I8,
+    I16,
+    I32,
+    LANES,
+    VOID,
+    Operand,
+    Value,
+    constant,
+    constants,
+    intrinsic,
+    select,
+)
+from glasschat.weights.errors import UsageError
+
+# Each adds to every 32-bit lane of `total` the four products of its bytes in `weights`
+# (0 to 127, so that they read the same signed or not) and `inputs` (-127 to 127).
+Dot = Callable[[Value, Value, Value], Value]
+
+
+def _dot_vnni(total: Value, weights: Value, inputs: Value) -> Value:
+    name = f"llvm.x86.avx512.vpdpbusd.{total.lanes * 32}"
+    return intrinsic(name, total.raw.type, total, weights.bits_as(I8), inputs.bits_as(I8))
+
+
+def _dot_avx2(total: Value, weights: Value, inputs: Value) -> Value:
+    # Two products of 7-bit weights cannot saturate 16 bits, so no sign step is needed.
+    ones = constants(I16, [1] * 16)
+    operands = weights.bits_as(I8), inputs.bits_as(I8)
+    pairs = intrinsic("llvm.x86.avx2.pmadd.ub.sw", ones.raw.type, *operands)
+    return total + intrinsic("llvm.x86.avx2.pmadd.wd", total.raw.type, pairs, ones)
+
+
+def _dot_arm(total: Value, weights: Value, inputs: Value) -> Value:
+    name = "llvm.aarch64.neon.sdot.v4i32.v16i8"
+    return intrinsic(name, total.raw.type, total, weights.bits_as(I8), inputs.bits_as(I8))
+
+
+def _dot_portable(total: Value, weights: Value, inputs: Value) -> Value:
+    w, x = weights.bits_as(I16), inputs.bits_as(I16)
+    pairs = (w & 0xFF) * (x << 8).signed_shift(8) + (w >> 8) * x.signed_shift(8)
+    both = pairs.bits_as(I32)
+    return total + (both << 16).signed_shift(16) + both.signed_shift(16)
+
+
+@dataclass(frozen=True)
+class Isa:
+    name: str
+    architecture: str = field(repr=False)
+    features: tuple[str, ...] = field(repr=False)
+    register_lanes: int = field(repr=False)
+    # How many 16-lane running sums fit in registers beside their operands.
+    float_sums: int = field(repr=False)
+    integer_sums: int = field(repr=False)
+    register_dot: Dot = field(repr=False)
+
+    @property
+    def has_half_and_fma(self) -> bool:
+        return self.architecture == "aarch64" or "fma" in self.features
+
+    def dot(self, total: Value, weights: Value, inputs: Value) -> Value:
+        if total.lanes == self.register_lanes:
+            return self.register_dot(total, weights, inputs)
+        half = total.lanes // 2
+        low, high = (
+            self.dot(*(v.shuffle(range(start, start + half)) for v in (total, weights, inputs)))
+            for start in (0, half)
+        )
+        return low.shuffle(range(total.lanes), high)
+
+    def multiply_add(self, total: Operand, a: Value, b: Operand) -> Value:
+        if not self.has_half_and_fma:
+            return a * b + total
+        return intrinsic(f"llvm.fma.v{LANES}f32", a.raw.type, a, a.like(b), a.like(total))
+
+    def widen_half(self, bits: Value) -> Value:
+        if self.has_half_and_fma:
+            return bits.bits_as(F16).convert("fpext", F32)
+        wide = bits.convert("zext", I32)
+        moved = (wide & 0x7FFF) << 13
+        finite = (moved.bits_as(F32) * 2.0**112).bits_as(I32)
+        magnitude = select(moved < 0x0F800000, finite, moved | 0x7F800000)
+        return (magnitude | (wide & 0x8000) << 16).bits_as(F32)
+
+    def pause(self) -> None:
+        """Tell the core that it is waiting in a loop."""
+        if self.architecture == "aarch64":
+            intrinsic("llvm.aarch64.hint", VOID, constant(I32, 1))
+        else:
+            intrinsic("llvm.x86.sse2.pause", VOID)
+
+
+_AVX2 = ("avx2", "fma", "f16c")
+_AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512vnni")
+# Fastest first.
+ISAS = (
+    Isa("avx512-vnni", "x86_64", _AVX512, 16, 24, 24, _dot_vnni),
+    Isa("avx-vnni", "x86_64", (*_AVX2, "avxvnni"), 8, 6, 4, _dot_vnni),
+    Isa("avx2", "x86_64", _AVX2, 8, 6, 4, _dot_avx2),
+    Isa("portable", "x86_64", (), 16, 2, 2, _dot_portable),
+    Isa("arm-dot", "aarch64", ("dotprod",), 4, 6, 4, _dot_arm),
+    Isa("arm-portable", "aarch64", (), 16, 6, 2, _dot_portable),
+)
+
+
+@cache
+def runnable_isas() -> tuple[Isa, ...]:
+    """An instruction that the CPU lacks would kill the process, so ask it what it has."""
+    architecture = binding.get_process_triple().split("-")[0].replace("arm64", "aarch64")
+    present = binding.get_host_cpu_features()
+    return tuple(
+        isa
+        for isa in ISAS
+        if isa.architecture == architecture and all(present.get(f) for f in isa.features)
+    )
+
+
+def choose_isa() -> Isa:
+    runnable = {isa.name: isa for isa in runnable_isas()}
+    if not runnable:
+        raise UsageError("The cpu backend needs x86-64 or 64-bit Arm. Use --backend torch.")
+    name = os.environ.get("GLASSCHAT_ISA") or next(iter(runnable))
+    if name not in runnable:
+        raise UsageError(f"GLASSCHAT_ISA is {name}; on this CPU use one of {', '.join(runnable)}.")
+    return runnable[name]

@@ -1,0 +1,1 @@
+"""The machine code of a forward pass, written in `jit.language`."""

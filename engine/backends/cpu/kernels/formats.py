@@ -1,0 +1,127 @@
+"""How weights lie in memory, and how the tile reads them.
+
+A strip is 16 rows of a matrix, one to a lane. A step is the next few columns of a strip. Each
+format has `pack`, which lays steps out with NumPy, beside `unpack`, which reads one in a kernel.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from glasschat.engine.backends.cpu.jit.isa import Isa
+from glasschat.engine.backends.cpu.jit.language import (
+    F32,
+    I16,
+    I32,
+    LANES,
+    VECTOR_BYTES,
+    Pointer,
+    Value,
+)
+
+PANEL_STRIPS = 2
+PANEL_ROWS = PANEL_STRIPS * LANES
+GROUP = 32  # columns in a step of integer weights
+
+
+@dataclass(frozen=True)
+class FloatFormat:
+    """Weights exactly as stored: F32, F16 or BF16."""
+
+    dtype: str
+
+    @property
+    def columns(self) -> int:
+        # Two bfloat16 share a lane: a shift or a mask makes either a float32.
+        return 2 if self.dtype == "BF16" else 1
+
+    @property
+    def strip_bytes(self) -> int:
+        return VECTOR_BYTES // 2 if self.dtype == "F16" else VECTOR_BYTES
+
+    def pack(self, rows: NDArray[Any]) -> NDArray[Any]:
+        """→ [panel, step, row], as a view to be copied into place."""
+        words = np.ascontiguousarray(rows).view(np.uint16 if self.dtype == "F16" else np.uint32)
+        return words.reshape(-1, PANEL_ROWS, words.shape[1]).transpose(0, 2, 1)
+
+    def unpack(self, isa: Isa, step: Pointer) -> Iterator[Value]:
+        if self.dtype == "BF16":
+            pair = step.of(I32).load()
+            yield (pair << 16).bits_as(F32)
+            yield (pair & 0xFFFF0000).bits_as(F32)
+        else:
+            yield isa.widen_half(step.of(I16).load()) if self.dtype == "F16" else step.of(F32).load()
+
+
+@dataclass(frozen=True)
+class IntegerFormat:
+    """Unsigned codes of 4 to 7 bits. A lane holds the codes of four columns, a byte each.
+
+    A step's eight vectors of codes take `bits` vectors of memory, called planes. Every plane
+    holds one vector in its low bits, and the other vectors are spread over the bits left free.
+    If `grouped`, a step ends with a float16 scale and offset for each row.
+    """
+
+    bits: int
+    grouped: bool = False
+    columns = GROUP
+
+    @property
+    def strip_bytes(self) -> int:
+        return (self.bits + self.grouped) * VECTOR_BYTES
+
+    def _pieces(self) -> Iterator[list[tuple[int, int, int, int]]]:
+        """For each vector of codes, its pieces: (plane, bit in plane, bit in code, length)."""
+        spread: list[tuple[int, int, int, int]] = []
+        filled = 0
+        for plane in range(self.bits):
+            yield [(plane, 0, 0, self.bits)]
+            free = self.bits
+            while free < 8:
+                length = min(8 - free, self.bits - filled)
+                spread.append((plane, free, filled, length))
+                free, filled = free + length, filled + length
+                if filled == self.bits:
+                    yield spread
+                    spread, filled = [], 0
+
+    def pack(self, codes: NDArray[np.uint8], *affine: NDArray[np.float32]) -> NDArray[np.uint8]:
+        """→ [panel, bytes]. `affine` is the groups' scales and offsets, [row, group] each."""
+        steps = codes.shape[1] // GROUP
+        words = codes.view(np.uint32).reshape(-1, PANEL_STRIPS, LANES, steps, 8)
+        words = np.ascontiguousarray(words.transpose(4, 0, 3, 1, 2))
+        planes = np.zeros((self.bits + self.grouped, *words.shape[1:]), np.uint32)
+        for vector, pieces in zip(words, self._pieces(), strict=True):
+            for plane, at, source, length in pieces:
+                planes[plane] |= (vector >> source & _byte_mask(length)) << at
+        if self.grouped:
+            halves = np.stack(affine).astype(np.float16).reshape(2, -1, PANEL_STRIPS, LANES, steps)
+            planes[-1].view(np.float16).reshape(-1, steps, PANEL_STRIPS, 2, LANES)[:] = (
+                halves.transpose(1, 4, 2, 0, 3)
+            )
+        return planes.transpose(1, 2, 3, 0, 4).reshape(words.shape[1], -1).view(np.uint8)
+
+    def unpack(self, isa: Isa, step: Pointer) -> Iterator[Value]:
+        for pieces in self._pieces():
+            parts = [
+                step.of(I32).load(plane * LANES) >> (at - target) & _byte_mask(length) << target
+                for plane, at, target, length in pieces
+            ]
+            codes = parts[0]
+            for part in parts[1:]:
+                codes |= part
+            yield codes
+
+    def scale_and_offset(self, isa: Isa, step: Pointer) -> tuple[Value, Value]:
+        halves = (step + self.bits * VECTOR_BYTES).of(I16)
+        return isa.widen_half(halves.load()), isa.widen_half(halves.load(LANES))
+
+
+def _byte_mask(length: int) -> int:
+    return ((1 << length) - 1) * 0x01010101
+
+
+Format = FloatFormat | IntegerFormat

@@ -1,0 +1,83 @@
+"""Rounding a token's activations to bytes, to meet integer weights."""
+
+from dataclasses import dataclass
+
+from glasschat.engine.backends.cpu.jit.isa import Isa
+from glasschat.engine.backends.cpu.jit.language import (
+    F32,
+    I8,
+    I32,
+    I64,
+    LANES,
+    Pointer,
+    Value,
+    Variable,
+    constants,
+    loop,
+    maximum,
+    splat,
+)
+from glasschat.engine.backends.cpu.kernels.formats import GROUP, IntegerFormat
+from glasschat.engine.backends.cpu.kernels.functions import absolute, nearest_integer
+from glasschat.engine.backends.cpu.kernels.kernel import Kernel, Work
+from glasschat.engine.backends.cpu.kernels.linear import Layout
+from glasschat.engine.backends.cpu.kernels.tile import GROUPED_INPUT_WORDS
+
+
+@dataclass(frozen=True)
+class Quantise(Kernel):
+    """Operands: result, input, a multiplier for each column, and the wide columns' indices."""
+
+    layout: Layout
+
+    def emit(self, isa: Isa, work: Work) -> None:
+        layout, out, row, multipliers = self.layout, work.row(0), work.row(1), work.row(2)
+        for slot in loop(layout.wide):
+            out[slot] = row[work.row(3).of(I32)[slot].convert("zext", I64)]
+        grouped = isinstance(layout.format, IntegerFormat) and layout.format.grouped
+        block = GROUP if grouped else layout.rotation
+        mixed = Pointer.local(F32, layout.padded_columns)
+        for start in loop(layout.padded_columns, step=block):
+            offsets = [start + at for at in range(0, block, LANES)]
+            values = [row.load(at) * multipliers.load(at) for at in offsets]
+            for at, value in zip(offsets, values if grouped else _hadamard(isa, values), strict=True):
+                mixed.store(at, value)
+        if grouped:
+            for step in loop(layout.steps):
+                words = out + layout.wide + step * GROUPED_INPUT_WORDS
+                scale, total = _round_to_bytes(words.of(I8), mixed + step * GROUP, GROUP)
+                words[GROUP // 4] = scale
+                words[GROUP // 4 + 1] = scale * total.convert("sitofp", F32)
+        else:
+            scale, total = _round_to_bytes((out + layout.wide).of(I8), mixed, layout.padded_columns)
+            out[layout.input_width - 2] = scale
+            out.of(I32)[layout.input_width - 1] = total
+
+
+def _hadamard(isa: Isa, values: list[Value]) -> list[Value]:
+    """Sums and differences that spread an outlier evenly over its block."""
+    if len(values) > 1:
+        half = len(values) // 2
+        pairs = list(zip(_hadamard(isa, values[:half]), _hadamard(isa, values[half:]), strict=True))
+        return [a + b for a, b in pairs] + [a - b for a, b in pairs]
+    (value,) = values
+    for distance in (1, 2, 4, 8):
+        partner = value.shuffle([lane ^ distance for lane in range(LANES)])
+        signs = constants(F32, [-1 if lane & distance else 1 for lane in range(LANES)])
+        value = isa.multiply_add(partner, value, signs)
+    return [value]
+
+
+def _round_to_bytes(out: Pointer, values: Pointer, count: int) -> tuple[Value, Value]:
+    """Returns the bytes' scale and their sum."""
+    # Compared as integers, a NaN is the largest of all, and so reaches the result.
+    largest, total = Variable(splat(F32, 1e-30).bits_as(I32)), Variable(splat(I32, 0))
+    for at in loop(count, step=LANES):
+        largest.value = maximum(largest.value, absolute(values.load(at)).bits_as(I32))
+    scale = largest.value.fold(maximum).bits_as(F32) / 127
+    inverse = scale.like(1) / scale
+    for at in loop(count, step=LANES):
+        rounded = nearest_integer(values.load(at) * inverse)
+        out.store(at, rounded.convert("trunc", I8))
+        total.value += rounded
+    return scale, total.value.sum()

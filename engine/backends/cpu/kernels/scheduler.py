@@ -1,0 +1,132 @@
+"""The loop that every thread runs to get through a pass.
+
+A pass is a list of stages, and a stage is a number of units of work. A thread starts on its own
+share, so that it reads memory in one long run, and then takes what the others have not begun.
+A stage ends when its units are done, not when all threads arrive: a late thread holds nobody up.
+"""
+
+from dataclasses import dataclass
+from enum import IntEnum
+
+from glasschat.engine.backends.cpu.jit.isa import Isa
+from glasschat.engine.backends.cpu.jit.language import (
+    I8,
+    I32,
+    I64,
+    VECTOR_BYTES,
+    Pointer,
+    Value,
+    Variable,
+    call,
+    intrinsic,
+    loop,
+    minimum,
+    repeat_while,
+    when,
+)
+from glasschat.engine.backends.cpu.kernels.kernel import Job, Kernel, Work
+
+SPINS_BEFORE_YIELDING = 2000
+YIELDS_BEFORE_SLEEPING = 4000
+WARM_BYTES = 256 << 10
+
+
+class Stage(IntEnum):
+    CALLS = 0  # address of (kernel, operands) pairs, all run for each unit
+    CALL_COUNT = 1
+    ROWS = 2  # which field of the job counts this stage's tokens
+    UNITS = 3  # for every UNIT_TOKENS tokens
+    UNIT_TOKENS = 4
+    NEXT_WEIGHTS = 5
+    NEXT_WEIGHTS_BYTES = 6
+
+
+class Door(IntEnum):
+    """How helper threads join a pass."""
+
+    OPENINGS = 0  # odd while a pass is open
+    INSIDE = 1
+    JOB = 2
+
+
+def _wait_a_moment(isa: Isa, spins: Variable) -> None:
+    isa.pause()
+    spins.value += 1
+    with when(spins.value > SPINS_BEFORE_YIELDING):
+        # Whoever we wait for may need this very core.
+        intrinsic("sched_yield", I32)
+
+
+def _run_pass(isa: Isa, job_address: Value, thread: Value) -> None:
+    job = Pointer.to(I64, job_address)
+    threads, stages = job[Job.THREADS], job[Job.STAGE_COUNT]
+    for number in loop(stages):
+        stage = Pointer.to(I64, job[Job.STAGES]) + number * len(Stage)
+        calls, tokens = Pointer.to(I64, stage[Stage.CALLS]), job[stage[Stage.ROWS]]
+        batch = stage[Stage.UNIT_TOKENS]
+        units = (tokens + batch - 1) // batch * stage[Stage.UNITS]
+        # A row of counters for each thread's share, and a last row for the units done.
+        counters = Pointer.to(I64, job[Job.COUNTERS]) + number
+        done, mine = counters + threads * stages, Variable(0)
+        for turn in loop(minimum(threads, units)):
+            sharers = minimum(threads, units)
+            owner = (thread + turn) % sharers
+            first, stop = units * owner // sharers, units * (owner + 1) // sharers
+            begun = counters + owner * stages
+            with when((turn.equals(0) | (first + begun.atomic_load() < stop)) & (thread < units)):
+                unit = Variable(first + begun.atomic_add(1))
+                with repeat_while(lambda: unit.value < stop):  # noqa: B023
+                    for n in loop(stage[Stage.CALL_COUNT]):
+                        call(calls[n * 2], job_address, calls[n * 2 + 1], unit.value, tokens)
+                    mine.value += 1
+                    unit.value = first + begun.atomic_add(1)
+        with when(mine.value > 0):
+            done.atomic_add(mine.value)
+        _await_stage(isa, stage, done, units, thread, threads)
+
+
+def _await_stage(
+    isa: Isa, stage: Pointer, done: Pointer, units: Value, thread: Value, threads: Value
+) -> None:
+    """Spend the wait fetching the weights that this thread will need next."""
+    share = stage[Stage.NEXT_WEIGHTS_BYTES] // threads
+    weights = Pointer.to(I8, stage[Stage.NEXT_WEIGHTS]) + share * thread
+    fetched, spins = Variable(0), Variable(0)
+    with repeat_while(lambda: done.atomic_load() < units):
+        fetching = fetched.value < minimum(share, WARM_BYTES)
+        with when(fetching):
+            for line in range(8):
+                (weights + fetched.value + line * VECTOR_BYTES).prefetch(locality=2)
+            fetched.value += 8 * VECTOR_BYTES
+        with when(fetching.equals(0)):
+            _wait_a_moment(isa, spins)
+
+
+@dataclass(frozen=True)
+class Lead(Kernel):
+    """The calling thread's part. Its operands are the door."""
+
+    def emit(self, isa: Isa, work: Work) -> None:
+        door, spins = work.operands, Variable(0)
+        (door + Door.OPENINGS).atomic_add(1)
+        _run_pass(isa, door[Door.JOB], work.unit)
+        (door + Door.OPENINGS).atomic_add(1)
+        with repeat_while(lambda: (door + Door.INSIDE).atomic_load() > 0):
+            _wait_a_moment(isa, spins)
+
+
+@dataclass(frozen=True)
+class Help(Kernel):
+    """A helper's part: join each pass that opens, and return when none has for a while."""
+
+    def emit(self, isa: Isa, work: Work) -> None:
+        door, last, spins = work.operands, Variable(0), Variable(0)
+        with repeat_while(lambda: spins.value < SPINS_BEFORE_YIELDING + YIELDS_BEFORE_SLEEPING):
+            opening = (door + Door.OPENINGS).atomic_load()
+            with when((opening & 1).equals(1) & opening.differs(last.value)):
+                (door + Door.INSIDE).atomic_add(1)
+                with when((door + Door.OPENINGS).atomic_load().equals(opening)):
+                    _run_pass(isa, door[Door.JOB], work.unit)
+                (door + Door.INSIDE).atomic_add(-1)
+                last.value, spins.value = opening, opening.like(0)
+            _wait_a_moment(isa, spins)

@@ -1,0 +1,78 @@
+"""Getting a checkpoint's weights into the kernels' layout, at the precision asked for."""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from glasschat.engine.backends.cpu.kernels.formats import PANEL_ROWS, FloatFormat, IntegerFormat
+from glasschat.engine.backends.cpu.kernels.linear import Layout
+from glasschat.engine.backends.cpu.packed import Matrix, PackedWeights, pad_to
+from glasschat.weights import converted, disk_cache
+from glasschat.weights.checkpoint import Checkpoint
+from glasschat.weights.progress import Progress, Reporter
+from glasschat.weights.tensors import Tensor
+
+# Bits a weight, by part. The head and the last matrix of a block suffer most from rounding.
+BITS = {
+    "q8": {"qkv": 7, "attention_out": 7, "mlp_in": 7, "mlp_out": 7, "head": 7},
+    "q4": {"qkv": 4, "attention_out": 4, "mlp_in": 4, "mlp_out": 5, "head": 6},
+}
+CALIBRATION = Path(__file__).with_name("calibration.txt")
+RECIPE_FILES = ("calibration.txt", "convert.py", "packed.py", "kernels/formats.py", "kernels/linear.py")
+
+
+def choose_layouts(checkpoint: Checkpoint, precision: str) -> dict[str, Layout]:
+    layouts = {}
+    for name, (_, columns) in checkpoint.spec.matrix_shapes().items():
+        tensor = checkpoint.tensors[f"{name}.weight"]
+        if precision == "exact":
+            layouts[name] = Layout(FloatFormat(tensor.dtype), columns)
+            continue
+        form = IntegerFormat(BITS[precision][name.rpartition(".")[2]])
+        if precision == "q4" and tensor.code_bits:
+            form = IntegerFormat(tensor.code_bits, grouped=True)
+        layouts[name] = Layout(form, columns, wide=min(16 if columns < 768 else 32, columns // 2))
+    return layouts
+
+
+def _pack_floats(matrix: Matrix, tensor: Tensor) -> None:
+    form, columns = matrix.layout.format, matrix.layout.padded_columns
+    assert isinstance(form, FloatFormat)
+    for first, rows in tensor.bands(PANEL_ROWS):
+        panels = matrix.panels[first // PANEL_ROWS :][: -(-len(rows) // PANEL_ROWS)]
+        words = form.pack(pad_to(rows, len(panels) * PANEL_ROWS, columns))
+        panels.view(words.dtype).reshape(words.shape)[:] = words
+
+
+def converted_path(checkpoint: Checkpoint, precision: str) -> Path:
+    recipe = [Path(__file__).parent.joinpath(name).read_bytes() for name in RECIPE_FILES]
+    layouts = repr(choose_layouts(checkpoint, precision))
+    version = disk_cache.digest(checkpoint.fingerprint(), layouts, *recipe)
+    return converted.path_for(checkpoint, precision, version)
+
+
+def load_weights(
+    checkpoint: Checkpoint,
+    precision: str,
+    threads: int,
+    encode_sample: Callable[[str], list[int]],
+    report: Reporter,
+) -> PackedWeights:
+    weights = PackedWeights(checkpoint, precision, choose_layouts(checkpoint, precision))
+    if precision == "exact":
+        tensors = [checkpoint.tensors[f"{name}.weight"] for name in weights.matrices]
+        with ThreadPoolExecutor(threads) as pool:
+            # The head is last and largest: starting on it keeps the threads evenly busy.
+            packing = pool.map(_pack_floats, reversed(weights.matrices.values()), reversed(tensors))
+            for number, _ in enumerate(packing, 1):
+                report(Progress("Loading", number, len(tensors)))
+        return weights
+    path = converted_path(checkpoint, precision)
+    report(Progress("Loading", 0, 0))
+    if not disk_cache.read_into(path, weights.memory.data):
+        report(Progress(f"Converting to {precision}", 0, len(weights.matrices)))
+        from glasschat.engine.backends.cpu.convert import convert
+
+        convert(checkpoint, weights, encode_sample(CALIBRATION.read_text("utf-8")), threads, report)
+        converted.store(path, weights.memory.data)
+    return weights

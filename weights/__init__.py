@@ -1,0 +1,1 @@
+"""What is in a checkpoint: finding it, reading its description and reading its tensors."""

@@ -1,0 +1,1 @@
+"""From a model's configuration to its `ModelSpec` and the names of its tensors."""

@@ -1,0 +1,70 @@
+"""Checked access to the values of a model's configuration."""
+
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+from glasschat.weights.errors import CheckpointError
+
+T = TypeVar("T")
+MAX_SIZE = 1 << 24
+
+
+class Config:
+    def __init__(self, values: Mapping[str, Any]) -> None:
+        self.values = values
+
+    def with_defaults(self, defaults: Mapping[str, Any]) -> "Config":
+        return Config({**defaults, **self.values})
+
+    def get(self, key: str, default: Any = None) -> Any:
+        value = self.values.get(key)
+        return default if value is None else value
+
+    def size(self, key: str, default: int | None = None, most: int = MAX_SIZE) -> int:
+        value = self.get(key, default)
+        if type(value) is not int or not 0 < value <= most:
+            raise self.invalid(key, f"a whole number from 1 to {most:,}")
+        return value
+
+    def number(self, key: str, default: float | None = None) -> float:
+        value = self.get(key, default)
+        if type(value) not in (int, float) or not 0 < value < float("inf"):
+            raise self.invalid(key, "a positive number")
+        return float(value)
+
+    def optional_number(self, key: str) -> float | None:
+        return None if self.get(key) is None else self.number(key)
+
+    def items(self, key: str, count: int, default: list[Any] | None = None) -> list[Any]:
+        value = self.get(key, default)
+        if not isinstance(value, list) or len(value) < count:
+            raise self.invalid(key, f"a list of {count} values")
+        return value[:count]
+
+    def section(self, key: str) -> "Config":
+        value = self.get(key, {})
+        if not isinstance(value, dict):
+            raise self.invalid(key, "an object")
+        return Config(value)
+
+    def choice(self, key: str, options: Mapping[str, T], default: str | None = None) -> T:
+        value = self.get(key, default)
+        if not isinstance(value, str) or value not in options:
+            raise self.unsupported(key, f"Use a model with one of: {', '.join(options)}.")
+        return options[value]
+
+    def require(self, key: str, supported: object) -> None:
+        """Refuse a feature that would otherwise be silently left out."""
+        if self.get(key, supported) != supported:
+            raise self.unsupported(key, "Use another model.")
+
+    def invalid(self, key: str, expected: str) -> CheckpointError:
+        return CheckpointError(
+            f"In the model's config, {key} should be {expected}, not {self.get(key)!r:.60}. "
+            "Correct it, or download the model again."
+        )
+
+    def unsupported(self, key: str, advice: str) -> CheckpointError:
+        return CheckpointError(
+            f"This model has {key} {self.get(key)!r:.60}, which is not supported. {advice}"
+        )

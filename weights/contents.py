@@ -1,0 +1,30 @@
+"""What every format's reader hands over."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from glasschat.weights.architecture.families import Naming
+from glasschat.weights.spec import ModelSpec
+from glasschat.weights.tensors import Tensor
+
+
+@dataclass(frozen=True)
+class TextSetup:
+    """How to talk to a model."""
+
+    tokenizer_json: str = field(repr=False)
+    special_tokens: Mapping[str, str]  # such as bos_token → "<s>"
+    end_ids: frozenset[int]
+    chat_template: str | None
+    generation: Mapping[str, Any]  # the sampling settings that its makers suggest
+
+
+@dataclass(frozen=True)
+class Contents:
+    spec: ModelSpec
+    naming: Naming
+    stored: Mapping[str, Tensor]
+    files: tuple[Path, ...]
+    precision: str | None = None  # the one nearest to a quantised file's own

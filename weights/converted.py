@@ -1,0 +1,22 @@
+"""glasschat's converted copies of checkpoints, which can always be made again."""
+
+from contextlib import suppress
+from pathlib import Path
+from urllib.parse import quote
+
+from glasschat.weights import disk_cache
+from glasschat.weights.checkpoint import Checkpoint
+
+
+def path_for(checkpoint: Checkpoint, precision: str, version: str) -> Path:
+    source = disk_cache.digest(checkpoint.identity)[:8]
+    return disk_cache.folder("weights") / f"{quote(checkpoint.name, safe='+')[:80]}-{source}" / f"{precision}-{version}"
+
+
+def store(path: Path, content: memoryview) -> None:
+    """Replaces the copies made from earlier states of the checkpoint, or by earlier releases."""
+    precision = path.name.partition("-")[0]
+    with suppress(OSError):
+        for stale in path.parent.glob(f"{precision}-*"):
+            stale.unlink()
+    disk_cache.write(path, content)

@@ -1,0 +1,1 @@
+"""Readers for the kinds of file that weights come in."""
