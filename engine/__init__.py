@@ -1,0 +1,42 @@
+"""What comes next, and why. See docs/python.md.
+
+from glasschat.engine import Message, load
+
+model = load("HuggingFaceTB/SmolLM2-135M-Instruct")
+for step in model.generate([Message("user", "Name a colour.")], temperature=0):
+    print(step.text, step.logprob, [candidate.text for candidate in step.top])
+"""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from glasschat.engine.options import DEFAULT_MODEL, ModelInfo, ModelOptions
+from glasschat.engine.sampling.settings import Sampling
+from glasschat.engine.steps import Candidate, Message, Step
+from glasschat.weights.errors import CheckpointError, GlasschatError, UsageError
+from glasschat.weights.progress import Progress, Reporter, ignore_progress
+
+if TYPE_CHECKING:
+    from glasschat.engine.model import Model
+
+__all__ = [
+    "Candidate",
+    "CheckpointError",
+    "GlasschatError",
+    "Message",
+    "ModelInfo",
+    "Progress",
+    "Sampling",
+    "Step",
+    "UsageError",
+    "load",
+]
+
+
+def load(
+    model: str | Path = DEFAULT_MODEL, *, report: Reporter = ignore_progress, **options: Any
+) -> "Model":
+    """Load a model. The options are the fields of `ModelOptions`, named as on the command line."""
+    from glasschat.engine.loader import load_model  # NumPy and the rest load only now
+
+    return load_model(ModelOptions(model, **options), report)

@@ -99,7 +99,9 @@ def open_checkpoint(
     return Checkpoint(name, contents.spec, tensors, text, files, contents.precision)
 
 
-def _assemble(contents: Contents, lora: Adapter | None, name: str, shape: tuple[int, ...]) -> Tensor:
+def _assemble(
+    contents: Contents, lora: Adapter | None, name: str, shape: tuple[int, ...]
+) -> Tensor:
     spec, naming = contents.spec, contents.naming
     sources = naming.source_names(name)
     if name == "head.weight" and spec.tied_head and sources[0] not in contents.stored:

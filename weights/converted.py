@@ -10,7 +10,16 @@ from glasschat.weights.checkpoint import Checkpoint
 
 def path_for(checkpoint: Checkpoint, precision: str, version: str) -> Path:
     source = disk_cache.digest(checkpoint.identity)[:8]
-    return disk_cache.folder("weights") / f"{quote(checkpoint.name, safe='+')[:80]}-{source}" / f"{precision}-{version}"
+    return (
+        disk_cache.folder("weights")
+        / f"{quote(checkpoint.name, safe='+')[:80]}-{source}"
+        / f"{precision}-{version}"
+    )
+
+
+def copies() -> dict[Path, int]:
+    """Each converted copy, and each left half-written, with its size."""
+    return {file: file.stat().st_size for file in sorted(disk_cache.folder("weights").glob("*/*"))}
 
 
 def store(path: Path, content: memoryview) -> None:

@@ -1,5 +1,7 @@
 """The one description of a model that the rest of glasschat works from."""
 
+import math
+from collections import Counter
 from dataclasses import dataclass
 from typing import Literal
 
@@ -58,6 +60,18 @@ class ModelSpec:
     @property
     def kv_width(self) -> int:
         return self.kv_heads * self.head_width
+
+    @property
+    def parameters(self) -> int:
+        return sum(self.parameters_by_part().values())
+
+    def parameters_by_part(self) -> dict[str, int]:
+        counts: Counter[str] = Counter()
+        for name, shape in self.tensor_shapes().items():
+            part = name.split(".")[-2]
+            if not (part == "head" and self.tied_head):
+                counts["norms" if part.endswith("norm") else part] += math.prod(shape)
+        return counts
 
     def tensor_shapes(self) -> dict[str, tuple[int, ...]]:
         """Every tensor by our name. A matrix has a row per output."""

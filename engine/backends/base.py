@@ -8,6 +8,7 @@ import numpy as np
 
 from glasschat.engine.decoder import Operations, forward
 from glasschat.weights.checkpoint import Checkpoint
+from glasschat.weights.errors import UsageError
 from glasschat.weights.spec import ModelSpec, Rotary
 from glasschat.weights.tensors import Floats
 
@@ -67,6 +68,8 @@ def read_vector(checkpoint: Checkpoint, name: str) -> Floats:
 def embed(checkpoint: Checkpoint, ids: list[int], position: int) -> Floats:
     """Rows come straight from the file, so the table takes no memory and is never quantised."""
     spec, tensors = checkpoint.spec, checkpoint.tensors
+    if not 0 <= min(ids) <= max(ids) < spec.vocab_size:
+        raise UsageError("The text holds a token that this model does not know. Check --tokenizer.")
     rows = tensors["embedding.weight"].take(ids) * np.float32(spec.embedding_scale)
     if spec.learned_positions:
         rows += tensors["positions.weight"].floats(position, position + len(ids))

@@ -64,7 +64,8 @@ class TorchOperations:
     def attend(self, queries: Tensor, keys: Tensor, values: Tensor, layer: int) -> Tensor:
         spec = self.spec
         q, k, v = (
-            x.unflatten(-1, (-1, spec.head_width)).transpose(-2, -3) for x in (queries, keys, values)
+            x.unflatten(-1, (-1, spec.head_width)).transpose(-2, -3)
+            for x in (queries, keys, values)
         )
         if self.cache is not None:
             k, v = self._remember(self.cache, torch.stack([k, v]), layer).unbind()

@@ -77,7 +77,9 @@ def describe(config: Config) -> ModelSpec:
 
 def _layers(config: Config, family: Family, head_width: int) -> tuple[LayerSpec, ...]:
     count = config.size("num_hidden_layers", most=MAX_LAYERS)
-    usual = ["sliding_attention" if family.slides(config, n) else "full_attention" for n in range(count)]
+    usual = [
+        "sliding_attention" if family.slides(config, n) else "full_attention" for n in range(count)
+    ]
     windowed = config.get("sliding_window") and config.get("use_sliding_window", True)
     kinds = {"sliding_attention": True, "full_attention": False}
     layers = []
@@ -86,5 +88,7 @@ def _layers(config: Config, family: Family, head_width: int) -> tuple[LayerSpec,
         rotary = None
         if rotates(config, n) and not family.traits.get("learned_positions"):
             rotary = read_rotary(rope_settings(config, sliding=sliding), head_width)
-        layers.append(LayerSpec(rotary, config.size("sliding_window") if sliding and windowed else None))
+        layers.append(
+            LayerSpec(rotary, config.size("sliding_window") if sliding and windowed else None)
+        )
     return tuple(layers)

@@ -53,7 +53,9 @@ def _longrope(plain: list[float], rope: Config) -> Rotary:
     rope.require("long_mscale", None)
     usual = math.sqrt(1 + math.log(max(_stretch(rope), 1), max(rope.size(TRAINED), 2)))
     amplitude = rope.number("attention_factor", usual)
-    return Rotary(_divide(plain, rope, "short_factor"), amplitude, _divide(plain, rope, "long_factor"))
+    return Rotary(
+        _divide(plain, rope, "short_factor"), amplitude, _divide(plain, rope, "long_factor")
+    )
 
 
 KINDS: dict[str, Callable[[list[float], Config], Rotary]] = {

@@ -17,7 +17,13 @@ from glasschat.weights.tensors import STORAGE, Floats, Tensor
 ADAPTER_CONFIG = "adapter_config.json"
 ADAPTER_FILES = ("adapter_model.safetensors", "adapter_model.bin")
 # Variants of LoRA that change its arithmetic.
-REFUSED = ("use_dora", "alpha_pattern", "layer_replication", "alora_invocation_tokens", "use_qalora")
+REFUSED = (
+    "use_dora",
+    "alpha_pattern",
+    "layer_replication",
+    "alora_invocation_tokens",
+    "use_qalora",
+)
 
 
 class _Adapted(Tensor):
@@ -48,7 +54,9 @@ class Adapter:
     def replacement(self, source: str) -> Tensor | None:
         """A tensor that was trained whole, as `modules_to_save` and biases are."""
         module, _, kind = source.rpartition(".")
-        return self._unused.pop(source, None) or self._unused.pop(f"{module}.base_layer.{kind}", None)
+        return self._unused.pop(source, None) or self._unused.pop(
+            f"{module}.base_layer.{kind}", None
+        )
 
     def apply(self, source: str, base: Tensor) -> Tensor:
         module = source.removesuffix(".weight")

@@ -72,7 +72,9 @@ def sentencepiece_bpe(
     vocab: dict[str, int], scores: Sequence[float], added: Mapping[str, bool], space_first: bool
 ) -> Tokenizer:
     """SentencePiece keeps no merges: any two pieces may join, the best-scored result first."""
-    by_score = sorted((piece for piece in vocab if piece not in added), key=lambda p: -scores[vocab[p]])
+    by_score = sorted(
+        (piece for piece in vocab if piece not in added), key=lambda p: -scores[vocab[p]]
+    )
     halves = ((piece[:cut], piece[cut:]) for piece in by_score for cut in range(1, len(piece)))
     merges = [(left, right) for left, right in halves if left in vocab and right in vocab]
     tokenizer = Tokenizer(models.BPE(vocab, merges, byte_fallback=True))

@@ -115,4 +115,6 @@ def _from_vocab_and_merges(folder: Path, settings: dict[str, Any], special: list
         control |= {token: True for token in [*special, "<|endoftext|>"] if token in vocab}
         return str(byte_level_bpe(vocab, merges, style, control).to_str())
     except Exception as error:  # the only kind that `tokenizers` raises
-        raise CheckpointError(f"The vocabulary in {folder} is damaged ({error}). {REPAIR}") from error
+        raise CheckpointError(
+            f"The vocabulary in {folder} is damaged ({error}). {REPAIR}"
+        ) from error

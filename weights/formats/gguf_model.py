@@ -18,7 +18,9 @@ from glasschat.weights.formats.gguf_header import Header
 from glasschat.weights.spec import ModelSpec
 from glasschat.weights.tensors import STORAGE, DataFile, Reordered, Stored, Tensor
 
-FAMILY_OF = {name: name for name in ("llama", "qwen2", "qwen3", "gemma2", "phi3", "smollm3", "gpt2")} | {
+FAMILY_OF = {
+    name: name for name in ("llama", "qwen2", "qwen3", "gemma2", "phi3", "smollm3", "gpt2")
+} | {
     "gemma3": "gemma3_text",
     "gptneox": "gpt_neox",
 }
@@ -120,7 +122,9 @@ def _unpermute(tensor: Tensor, head_width: int) -> Tensor:
 def _describe(fields: Mapping[str, Any], stored: Mapping[str, Tensor]) -> ModelSpec:
     family = Config(fields).choice("general.architecture", FAMILY_OF)
     prefix = f"{fields['general.architecture']}."
-    own = Config({key.removeprefix(prefix): v for key, v in fields.items() if key.startswith(prefix)})
+    own = Config(
+        {key.removeprefix(prefix): v for key, v in fields.items() if key.startswith(prefix)}
+    )
     config = {name: own.get(k) for k, names in CONFIG_KEYS.items() for name in names if own.get(k)}
     usual_head = own.size("embedding_length") // own.size("attention.head_count")
     head_width = own.size("attention.key_length", usual_head)

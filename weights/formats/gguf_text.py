@@ -21,7 +21,9 @@ ADVICE = "Name the model that it was made from with --tokenizer."
 
 def read_gguf_text(path: Path, fields: Mapping[str, Any]) -> TextSetup:
     prefix = "tokenizer.ggml."
-    own = Config({key.removeprefix(prefix): v for key, v in fields.items() if key.startswith(prefix)})
+    own = Config(
+        {key.removeprefix(prefix): v for key, v in fields.items() if key.startswith(prefix)}
+    )
     byte_level = own.get("model") == "gpt2"
     if not byte_level and own.get("model") != "llama":
         raise Config(fields).unsupported(f"{prefix}model", ADVICE)
@@ -57,7 +59,9 @@ def _build(own: Config, byte_level: bool, bos: str | None) -> Tokenizer:
     else:
         space_first = own.get("add_space_prefix", True)
         tokenizer = sentencepiece_bpe(vocab, own.get("scores"), added, space_first)
-    if bos and own.get("add_bos_token", not byte_level or own.get("pre") in ("llama-bpe", "tekken")):
+    if bos and own.get(
+        "add_bos_token", not byte_level or own.get("pre") in ("llama-bpe", "tekken")
+    ):
         tokenizer.post_processor = processors.TemplateProcessing(
             single=[bos, "$A"], special_tokens=[(bos, vocab[bos])]
         )

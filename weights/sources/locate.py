@@ -75,12 +75,17 @@ def locate(model: str | Path, need: Need, revision: str | None, report: Reporter
     return Repository(wanted, report).download(need)
 
 
+def hub_cache() -> Path:
+    from huggingface_hub import constants
+
+    return Path(constants.HF_HUB_CACHE)
+
+
 def find_downloaded(wanted: HubModel, need: Need = Need.MODEL) -> Path | None:
     """The model in the Hugging Face cache, if it is all there. Uses no network."""
-    from huggingface_hub.constants import HF_HUB_CACHE
 
     # The cache's documented layout. The library's own look-up would import an HTTP client.
-    root = Path(HF_HUB_CACHE, "--".join(["models", *wanted.repo.split("/")]))
+    root = hub_cache() / "--".join(["models", *wanted.repo.split("/")])
     reference = root / "refs" / (wanted.revision or "main")
     commit = reference.read_text().strip() if reference.is_file() else wanted.revision
     if not commit or not (folder := root / "snapshots" / commit).is_dir():
@@ -90,7 +95,9 @@ def find_downloaded(wanted: HubModel, need: Need = Need.MODEL) -> Path | None:
         name = pick_gguf(names, wanted.gguf)
         return folder / name if name else None
     if need is Need.ADAPTER:
-        complete = (folder / ADAPTER_CONFIG).exists() and any((folder / n).exists() for n in ADAPTER_FILES)
+        complete = (folder / ADAPTER_CONFIG).exists() and any(
+            (folder / n).exists() for n in ADAPTER_FILES
+        )
     else:
         complete = (Need.TOKENIZER not in need or has_tokenizer(folder)) and (
             Need.WEIGHTS not in need or ((folder / "config.json").exists() and has_weights(folder))

@@ -54,10 +54,11 @@ class _Converter(TorchOperations):
 
     def linear(self, x: Tensor, name: str) -> Tensor:
         matrix, tensor = self._packed.matrices[name], self._checkpoint.tensors[f"{name}.weight"]
-        weight_power, products = torch.zeros(x.shape[1]), []
+        weight_power, mean, products = torch.zeros(x.shape[1]), torch.zeros(x.shape[1]), []
         for _, rows in tensor.bands(PANEL_ROWS * 16):
             band = torch.from_numpy(tensors.widen(rows))
             weight_power += band.square().sum(0) / matrix.rows
+            mean += band.sum(0) / matrix.rows
             products.append(functional.linear(x[: 0 if name == "head" else None], band))
         input_power = x.square().mean(0)
         if not (weight_power + input_power).isfinite().all():
@@ -65,7 +66,9 @@ class _Converter(TorchOperations):
                 f"The weights in or before {name} are not all finite numbers. "
                 "The checkpoint is damaged: download or save it again."
             )
-        _convert_matrix(matrix, tensor, weight_power, input_power)
+        # What all rows of the head share moves every logit alike, which changes no probability.
+        shared = mean * (name == "head" and not self.spec.logit_cap and not tensor.code_bits)
+        _convert_matrix(matrix, tensor, shared, (weight_power - shared**2).abs(), input_power)
         self._done += 1
         task = f"Converting to {self._packed.precision}"
         self._report(Progress(task, self._done, len(self._packed.matrices)))
@@ -73,7 +76,11 @@ class _Converter(TorchOperations):
 
 
 def _convert_matrix(
-    matrix: Matrix, tensor: tensors.Tensor, weight_power: Tensor, input_power: Tensor
+    matrix: Matrix,
+    tensor: tensors.Tensor,
+    shared: Tensor,
+    weight_power: Tensor,
+    input_power: Tensor,
 ) -> None:
     layout, form = matrix.layout, matrix.layout.format
     assert isinstance(form, IntegerFormat)
@@ -90,7 +97,7 @@ def _convert_matrix(
 
     for first, stored in tensor.bands(PANEL_ROWS):
         count = round_up(len(stored), PANEL_ROWS)
-        rows = torch.from_numpy(pad_to(tensors.widen(stored), count, layout.columns))
+        rows = torch.from_numpy(pad_to(tensors.widen(stored), count, layout.columns)) - shared
         panels = matrix.panels[first // PANEL_ROWS : (first + count) // PANEL_ROWS]
         kept = WIDE_FORMAT.pack(rows[:, wide].half().numpy())
         panels[:, : layout.steps_start] = kept.reshape(len(panels), -1).view(np.uint8)

@@ -15,10 +15,16 @@ from glasschat.weights.tensors import Tensor
 # Bits a weight, by part. The head and the last matrix of a block suffer most from rounding.
 BITS = {
     "q8": {"qkv": 7, "attention_out": 7, "mlp_in": 7, "mlp_out": 7, "head": 7},
-    "q4": {"qkv": 4, "attention_out": 4, "mlp_in": 4, "mlp_out": 5, "head": 6},
+    "q4": {"qkv": 5, "attention_out": 4, "mlp_in": 4, "mlp_out": 5, "head": 6},
 }
 CALIBRATION = Path(__file__).with_name("calibration.txt")
-RECIPE_FILES = ("calibration.txt", "convert.py", "packed.py", "kernels/formats.py", "kernels/linear.py")
+RECIPE_FILES = (
+    "calibration.txt",
+    "convert.py",
+    "packed.py",
+    "kernels/formats.py",
+    "kernels/linear.py",
+)
 
 
 def choose_layouts(checkpoint: Checkpoint, precision: str) -> dict[str, Layout]:

@@ -47,7 +47,9 @@ def pad_to(values: NDArray[Any], *shape: int) -> NDArray[Any]:
 class PackedWeights:
     """The matrices start out empty, to be filled by packing or from the disk cache."""
 
-    def __init__(self, checkpoint: Checkpoint, precision: str, layouts: Mapping[str, Layout]) -> None:
+    def __init__(
+        self, checkpoint: Checkpoint, precision: str, layouts: Mapping[str, Layout]
+    ) -> None:
         self.precision = precision
         self.memory = allocate(packed_size(checkpoint, layouts))
         self.matrices: dict[str, Matrix] = {}

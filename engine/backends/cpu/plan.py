@@ -45,7 +45,13 @@ def _place(stages: list[Stage], tokens: int) -> dict[Buffer, Floats]:
 
 class Plan:
     def __init__(
-        self, recording: Recorder, entrance: Rows, tokens: int, isa: Isa, crew: Crew, report: Reporter
+        self,
+        recording: Recorder,
+        entrance: Rows,
+        tokens: int,
+        isa: Isa,
+        crew: Crew,
+        report: Reporter,
     ) -> None:
         self._recording, self._crew, stages = recording, crew, recording.stages
         self._memory = _place(stages, tokens)
@@ -68,7 +74,12 @@ class Plan:
         self._stages = np.array(table[::-1], np.int64)
         self._counters = np.zeros((crew.size + 1, len(stages)), np.int64)
         self._job = np.zeros(len(Job), np.int64)
-        self._job[Job.STAGES :] = address(self._stages), len(stages), address(self._counters), crew.size
+        self._job[Job.STAGES :] = (
+            address(self._stages),
+            len(stages),
+            address(self._counters),
+            crew.size,
+        )
         self._job_address = address(self._job)
 
     def _view(self, rows: Rows) -> Floats:
@@ -97,6 +108,8 @@ class Plan:
             }
         for name, rows in recording.scores.items():
             by_block = self._view(rows).reshape(tokens, -1, heads, BLOCK)
-            scores = by_block.swapaxes(1, 2).reshape(tokens, heads, -1)[..., : work.position + tokens]
+            scores = by_block.swapaxes(1, 2).reshape(tokens, heads, -1)[
+                ..., : work.position + tokens
+            ]
             results[name] = np.where(scores <= MASKED, np.float32(-np.inf), scores)
         return results

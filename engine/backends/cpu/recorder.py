@@ -55,7 +55,12 @@ class Stage:
 
 class Recorder:
     def __init__(
-        self, spec: ModelSpec, weights: PackedWeights, heads: attention.Heads, probe: Probe, blocks: int
+        self,
+        spec: ModelSpec,
+        weights: PackedWeights,
+        heads: attention.Heads,
+        probe: Probe,
+        blocks: int,
     ) -> None:
         self._spec, self._weights, self._heads, self._probe = spec, weights, heads, probe
         self._blocks = blocks

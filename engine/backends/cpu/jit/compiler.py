@@ -63,7 +63,9 @@ def _linker() -> Any:
     return binding.create_lljit_compiler()
 
 
-def link(kernels: Iterable[Kernel], isa: Isa, report: Reporter = ignore_progress) -> dict[Kernel, int]:
+def link(
+    kernels: Iterable[Kernel], isa: Isa, report: Reporter = ignore_progress
+) -> dict[Kernel, int]:
     """The address of each kernel's code, which stays valid for the life of the process."""
     wanted, triple = list(dict.fromkeys(kernels)), binding.get_process_triple()
     with _lock:

@@ -266,6 +266,7 @@ def define(module: Any, name: str, parameters: int, body: Callable[..., None]) -
     """Add a function of `parameters` whole numbers to `module`."""
     function = ir.Function(module, ir.FunctionType(VOID, [I64] * parameters), name)
     function.attributes.add("nounwind")
+    function.attributes.alignstack = VECTOR_BYTES  # or a spilled vector straddles two cache lines
     entry, start = function.append_basic_block(), function.append_basic_block()
     token = _builder.set(ir.IRBuilder(entry))
     try:

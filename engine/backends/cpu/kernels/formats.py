@@ -38,6 +38,8 @@ class FloatFormat:
         # Two bfloat16 share a lane: a shift or a mask makes either a float32.
         return 2 if self.dtype == "BF16" else 1
 
+    words = columns
+
     @property
     def strip_bytes(self) -> int:
         return VECTOR_BYTES // 2 if self.dtype == "F16" else VECTOR_BYTES
@@ -53,7 +55,9 @@ class FloatFormat:
             yield (pair << 16).bits_as(F32)
             yield (pair & 0xFFFF0000).bits_as(F32)
         else:
-            yield isa.widen_half(step.of(I16).load()) if self.dtype == "F16" else step.of(F32).load()
+            yield (
+                isa.widen_half(step.of(I16).load()) if self.dtype == "F16" else step.of(F32).load()
+            )
 
 
 @dataclass(frozen=True)
@@ -68,6 +72,7 @@ class IntegerFormat:
     bits: int
     grouped: bool = False
     columns = GROUP
+    words = GROUP // 4  # 32-bit words of input to a step
 
     @property
     def strip_bytes(self) -> int:

@@ -54,7 +54,9 @@ def soft_cap(isa: Isa, x: Value, cap: float) -> Value:
 def _gelu(isa: Isa, x: Value) -> Value:
     """Through the error function of Abramowitz and Stegun, formula 7.1.26."""
     t = x.like(1) / (absolute(x) * (0.3275911 / math.sqrt(2)) + 1)
-    series = polynomial(isa, t, [0, 0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.061405429])
+    series = polynomial(
+        isa, t, [0, 0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.061405429]
+    )
     tail = series * exp(isa, x * x * -0.5) * 0.5
     return x * select(x < 0, tail, x.like(1) - tail)
 

@@ -22,7 +22,7 @@ from glasschat.engine.backends.cpu.kernels.tile import (
     token_tiles,
 )
 
-PREFETCH_BYTES = 2048
+PREFETCH_BYTES = 6144
 WIDE_FORMAT = FloatFormat("F16")
 MAX_ROTATION = 256
 
@@ -98,7 +98,9 @@ class Linear(Kernel):
                         result = total + work.row(3, 0).load(at) if self.biased else total
                         work.row(0, first + token).store(at, result)
 
-    def _tile(self, isa: Isa, panel: Pointer, strip: Value, count: int, rows: list[Pointer]) -> Sums:
+    def _tile(
+        self, isa: Isa, panel: Pointer, strip: Value, count: int, rows: list[Pointer]
+    ) -> Sums:
         layout, form = self.layout, self.layout.format
 
         def strips(form: Format, offset: int) -> Strips:

@@ -40,7 +40,9 @@ class Quantise(Kernel):
         for start in loop(layout.padded_columns, step=block):
             offsets = [start + at for at in range(0, block, LANES)]
             values = [row.load(at) * multipliers.load(at) for at in offsets]
-            for at, value in zip(offsets, values if grouped else _hadamard(isa, values), strict=True):
+            for at, value in zip(
+                offsets, values if grouped else _hadamard(isa, values), strict=True
+            ):
                 mixed.store(at, value)
         if grouped:
             for step in loop(layout.steps):

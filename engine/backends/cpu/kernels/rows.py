@@ -81,7 +81,9 @@ class Norm(Kernel):
     def _mean(self, row: Pointer, term: Callable[[Value], Value]) -> Value:
         total = Variable(splat(F32, 0))
         for at, lanes in vectors(self.span):
-            total.value += select(constants(I32, range(LANES)) < lanes, term(row.load(at, lanes)), 0)
+            total.value += select(
+                constants(I32, range(LANES)) < lanes, term(row.load(at, lanes)), 0
+            )
         return total.value.sum() / self.span
 
     def emit(self, isa: Isa, work: Work) -> None:
@@ -118,4 +120,6 @@ class Rotate(Kernel):
                 cos, sin = turns.load(at, lanes), turns.load(at + pairs, lanes)
                 out.store(at, a * cos - b * sin, lanes)
                 out.store(at + pairs, b * cos + a * sin, lanes)
-            _each_vector(self.head_width - 2 * pairs, lambda x: x, out + 2 * pairs, head + 2 * pairs)
+            _each_vector(
+                self.head_width - 2 * pairs, lambda x: x, out + 2 * pairs, head + 2 * pairs
+            )

@@ -24,6 +24,7 @@ from glasschat.engine.backends.cpu.jit.language import (
 from glasschat.engine.backends.cpu.kernels.formats import GROUP, Format, IntegerFormat
 
 Sums = list[list[Value]]  # [token][strip]
+Pointers = Sequence[Pointer]
 TOKEN_COUNTS = (12, 8, 7, 6, 5, 4, 3, 2, 1)
 GROUPED_INPUT_WORDS = GROUP // 4 + 2  # a group's bytes, their scale, and their scaled sum
 
@@ -60,7 +61,11 @@ def strip_tiles(strips: int, tokens: int, sums: int) -> Iterator[tuple[Value, in
 
 
 def multiply(
-    isa: Isa, weights: Strips, inputs: Sequence[Pointer], steps: Operand, initial: Sums | None = None
+    isa: Isa,
+    weights: Strips,
+    inputs: Sequence[Pointer],
+    steps: Operand,
+    initial: Sums | None = None,
 ) -> Sums:
     """`initial` + inputs × weights. The sums of an ungrouped integer format stay integers."""
     form = weights.format
@@ -70,27 +75,31 @@ def multiply(
     for step in loop(steps):
         start = weights.start + step * weights.step_bytes
         strips = [start + strip * form.strip_bytes for strip in range(weights.count)]
-        for line in range(0, weights.count * form.strip_bytes, VECTOR_BYTES):
-            (start + weights.prefetch + line).prefetch()
+        lines = range(0, weights.count * form.strip_bytes, VECTOR_BYTES)
+        ahead = [start + weights.prefetch + line for line in lines]
         totals = [[total.value for total in row] for row in sums]
         if isinstance(form, IntegerFormat) and grouped:
             words = [row + step * GROUPED_INPUT_WORDS for row in inputs]
-            totals = _grouped_step(isa, form, strips, words, totals)
+            totals = _grouped_step(isa, form, strips, ahead, words, totals)
         else:
-            words_per_step = GROUP // 4 if isinstance(form, IntegerFormat) else form.columns
-            words = [row + step * words_per_step for row in inputs]
-            totals = _step(isa, form, strips, words, totals)
+            words = [row + step * form.words for row in inputs]
+            totals = _step(isa, form, strips, ahead, words, totals)
         for row, results in zip(sums, totals, strict=True):
             for total, result in zip(row, results, strict=True):
                 total.value = result
     return [[total.value for total in row] for row in sums]
 
 
-def _step(isa: Isa, form: Format, strips: list[Pointer], inputs: list[Pointer], sums: Sums) -> Sums:
+def _step(
+    isa: Isa, form: Format, strips: Pointers, ahead: Pointers, inputs: Pointers, sums: Sums
+) -> Sums:
     integer = isinstance(form, IntegerFormat)
     accumulate = isa.dot if integer else isa.multiply_add
     sums = list(sums)
     for word, vectors in enumerate(zip(*(form.unpack(isa, s) for s in strips), strict=True)):
+        # Spread out: a burst of prefetches fills the CPU's queue and stalls the arithmetic.
+        for line in ahead[word :: form.words]:
+            line.prefetch()
         for token, row in enumerate(inputs):
             x = row.of(I32 if integer else F32)[word].broadcast()
             sums[token] = [accumulate(s, w, x) for s, w in zip(sums[token], vectors, strict=True)]
@@ -98,14 +107,14 @@ def _step(isa: Isa, form: Format, strips: list[Pointer], inputs: list[Pointer], 
 
 
 def _grouped_step(
-    isa: Isa, form: IntegerFormat, strips: list[Pointer], inputs: list[Pointer], sums: Sums
+    isa: Isa, form: IntegerFormat, strips: Pointers, ahead: Pointers, inputs: Pointers, sums: Sums
 ) -> Sums:
     """Σ (scale·code + offset)·x = scale·Σ code·x + offset·Σ x"""
-    dots = _step(isa, form, strips, inputs, [[splat(I32, 0)] * len(strips)] * len(inputs))
+    dots = _step(isa, form, strips, ahead, inputs, [[splat(I32, 0)] * len(strips)] * len(inputs))
     for strip, step in enumerate(strips):
         scale, offset = form.scale_and_offset(isa, step)
         for token, row in enumerate(inputs):
             dot = dots[token][strip].convert("sitofp", F32)
-            total = isa.multiply_add(sums[token][strip], dot, scale * row[GROUP // 4])
-            sums[token][strip] = isa.multiply_add(total, offset, row[GROUP // 4 + 1])
+            total = isa.multiply_add(sums[token][strip], dot, scale * row[form.words])
+            sums[token][strip] = isa.multiply_add(total, offset, row[form.words + 1])
     return sums

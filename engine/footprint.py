@@ -1,0 +1,62 @@
+"""How much memory a model will take, known before it is loaded."""
+
+import math
+
+import psutil
+
+from glasschat.engine.backends.cpu.loading import choose_layouts
+from glasschat.engine.backends.cpu.packed import packed_size
+from glasschat.weights.checkpoint import Checkpoint
+from glasschat.weights.errors import CheckpointError
+from glasschat.weights.spec import ModelSpec
+
+EXACT_UP_TO = 10**9  # bytes of weights
+USUAL_CONTEXT = 8192
+OVERHEAD = 200 << 20
+
+
+def default_context(spec: ModelSpec) -> int:
+    return min(spec.max_context, USUAL_CONTEXT)
+
+
+def usual_precision(checkpoint: Checkpoint, torch_device: str | None = None) -> str:
+    """What `auto` means."""
+    small = checkpoint.size <= EXACT_UP_TO
+    if torch_device is not None:
+        return "exact" if small or torch_device == "cpu" else "bf16"
+    return checkpoint.precision or ("exact" if small else "q8")
+
+
+def footprint(
+    checkpoint: Checkpoint, precision: str, context: int, *, on_torch: bool = False
+) -> int:
+    """Bytes of weights, and of a cache filled to `context` tokens."""
+    spec = checkpoint.spec
+    cache = context * 2 * len(spec.layers) * spec.kv_width * (4 if precision == "exact" else 2)
+    if on_torch or precision == "bf16":
+        return cache + 4 * sum(map(math.prod, spec.matrix_shapes().values()))
+    return cache + packed_size(checkpoint, choose_layouts(checkpoint, precision))
+
+
+def free_memory() -> int:
+    return int(psutil.virtual_memory().available) - OVERHEAD
+
+
+def check_fits(checkpoint: Checkpoint, precision: str, context: int, *, on_torch: bool) -> None:
+    free, needed = free_memory(), footprint(checkpoint, precision, context, on_torch=on_torch)
+    if needed <= free:
+        return
+    advice = "Close other programs, or choose a smaller model."
+    for shorter in (context, min(context, 2048)):
+        if fitting := [
+            p for p in ("exact", "q8", "q4") if footprint(checkpoint, p, shorter) <= free
+        ]:
+            flags = "--backend cpu " * on_torch + f"--precision {fitting[0]}"
+            advice = (
+                f"It would fit with {flags}" + f" --context {shorter}" * (shorter < context) + "."
+            )
+            break
+    raise CheckpointError(
+        f"{checkpoint.name} needs {needed / 1e9:.1f} GB at {precision} with {context:,} tokens of "
+        f"cache, and {max(free, 0) / 1e9:.1f} GB is free. {advice}"
+    )

@@ -1,0 +1,96 @@
+"""Fitting a prompt and its growing reply into the model's window.
+
+What is left out is one number, `dropped`: messages for a chat, tokens for a raw text. Much is
+dropped at once, so that the turns that follow find their prefix in the cache again.
+"""
+
+from bisect import bisect_left
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import Protocol
+
+from glasschat.engine.steps import Message
+from glasschat.weights.errors import UsageError
+
+REFILL = 2 / 3  # how full a truncation leaves the space
+
+
+class PromptTooLongError(UsageError):
+    """The newest message does not fit, whatever else is dropped."""
+
+
+class Context(Protocol):
+    def ids(self, reply: Sequence[int], dropped: int) -> list[int]: ...
+
+    def dropped_tokens(self, dropped: int) -> int: ...
+
+    def shrink(self, reply: Sequence[int], dropped: int, target: int) -> int:
+        """How much to drop, no less than now, to come down to `target` tokens or as near as may be."""
+
+
+class RawContext:
+    def __init__(self, opening: list[int], text: list[int]) -> None:
+        self._opening, self._text = opening, text
+
+    def ids(self, reply: Sequence[int], dropped: int) -> list[int]:
+        return [*self._opening, *self._text[dropped:], *reply[max(0, dropped - len(self._text)) :]]
+
+    def dropped_tokens(self, dropped: int) -> int:
+        return dropped
+
+    def shrink(self, reply: Sequence[int], dropped: int, target: int) -> int:
+        return max(dropped, len(self._text) + len(reply) - max(1, target - len(self._opening)))
+
+
+class ChatContext:
+    def __init__(
+        self, messages: Sequence[Message], encode: Callable[[Sequence[Message]], list[int]]
+    ):
+        opening = next((n for n, m in enumerate(messages) if m.role != "system"), len(messages))
+        system, turns = list(messages[:opening]), list(messages[opening:])
+        self._cuts = [0, *(n for n, message in enumerate(turns) if message.role == "user" and n)]
+        self._prompt = lru_cache(maxsize=4)(lambda dropped: encode(system + turns[dropped:]))
+
+    def ids(self, reply: Sequence[int], dropped: int) -> list[int]:
+        return [*self._prompt(min(dropped, self._cuts[-1])), *reply]
+
+    def dropped_tokens(self, dropped: int) -> int:
+        return len(self.ids((), 0)) - len(self.ids((), dropped))
+
+    def shrink(self, reply: Sequence[int], dropped: int, target: int) -> int:
+        cuts = [cut for cut in self._cuts if cut >= dropped] or self._cuts[-1:]
+
+        def fits(cut: int) -> bool:
+            return len(self._prompt(cut)) + len(reply) <= target
+
+        # Look back from the newest turn in growing strides: the work follows what is kept.
+        back = 1
+        while back <= len(cuts) and fits(cuts[-back]):
+            back *= 2
+        low, high = max(0, len(cuts) - back), len(cuts) - max(1, back // 2)
+        return cuts[bisect_left(cuts, True, low, high, key=fits)]
+
+
+class Window:
+    def __init__(self, context: Context, size: int) -> None:
+        self._context, self.size = context, size
+        self.ids, self.dropped_tokens = context.ids, context.dropped_tokens
+
+    def open(self, dropped: int, max_tokens: int) -> int:
+        """How much to drop before the reply begins, so that it has room."""
+        space = self.size - min(max_tokens, self.size // 4)
+        if len(self.ids((), dropped)) > space:
+            dropped = self._context.shrink((), dropped, int(space * REFILL))
+        if (needed := len(self.ids((), dropped))) >= self.size:
+            raise PromptTooLongError(
+                f"This message takes {needed:,} tokens with the system prompt, and the context "
+                f"window holds {self.size:,}, reply included. Shorten it, or raise --context."
+            )
+        return dropped
+
+    def make_room(self, reply: Sequence[int], dropped: int) -> tuple[list[int], int] | None:
+        """The ids to read for the next token and what they leave out, or None if all is full."""
+        if len(ids := self.ids(reply, dropped)) >= self.size:
+            dropped = self._context.shrink(reply, dropped, int(self.size * REFILL))
+            ids = self.ids(reply, dropped)
+        return (ids, dropped) if len(ids) < self.size else None

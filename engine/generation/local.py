@@ -1,0 +1,87 @@
+"""Predictions from our own decoder: fit the window, reuse the cache, sample."""
+
+from collections.abc import Sequence
+
+from glasschat.engine.cache import Cache
+from glasschat.engine.generation.context import Window
+from glasschat.engine.generation.speculation import Speculator
+from glasschat.engine.sampling.report import describe
+from glasschat.engine.sampling.sampler import Sampled, Sampler
+from glasschat.engine.steps import Step, Token
+from glasschat.engine.text.tokenizer import Tokenizer
+from glasschat.weights.errors import UsageError
+from glasschat.weights.progress import Reporter
+
+Fitted = tuple[list[int], int]
+
+
+class LocalSource:
+    def __init__(
+        self,
+        window: Window,
+        dropped: int,
+        cache: Cache,
+        sampler: Sampler,
+        tokenizer: Tokenizer,
+        speculator: Speculator | None,
+        report: Reporter,
+        *,
+        drop_first_space: bool,
+    ) -> None:
+        self._window, self._dropped, self._cache = window, dropped, cache
+        self._sampler, self._tokenizer = sampler, tokenizer
+        self._speculator, self._report = speculator, report
+        self.drop_first_space = drop_first_space
+
+    @property
+    def prompt_ids(self) -> list[int]:
+        return self._window.ids((), self._dropped)
+
+    def dropped_tokens(self, dropped: int | None = None) -> int:
+        return self._window.dropped_tokens(self._dropped if dropped is None else dropped)
+
+    def _fit(self, reply: Sequence[Token]) -> Fitted | None:
+        dropped = max(self._dropped, reply[-1].dropped) if reply else self._dropped
+        return self._window.make_room([token.id for token in reply], dropped)
+
+    def has_room(self, reply: Sequence[Token]) -> bool:
+        return self._fit(reply) is not None
+
+    def context(self, reply: Sequence[Token]) -> Fitted:
+        """The ids that the model reads to predict what follows `reply`, and what they leave out."""
+        if (fitted := self._fit(reply)) is None:
+            raise UsageError("The context window is full. Start a new chat, or raise --context.")
+        return fitted
+
+    def sample(self, reply: Sequence[Token], ids: list[int], ahead: int = 0) -> Sampled:
+        reply_ids, cache = [token.id for token in reply], self._cache
+        logits = cache.recall(ids)
+        if logits is None and self._speculator and ahead > 0:
+            most = min(ahead, self._window.size - len(ids) - 1)
+            logits = self._speculator.logits(
+                cache, self._sampler, ids, reply_ids, most, self._report
+            )
+        if logits is None:
+            logits = cache.logits(ids, self._report)
+        return self._sampler.sample(logits, ids, reply_ids)
+
+    def predict(
+        self, reply: Sequence[Token], forced: int | None, *, detail: bool, ahead: int
+    ) -> Step:
+        tokenizer = self._tokenizer
+        if forced is not None:
+            if not 0 <= forced < tokenizer.size:
+                raise UsageError(f"Token ids run from 0 to {tokenizer.size - 1}, not to {forced}.")
+            if not self._sampler.permits([token.id for token in reply], forced):
+                raise UsageError(
+                    f"{tokenizer.text(forced)!r} would break the constraint. Pick another token."
+                )
+        ids, dropped = self.context(reply)
+        sampled = self.sample(reply, ids, ahead)
+        token = sampled.token if forced is None else forced
+        step = describe(
+            sampled.model, token, self._sampler.settings.top, tokenizer, sampled, detail=detail
+        )
+        return step._replace(
+            forced=token != sampled.token, dropped=dropped, context_tokens=len(ids)
+        )

@@ -1,0 +1,1 @@
+"""Looking inside the model, through the decoder's taps."""

@@ -1,0 +1,61 @@
+"""Two next-token distributions side by side: two prompts, or a model with a part switched off."""
+
+from collections.abc import Collection
+
+import numpy as np
+
+from glasschat.engine.backends.base import LOGITS, Probe
+from glasschat.engine.inspection.attention import check_range
+from glasschat.engine.inspection.results import Mover, Shift
+from glasschat.engine.model import Model
+from glasschat.engine.sampling.pool import Indices, largest
+from glasschat.engine.sampling.sampler import whole_pool
+from glasschat.weights.errors import UsageError
+from glasschat.weights.progress import Reporter, ignore_progress
+from glasschat.weights.tensors import Floats
+
+LISTED = 10
+
+
+def shift(model: Model, before: Floats, after: Floats) -> Shift:
+    old, new = (whole_pool(logits, model.tokenizer) for logits in (before, after))
+    p, q = old.probabilities, new.probabilities
+
+    def movers(tokens: Indices) -> tuple[Mover, ...]:
+        return tuple(
+            Mover(model.tokenizer.piece(t), float(p[t]), float(q[t])) for t in tokens.tolist()
+        )
+
+    divergence = max(0.0, float((p * (old.logprobs() - new.logprobs())).sum()))
+    return Shift(
+        divergence, movers(largest(np.maximum(p, q), LISTED)), movers(largest(abs(p - q), LISTED))
+    )
+
+
+def what_if(
+    model: Model,
+    ids: list[int],
+    heads: Collection[tuple[int, int]] = (),
+    layers: Collection[int] = (),
+    hidden: Collection[int] = (),
+    report: Reporter = ignore_progress,
+) -> Shift:
+    """Read `ids` again, on a cache of its own, without some (layer, head)s, layers or positions."""
+    spec = model.checkpoint.spec
+    masks: dict[str, Floats] = {}
+    for layer, head in heads:
+        check_range(spec, layer, head)
+        mask = masks.setdefault(f"{layer}.mixed", np.ones(spec.query_width, np.float32))
+        mask[head * spec.head_width : (head + 1) * spec.head_width] = 0
+    for layer in layers:
+        check_range(spec, layer)
+        masks[f"{layer}.attention"] = masks[f"{layer}.mlp"] = np.zeros(spec.width, np.float32)
+    for position in hidden:
+        if not 0 <= position < len(ids) - 1:
+            raise UsageError(
+                f"Position {position} is not an earlier token. Choose one from 0 to {len(ids) - 2}."
+            )
+    before = model.cache.logits(model.checked(ids), report)
+    probe = Probe(masks=masks, hidden=frozenset(hidden))
+    (result,) = model.new_cache().passes(ids, len(ids) - 1, report, probe, tampered=True)
+    return shift(model, before, result[LOGITS][0])

@@ -1,0 +1,157 @@
+"""Turns options into a running model: which backend, which precision, and whether it fits."""
+
+import os
+import platform
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import psutil
+
+from glasschat.engine.backends.base import Backend
+from glasschat.engine.cache import Cache
+from glasschat.engine.footprint import check_fits, default_context, footprint, usual_precision
+from glasschat.engine.generation.speculation import Speculator
+from glasschat.engine.model import Model
+from glasschat.engine.options import ModelInfo, ModelOptions
+from glasschat.engine.sampling.settings import suggested_by
+from glasschat.engine.text.tokenizer import Tokenizer
+from glasschat.weights.checkpoint import Checkpoint, open_checkpoint
+from glasschat.weights.errors import CheckpointError, GlasschatError, UsageError
+from glasschat.weights.progress import Reporter
+from glasschat.weights.sources.catalogue import downloaded_folders
+
+if TYPE_CHECKING:
+    from glasschat.engine.generation.remote import RemoteModel
+
+DRAFT_PRECISION = "q4"
+LARGEST_DRAFT = 0.15  # as a share of the main model; a larger one costs more than it saves
+
+
+def open_model(options: ModelOptions, report: Reporter) -> "Model | RemoteModel":
+    if options.server is None:
+        return load_model(options, report)
+    from glasschat.engine.generation.remote import RemoteModel
+
+    return RemoteModel(options)
+
+
+def load_model(options: ModelOptions, report: Reporter) -> Model:
+    if options.server is not None:
+        raise UsageError("A server cannot supply this. Leave out --server to load a model here.")
+    checkpoint = open_checkpoint(
+        options.model,
+        revision=options.revision,
+        adapter=options.adapter,
+        tokenizer=options.tokenizer,
+        chat_template=options.chat_template,
+        report=report,
+    )
+    spec, tokenizer = checkpoint.spec, Tokenizer(checkpoint.text)
+    if tokenizer.size > spec.vocab_size:
+        tokenizer.limit_to(spec.vocab_size)
+    context = options.context or default_context(spec)
+    if context > spec.max_context:
+        raise UsageError(
+            f"{checkpoint.name} reads at most {spec.max_context:,} tokens. Lower --context."
+        )
+    threads, device = options.threads or usable_cores(), _torch_device(options, checkpoint)
+    precision = options.precision
+    if precision == "auto":
+        precision = usual_precision(checkpoint, device)
+    if device in (None, "cpu"):
+        check_fits(checkpoint, precision, context, on_torch=device is not None)
+    if device is None:
+        backend = _cpu_backend(checkpoint, precision, tokenizer, threads, report)
+    else:
+        from glasschat.engine.backends.eager import TorchBackend
+
+        backend = TorchBackend(checkpoint, precision, device, threads, report)
+    speculator, draft = None, None
+    if options.draft != "off" and (device is None or options.draft != "auto"):
+        speculator, draft = _speculator(options.draft, checkpoint, tokenizer, backend, report)
+    info = ModelInfo(
+        name=checkpoint.name,
+        backend=backend.name,
+        precision=precision,
+        context=context,
+        chat=checkpoint.text.chat_template is not None,
+        sampling=suggested_by(checkpoint.text.generation),
+        vocabulary=tokenizer.fingerprint,
+        vocab_size=tokenizer.size,
+        draft=draft,
+        spec=spec,
+        cache_bytes_per_token=backend.cache_bytes_per_token,
+    )
+    return Model(info, checkpoint, tokenizer, backend, speculator)
+
+
+def usable_cores() -> int:
+    """Physical cores: a second thread on a core adds no memory bandwidth."""
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(allowed or 1, psutil.cpu_count(logical=False) or allowed or 1)
+
+
+def _torch_device(options: ModelOptions, checkpoint: Checkpoint) -> str | None:
+    """None stands for the cpu backend."""
+    if options.on_accelerator:
+        return options.device
+    if options.backend == "cpu" or (options.backend == "auto" and options.device == "cpu"):
+        return None
+    if options.backend == "auto":
+        # Importing torch takes a second, so look for a GPU only where there may be one.
+        apple = (platform.system(), platform.machine()) == ("Darwin", "arm64")
+        may_have_gpu = apple or any(
+            Path("/dev", name).exists() for name in ("nvidiactl", "kfd", "dxg")
+        )
+        wanted = checkpoint.precision if options.precision == "auto" else options.precision
+        if not may_have_gpu or wanted in ("q8", "q4"):
+            return None
+    from glasschat.engine.backends.eager import best_device
+
+    device = "cpu" if options.device == "cpu" else best_device()
+    return None if options.backend == "auto" and device == "cpu" else device
+
+
+def _cpu_backend(
+    checkpoint: Checkpoint, precision: str, tokenizer: Tokenizer, threads: int, report: Reporter
+) -> Backend:
+    from glasschat.engine.backends.cpu.backend import CpuBackend
+    from glasschat.engine.backends.cpu.jit.isa import choose_isa
+    from glasschat.engine.backends.cpu.loading import load_weights
+
+    isa = choose_isa()
+    weights = load_weights(checkpoint, precision, threads, tokenizer.document, report)
+    return CpuBackend(checkpoint.spec, weights, isa, threads, report)
+
+
+def _speculator(
+    wanted: str, main: Checkpoint, tokenizer: Tokenizer, backend: Backend, report: Reporter
+) -> tuple[Speculator, str | None]:
+    def share(draft: Checkpoint) -> float:
+        return footprint(draft, DRAFT_PRECISION, 0) / footprint(main, backend.precision, 0)
+
+    def same_vocabulary(draft: Checkpoint) -> bool:
+        identical = draft.text.tokenizer_json == main.text.tokenizer_json
+        return identical or Tokenizer(draft.text).fingerprint == tokenizer.fingerprint
+
+    def load(draft: Checkpoint) -> tuple[Speculator, str]:
+        check_fits(draft, DRAFT_PRECISION, 0, on_torch=False)
+        small = _cpu_backend(draft, DRAFT_PRECISION, tokenizer, backend.threads, report)
+        return Speculator(Cache(draft, small), share(draft), draft.spec.max_context), draft.name
+
+    if wanted != "auto":
+        named = open_checkpoint(wanted, report=report)
+        if not same_vocabulary(named):
+            raise CheckpointError(
+                f"{named.name} has another vocabulary than {main.name}, so it cannot draft for it. "
+                "Name a smaller model of the same family, or use --draft auto."
+            )
+        return load(named)
+    for name, spec in downloaded_folders():
+        with suppress(GlasschatError):
+            if spec.family == main.spec.family and 2 * spec.parameters < main.spec.parameters:
+                draft = open_checkpoint(name)
+                if share(draft) <= LARGEST_DRAFT and same_vocabulary(draft):
+                    return load(draft)
+    return Speculator(None, 0, 0), None

@@ -1,0 +1,70 @@
+"""Which model to load and how, and what came of it."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from glasschat.engine.sampling.settings import Sampling
+from glasschat.weights.errors import UsageError
+from glasschat.weights.spec import ModelSpec
+
+DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
+BACKENDS = ("auto", "cpu", "torch")
+PRECISIONS = ("auto", "exact", "q8", "q4")
+MIN_CONTEXT = 8
+MAX_THREADS = 256
+
+
+@dataclass(frozen=True)
+class ModelOptions:
+    model: str | Path = DEFAULT_MODEL
+    backend: str = "auto"
+    precision: str = "auto"
+    device: str | None = None
+    threads: int | None = None
+    context: int | None = None
+    draft: str = "auto"
+    revision: str | None = None
+    adapter: str | Path | None = None
+    tokenizer: str | Path | None = None
+    chat_template: str | Path | None = None
+    server: str | None = None
+
+    def __post_init__(self) -> None:
+        for name, choices in (("backend", BACKENDS), ("precision", PRECISIONS)):
+            if getattr(self, name) not in choices:
+                raise UsageError(
+                    f"{name} must be one of {', '.join(choices)}, not {getattr(self, name)!r}."
+                )
+        if self.threads is not None and not 1 <= self.threads <= MAX_THREADS:
+            raise UsageError(f"threads must be from 1 to {MAX_THREADS}, not {self.threads}.")
+        if self.context is not None and self.context < MIN_CONTEXT:
+            raise UsageError(f"context must be at least {MIN_CONTEXT} tokens, not {self.context}.")
+        if self.backend == "cpu" and self.on_accelerator:
+            raise UsageError(f"The cpu backend cannot run on {self.device}. Use --backend torch.")
+        if self.precision in ("q8", "q4") and (self.backend == "torch" or self.on_accelerator):
+            raise UsageError(
+                f"{self.precision} belongs to the cpu backend. Use --backend cpu, or --precision exact."
+            )
+
+    @property
+    def on_accelerator(self) -> bool:
+        return self.device not in (None, "auto", "cpu")
+
+
+@dataclass(frozen=True)
+class ModelInfo:
+    name: str
+    backend: str
+    precision: str
+    context: int  # 0 where a server keeps it to itself
+    chat: bool  # whether it has a chat template
+    sampling: Sampling  # its defaults
+    vocabulary: str = ""  # the same for models whose token ids mean the same
+    vocab_size: int = 0
+    draft: str | None = None
+    spec: ModelSpec | None = None  # None for a server's model
+    cache_bytes_per_token: int = 0
+
+    @property
+    def label(self) -> str:
+        return f"{self.name} · {self.precision} · {self.backend}"

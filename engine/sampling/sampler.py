@@ -1,0 +1,111 @@
+"""Runs the stages and makes the draw."""
+
+import hashlib
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from glasschat.engine.sampling.pool import Pool, leading
+from glasschat.engine.sampling.settings import Sampling, SettingError
+from glasschat.engine.sampling.stages import STAGES, Moment
+from glasschat.engine.steps import Draw, StageReport
+from glasschat.engine.text.tokenizer import Tokenizer
+from glasschat.weights.tensors import Floats
+
+
+class Sampled(NamedTuple):
+    token: int
+    draw: Draw | None
+    model: Pool
+    stages: tuple[StageReport, ...]
+    pools: tuple[Pool, ...]  # after each stage
+
+    @property
+    def final(self) -> Pool:
+        return self.pools[-1] if self.pools else self.model
+
+
+def uniform(seed: int, index: int, purpose: str) -> float:
+    """Keeps no state, so that rewinding and speculation cannot change a draw."""
+    digest = hashlib.blake2b(f"{seed} {index} {purpose}".encode(), digest_size=8).digest()
+    return (int.from_bytes(digest) >> 11) / (1 << 53)
+
+
+def whole_pool(logits: Floats, tokenizer: Tokenizer) -> Pool:
+    """Rows that only pad the vocabulary are left out."""
+    return Pool(tokenizer.all_ids[: len(logits)], logits[: tokenizer.size])
+
+
+class Sampler:
+    def __init__(self, settings: Sampling, seed: int, tokenizer: Tokenizer) -> None:
+        self.settings, self._seed, self._tokenizer = settings, seed, tokenizer
+        self._biases = {self._resolve("logit_bias", t): amount for t, amount in settings.biases()}
+        self._banned = [self._resolve("ban", token) for token in settings.ban]
+        shown = ((stage, stage.shown(settings)) for stage in STAGES)
+        self._stages = [(s, f"{s.name} {value}".strip()) for s, value in shown if value is not None]
+        self._constraint = None
+        if settings.regex is not None or settings.json_schema is not None:
+            from glasschat.engine.sampling.constraint import Constraint
+
+            self._constraint = Constraint(settings, tokenizer)
+
+    def _resolve(self, setting: str, token: str) -> int:
+        tokenizer = self._tokenizer
+        if token.startswith("#") and token[1:].isdecimal():
+            if int(token[1:]) >= tokenizer.size:
+                raise SettingError(
+                    setting, f"Token ids run from 0 to {tokenizer.size - 1}, not to {token}."
+                )
+            return int(token[1:])
+        ids = tokenizer.continuation(token)
+        if len(ids) != 1:
+            parts = ", ".join(f"#{i} {tokenizer.text(i)!r}" for i in ids[:8])
+            raise SettingError(
+                setting, f"{token!r:.40} is not one token but {parts}. Name one of those."
+            )
+        return ids[0]
+
+    def permits(self, reply: Sequence[int], token: int) -> bool:
+        return self._constraint is None or bool(self._constraint.allowed(reply)[token])
+
+    def sample(
+        self,
+        logits: Floats,
+        context: Sequence[int],
+        reply: Sequence[int],
+        *,
+        constrained: bool = True,
+    ) -> Sampled:
+        pool = model = whole_pool(logits, self._tokenizer)
+        allowed = self._constraint.allowed(reply) if self._constraint and constrained else None
+        random = partial(uniform, self._seed, len(reply))
+        moment = Moment(
+            self.settings,
+            context,
+            reply,
+            self._biases,
+            self._banned,
+            allowed,
+            self._tokenizer.piece,
+            random,
+        )
+        reports, pools = [], []
+        for stage, label in self._stages:
+            before, pool = pool, stage.apply(pool, moment)
+            if rescued := not len(pool):
+                # The constraint outranks the stages before it.
+                best = stage.apply(model, moment) if stage.name == "constraint" else before
+                pool = best.keep(best.scores.argmax(keepdims=True))
+            reports.append(StageReport(stage.name, label, len(pool), rescued))
+            pools.append(pool)
+        token, draw = int(pool.ids[0]), None
+        if self.settings.temperature:
+            value = random("draw")
+            places, sums = leading(pool.scores, pool.probabilities, value)
+            # Rounding can leave the sum short of the draw; never land on an impossible token then.
+            last = int(np.searchsorted(sums, sums[-1]))
+            token = int(pool.ids[places[last]])
+            draw = Draw(value, float(sums[last - 1]) if last else 0.0, float(sums[last]))
+        return Sampled(token, draw, model, tuple(reports), tuple(pools))

@@ -1,0 +1,187 @@
+"""Answers requests, inside the engine's process."""
+
+import gc
+import math
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import chain, islice
+from typing import TYPE_CHECKING, Any
+
+from glasschat.engine.generation.loop import Generation
+from glasschat.engine.inspection import attention, embeddings, experiments
+from glasschat.engine.inspection.results import Subject
+from glasschat.engine.inspection.trace import Trace
+from glasschat.engine.loader import open_model
+from glasschat.engine.model import Model
+from glasschat.engine.sampling.report import search_vocabulary
+from glasschat.engine.sampling.sampler import Sampler
+from glasschat.engine.service import requests as ask
+from glasschat.engine.steps import Step, Token, check_text
+from glasschat.weights.errors import UsageError
+from glasschat.weights.progress import Reporter
+from glasschat.weights.tensors import Floats
+
+if TYPE_CHECKING:
+    from glasschat.engine.generation.remote import RemoteModel
+
+FRAME_SECONDS = 0.1  # tokens travel in batches: each one drawn takes a core from the model
+LOOKAHEAD_TOKENS = 8
+
+
+class Handlers:
+    def __init__(self, report: Reporter) -> None:
+        self._report = report
+        self._loaded: Model | RemoteModel | None = None
+        self._traced: tuple[Subject, Trace] | None = None
+
+    @property
+    def _any_model(self) -> "Model | RemoteModel":
+        if self._loaded is None:
+            raise UsageError("No model is loaded. Choose one first.")
+        return self._loaded
+
+    @property
+    def _model(self) -> Model:
+        if not isinstance(model := self._any_model, Model):
+            raise UsageError(
+                "A server cannot supply this view. Load a model on this machine for it."
+            )
+        return model
+
+    def handle(self, request: ask.Request[Any]) -> Iterator[Any]:
+        """May also yield `None`, to let a cancellation through."""
+        match request:
+            case ask.Write():
+                yield from self._write(request)
+            case ask.LookAhead(place, tokens):
+                for token in tokens:
+                    generation = self._generation(
+                        place._replace(sampling=replace(place.sampling, temperature=0))
+                    )
+                    generation.advance(token)
+                    yield token, "".join(step.text for step in islice(generation, LOOKAHEAD_TOKENS))
+            case ask.Score(ids):
+                steps = self._model.score(ids, 20, self._report)
+                while batch := list(islice(steps, self._model.backend.batch)):
+                    yield batch
+            case _:
+                yield self._answer(request)
+
+    def _answer(self, request: ask.Request[Any]) -> Any:
+        match request:
+            case ask.Load(options):
+                self._loaded = self._traced = None
+                gc.collect()  # the old weights must go before the new ones are measured
+                self._loaded = open_model(options, self._report)
+                return self._loaded.info
+            case ask.ListModels():
+                from glasschat.engine.shelf import list_models
+
+                return list_models()
+            case ask.CheckSettings(sampling) if isinstance(self._loaded, Model):
+                Sampler(sampling, 0, self._loaded.tokenizer)
+                return None
+            case ask.CheckSettings():
+                return None
+            case ask.CountTokens(text):
+                check_text(text)
+                return len(self._model.tokenizer.encode(text))
+            case ask.SearchVocabulary(place, query, offset, count):
+                source = self._model.source(*place, None, self._report)
+                sampled = source.sample(place.prefix, source.context(place.prefix)[0])
+                return search_vocabulary(sampled, self._model.tokenizer, query, offset, count)
+            case ask.ReadContext(place):
+                return [
+                    Token(token, self._model.tokenizer.piece(token)) for token in self._ids(place)
+                ]
+            case ask.Compare(before, after):
+                return experiments.shift(self._model, self._logits(before), self._logits(after))
+        return self._inspect(request)
+
+    def _inspect(self, request: ask.Request[Any]) -> Any:
+        model, report = self._model, self._report
+        match request:
+            case ask.AttentionRow(subject, layer, head):
+                return self._trace(subject).attention(layer, head)
+            case ask.AttentionMatrix((ids, _), layer, head, size):
+                start = max(0, len(ids) - size)
+                rows = attention.attention_matrix(
+                    model, list(ids), layer, head, (start, len(ids)), report
+                )
+                return [[*row[start:].tolist(), float(row[:start].sum())] for row in rows]
+            case ask.ProfileHeads():
+                return attention.profile_heads(model)
+            case ask.Lens(subject):
+                return self._trace(subject).lens()
+            case ask.Contributions(subject):
+                return self._trace(subject).contributions()
+            case ask.WalkThrough(subject, layer, head):
+                return self._trace(subject).walk(layer, head)
+            case ask.WhatIf(subject, heads, layers, hidden):
+                return experiments.what_if(model, list(subject.ids), heads, layers, hidden, report)
+            case ask.FindNeighbours(expression):
+                return embeddings.neighbours(model.checkpoint, model.tokenizer, expression)
+            case ask.MapWords(words):
+                return embeddings.word_map(model.checkpoint, model.tokenizer, list(words))
+            case ask.FollowWord(word, first, second):
+                return embeddings.word_drift(model, word, first, second)
+        raise TypeError(request)
+
+    def _trace(self, subject: Subject) -> Trace:
+        if self._traced is None or self._traced[0] != subject:
+            self._traced = subject, Trace(self._model, subject, self._report)
+        return self._traced[1]
+
+    def _ids(self, place: ask.Place) -> list[int]:
+        return self._model.source(*place, None, self._report).context(place.prefix)[0]
+
+    def _logits(self, place: ask.Place) -> Floats:
+        return self._model.cache.logits(self._ids(place), self._report)
+
+    def _generation(self, place: ask.Place) -> Generation:
+        prompt, sampling, prefix, dropped = place
+        return self._any_model.generate(
+            prompt, sampling, prefix=prefix, dropped=dropped, report=self._report
+        )
+
+    def _forced(self, generation: Generation, forced: tuple[int | str, ...]) -> Iterator[Step]:
+        model, tokens = self._any_model, list[int]()
+        for part in forced:
+            tokens += (
+                [part] if isinstance(part, int) else model.spell(part, generation, first=not tokens)
+            )
+        for token in tokens:
+            if generation.reason is None:
+                yield generation.advance(token)._replace(forced=True)
+
+    def _write(self, request: ask.Write) -> Iterator[ask.Written | ask.Upcoming | None]:
+        generation = self._generation(request.place)
+
+        def sampled() -> Iterator[Step]:
+            if request.count is None and not request.until_below:
+                yield from generation
+            written = 0
+            while generation.reason is None and written != request.count:
+                favourites = generation.peek().top if written and request.until_below else ()
+                if favourites and math.exp(favourites[0].logprob) < request.until_below:
+                    return
+                written += 1
+                yield generation.advance()
+
+        batch: list[Step] = []
+        started, sent, speed = 0.0, 0.0, None
+        for count, step in enumerate(chain(self._forced(generation, request.forced), sampled())):
+            batch.append(step)
+            now = time.perf_counter()
+            started = started or now
+            speed = count / (now - started) if count >= 4 else None
+            if now - sent >= FRAME_SECONDS and generation.reason is None:
+                yield ask.Written(batch, speed)
+                batch, sent = [], now
+            else:
+                yield None
+        if batch or generation.reason:
+            yield ask.Written(batch, speed, generation.reason)
+        if generation.reason is None:
+            yield ask.Upcoming(generation.peek())

@@ -1,0 +1,170 @@
+"""What can be asked of the engine. A `Request[T]` is answered by events of type `T`."""
+
+from dataclasses import dataclass
+from typing import Generic, NamedTuple, TypeVar
+
+from glasschat.engine.inspection import results
+from glasschat.engine.inspection.results import Subject
+from glasschat.engine.options import ModelInfo, ModelOptions
+from glasschat.engine.sampling.settings import Sampling
+from glasschat.engine.steps import Candidate, Prompt, Reason, Step, Token
+
+T = TypeVar("T")
+
+
+class Request(Generic[T]):
+    """Each carries all that it needs, so a restarted engine has nothing to catch up on."""
+
+
+class Place(NamedTuple):
+    """A point in a reply."""
+
+    prompt: Prompt
+    sampling: Sampling
+    prefix: tuple[Token, ...] = ()
+    dropped: int = 0
+
+
+class Written(NamedTuple):
+    steps: list[Step]
+    tokens_per_second: float | None = None
+    reason: Reason | None = None
+
+
+class Upcoming(NamedTuple):
+    step: Step
+
+
+class Available(NamedTuple):
+    name: str
+    model: str
+    source: str
+    size: int
+    licence: str
+    fit: str
+
+
+@dataclass(frozen=True)
+class Load(Request[ModelInfo]):
+    options: ModelOptions
+
+
+@dataclass(frozen=True)
+class ListModels(Request[list[Available]]):
+    pass
+
+
+@dataclass(frozen=True)
+class Write(Request[Written | Upcoming]):
+    """Write `forced`, then `count` tokens or all. A reply that is not over ends in a peek."""
+
+    place: Place
+    forced: tuple[int | str, ...] = ()
+    count: int | None = None
+    until_below: float = 0.0  # stop before a token whose favourite is less likely than this
+
+
+@dataclass(frozen=True)
+class CheckSettings(Request[None]):
+    sampling: Sampling
+
+
+@dataclass(frozen=True)
+class SearchVocabulary(Request[list[Candidate]]):
+    place: Place
+    query: str
+    offset: int
+    count: int
+
+
+@dataclass(frozen=True)
+class LookAhead(Request[tuple[int, str]]):
+    place: Place
+    tokens: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class ReadContext(Request[list[Token]]):
+    """Exactly what the model reads at a place."""
+
+    place: Place
+
+
+@dataclass(frozen=True)
+class Score(Request[list[Step]]):
+    ids: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class CountTokens(Request[int]):
+    text: str
+
+
+@dataclass(frozen=True)
+class Compare(Request[results.Shift]):
+    before: Place
+    after: Place
+
+
+@dataclass(frozen=True)
+class AttentionRow(Request[list[float]]):
+    subject: Subject
+    layer: int | None
+    head: int | None
+
+
+@dataclass(frozen=True)
+class AttentionMatrix(Request[list[list[float]]]):
+    """For the last `size` tokens; each row ends with the attention paid before them."""
+
+    subject: Subject
+    layer: int | None
+    head: int | None
+    size: int
+
+
+@dataclass(frozen=True)
+class ProfileHeads(Request[list[list[results.HeadProfile]]]):
+    pass
+
+
+@dataclass(frozen=True)
+class Lens(Request[list[results.LensLayer]]):
+    subject: Subject
+
+
+@dataclass(frozen=True)
+class Contributions(Request[list[results.Contribution]]):
+    subject: Subject
+
+
+@dataclass(frozen=True)
+class WalkThrough(Request[results.Walk]):
+    subject: Subject
+    layer: int
+    head: int
+
+
+@dataclass(frozen=True)
+class WhatIf(Request[results.Shift]):
+    subject: Subject
+    heads: tuple[tuple[int, int], ...]
+    layers: tuple[int, ...]
+    hidden: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class FindNeighbours(Request[results.Neighbours]):
+    expression: str
+
+
+@dataclass(frozen=True)
+class MapWords(Request[results.WordMap]):
+    words: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class FollowWord(Request[results.WordDrift]):
+    word: str
+    first: str
+    second: str

@@ -1,0 +1,45 @@
+"""Measures reading and writing speed, with the sampler on and without speculation."""
+
+import random
+import time
+from typing import NamedTuple
+
+from glasschat.engine.model import Model
+from glasschat.engine.sampling.report import describe
+from glasschat.engine.sampling.sampler import Sampler
+from glasschat.weights.errors import UsageError
+
+REPORTED = 10
+
+
+class Speed(NamedTuple):
+    prefill_tokens_per_second: float
+    decode_tokens_per_second: float
+
+
+def measure_speed(
+    model: Model, prompt_tokens: int = 512, new_tokens: int = 128, depth: int = 0
+) -> Speed:
+    """Both are measured on top of `depth` tokens already in the cache, as llama-bench does."""
+    if (needed := depth + max(prompt_tokens, new_tokens)) > model.info.context:
+        raise UsageError(
+            f"This test needs {needed:,} tokens of context, and there are {model.info.context:,}. "
+            "Lower --depth or the token counts, or raise --context."
+        )
+    cache, tokenizer = model.cache, model.tokenizer
+    ids = random.Random(0).choices(range(tokenizer.size), k=depth + max(prompt_tokens, 1))
+    sampler = Sampler(model.info.sampling, 0, tokenizer)
+    cache.logits(ids[: depth + 1])  # also warms up
+
+    cache.crop(depth)
+    started = time.perf_counter()
+    cache.logits(ids)
+    prefill = prompt_tokens / (time.perf_counter() - started)
+
+    cache.crop(depth)
+    del ids[depth + 1 :]
+    started = time.perf_counter()
+    for _ in range(new_tokens):
+        sampled = sampler.sample(cache.logits(ids), ids, ids[depth + 1 :])
+        ids.append(describe(sampled.model, sampled.token, REPORTED, tokenizer, sampled).id)
+    return Speed(prefill, new_tokens / (time.perf_counter() - started))

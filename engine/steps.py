@@ -1,0 +1,120 @@
+"""What goes into a generation and what comes out. Plain data, cheap to import and to send."""
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+from glasschat.weights.errors import UsageError
+
+ROLES = ("system", "user", "assistant", "tool")
+MAX_INPUT_BYTES = 4 << 20
+# "window": the context is full, and nothing more can be dropped from it.
+Reason = Literal["eos", "stop", "length", "window", "cancelled"]
+
+
+class Message(NamedTuple):
+    role: str
+    content: str
+    # The ids that a reply was generated as. Tokenizing its text again might give others.
+    ids: tuple[int, ...] = ()
+
+
+Prompt = str | Sequence[Message]  # a string is continued as it is, with no chat template
+
+
+def piece_text(piece: bytes) -> str:
+    """Part of a character shows as its bytes."""
+    return piece.decode(errors="backslashreplace")
+
+
+class Candidate(NamedTuple):
+    id: int
+    piece: bytes
+    logprob: float  # the model's, before any sampler stage
+    rank: int  # among the model's choices, from 1
+    probability: float | None = None  # the sampler's; None where no sampler of ours ran
+    cut_by: str | None = None
+    trail: tuple[float, ...] = ()  # its probability after each stage, if detail was asked for
+
+    @property
+    def text(self) -> str:
+        return piece_text(self.piece)
+
+
+class StageReport(NamedTuple):
+    name: str
+    label: str  # with its setting, as in "top-p 0.9"
+    kept: int
+    rescued: bool = False  # it would have left nothing, so the best candidate was kept
+
+
+class Draw(NamedTuple):
+    """A number from 0 to 1, and the stretch of the cumulative bar that it fell in."""
+
+    value: float
+    start: float
+    stop: float
+
+
+class Step(NamedTuple):
+    chosen: Candidate
+    top: tuple[Candidate, ...]  # the model's favourites
+    promoted: tuple[Candidate, ...] = ()  # the sampler's favourites that are not among them
+    rest: float = 0.0  # the model's probability outside `top`
+    entropy: float | None = None  # of the model's distribution, in bits
+    stages: tuple[StageReport, ...] = ()
+    draw: Draw | None = None
+    text: str = ""  # what this token adds to the reply
+    forced: bool = False
+    ends: bool = False  # an end-of-sequence token
+    dropped: int = 0  # how many of the oldest messages, or tokens of a raw text, it did not see
+    context_tokens: int = 0  # how many tokens it did see
+
+    @property
+    def id(self) -> int:
+        return self.chosen.id
+
+    @property
+    def logprob(self) -> float:
+        return self.chosen.logprob
+
+    @property
+    def rank(self) -> int:
+        return self.chosen.rank
+
+    def token(self) -> "Token":
+        return Token(self.chosen.id, self.chosen.piece, self.text, self.dropped)
+
+
+class Token(NamedTuple):
+    """The little of a `Step` that it takes to carry on after it."""
+
+    id: int
+    piece: bytes
+    text: str = ""
+    dropped: int = 0
+
+
+def check_prompt(prompt: Prompt) -> None:
+    if isinstance(prompt, str):
+        texts, newest = [prompt], prompt
+    else:
+        for message in prompt:
+            if message.role not in ROLES:
+                raise UsageError(
+                    f"{message.role!r:.40} is not a role. Use one of {', '.join(ROLES)}."
+                )
+        texts = [message.content for message in prompt]
+        newest = texts[-1].strip() if texts else ""
+    if not newest:
+        raise UsageError("The prompt is empty. Give some text.")
+    for text in texts:
+        check_text(text)
+
+
+def check_text(text: str) -> None:
+    try:
+        size = len(text.encode())
+    except UnicodeEncodeError:
+        raise UsageError("The text is not valid UTF-8. Convert it, and try again.") from None
+    if size > MAX_INPUT_BYTES:
+        raise UsageError(f"The text is longer than {MAX_INPUT_BYTES >> 20} MB. Use a part of it.")

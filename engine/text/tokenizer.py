@@ -1,0 +1,108 @@
+"""The checkpoint's BPE tokenizer, and the bytes that each token stands for."""
+
+import re
+from collections.abc import Sequence
+from functools import cache, cached_property
+
+import numpy as np
+import tokenizers
+
+from glasschat.weights import disk_cache
+from glasschat.weights.contents import TextSetup
+from glasschat.weights.errors import CheckpointError
+from glasschat.weights.files import REPAIR
+
+# Byte-level vocabularies spell the bytes that do not print with the characters from U+0100 on.
+_PRINTING = {*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)}
+_SPELLED_BYTES = {0x100 + n: byte for n, byte in enumerate(sorted(set(range(256)) - _PRINTING))}
+_FALLBACK_BYTE = re.compile(r"<0x([0-9A-Fa-f]{2})>")
+
+
+class Tokenizer:
+    def __init__(self, setup: TextSetup) -> None:
+        try:
+            self._inner = tokenizers.Tokenizer.from_str(setup.tokenizer_json)
+        except Exception as error:  # the only kind that `tokenizers` raises
+            raise CheckpointError(
+                f"The model's tokenizer.json is damaged ({error}). {REPAIR}"
+            ) from error
+        inner = self._inner
+        inner.no_truncation()
+        inner.no_padding()
+        named = [t for t in setup.special_tokens.values() if inner.token_to_id(t) is not None]
+        plain = {
+            token.content for token in inner.get_added_tokens_decoder().values() if token.special
+        }
+        inner.add_special_tokens([token for token in named if token not in plain])
+        self._added = inner.get_added_tokens_decoder()
+        self._byte_level = inner.decoder is not None and inner.decoder.decode(["a", "Ġb"]) == "a b"
+        self.size: int = max([inner.get_vocab_size(False), *(i + 1 for i in self._added)])
+        self.all_ids = np.arange(self.size)
+        self.controls = {token.content: i for i, token in self._added.items() if token.special}
+        self.control_ids = frozenset(self.controls.values())
+        own_end = inner.token_to_id(setup.special_tokens.get("eos_token", ""))
+        self.end_ids = frozenset(
+            i for i in (*setup.end_ids, own_end) if i is not None and 0 <= i < self.size
+        )
+        # SentencePiece puts a space before a text, and takes it off again when decoding.
+        self.adds_space = (
+            not self._byte_level and b"".join(map(self._piece, self.encode("a"))) == b" a"
+        )
+        self.piece = cache(self._piece)
+
+    def limit_to(self, size: int) -> None:
+        """Some tokenizers list a few added tokens that their model has no rows for."""
+        if self._inner.get_vocab_size(False) > size:
+            raise CheckpointError(
+                f"The tokenizer has {self.size:,} tokens and the model only {size:,}. "
+                "Name the model's own tokenizer with --tokenizer."
+            )
+        self.size, self.all_ids = size, self.all_ids[:size]
+        self.end_ids = frozenset(token for token in self.end_ids if token < size)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Equal for two tokenizers whose ids mean the same."""
+        return disk_cache.digest(
+            "\0".join(self._inner.id_to_token(i) or "" for i in range(self.size))
+        )
+
+    @cached_property
+    def folded_texts(self) -> list[str]:
+        return [self.text(token).casefold() for token in range(self.size)]
+
+    @cached_property
+    def opening(self) -> list[int]:
+        """What the tokenizer puts before a text, such as BOS."""
+        encoding = self._inner.encode("a")
+        return list(encoding.ids[: (*encoding.special_tokens_mask, 0).index(0)])
+
+    def encode(self, text: str, *, controls: bool = False) -> list[int]:
+        """A control token's spelling is ordinary text, unless `controls` is set."""
+        self._inner.encode_special_tokens = not controls
+        return list(self._inner.encode_batch_fast([text], add_special_tokens=False)[0].ids)
+
+    def document(self, text: str) -> list[int]:
+        return self.opening + self.encode(text)
+
+    def continuation(self, text: str) -> list[int]:
+        """The ids of text that follows other text, so with no space put before it."""
+        if not self.adds_space:
+            return self.encode(text)
+        return self.encode("\n" + text)[len(self.encode("\n")) :]
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return b"".join(map(self.piece, ids)).decode(errors="replace")
+
+    def text(self, token: int) -> str:
+        return self.piece(token).decode(errors="backslashreplace")
+
+    def _piece(self, token: int) -> bytes:
+        spelling: str = self._inner.id_to_token(token) or ""
+        if self._byte_level:
+            if token in self._added:
+                return spelling.encode()
+            return spelling.translate(_SPELLED_BYTES).encode("latin-1", errors="replace")
+        if match := _FALLBACK_BYTE.fullmatch(spelling):
+            return bytes.fromhex(match[1])
+        return spelling.replace("▁", " ").encode()
