@@ -36,7 +36,7 @@ def open_model(options: ModelOptions, report: Reporter) -> "Model | RemoteModel"
     return RemoteModel(options)
 
 
-def load_model(options: ModelOptions, report: Reporter) -> Model:
+def open_files(options: ModelOptions, report: Reporter) -> tuple[Checkpoint, Tokenizer]:
     if options.server is not None:
         raise UsageError("A server cannot supply this. Leave out --server to load a model here.")
     checkpoint = open_checkpoint(
@@ -47,9 +47,15 @@ def load_model(options: ModelOptions, report: Reporter) -> Model:
         chat_template=options.chat_template,
         report=report,
     )
-    spec, tokenizer = checkpoint.spec, Tokenizer(checkpoint.text)
-    if tokenizer.size > spec.vocab_size:
-        tokenizer.limit_to(spec.vocab_size)
+    tokenizer = Tokenizer(checkpoint.text)
+    if tokenizer.size > checkpoint.spec.vocab_size:
+        tokenizer.limit_to(checkpoint.spec.vocab_size)
+    return checkpoint, tokenizer
+
+
+def load_model(options: ModelOptions, report: Reporter) -> Model:
+    checkpoint, tokenizer = open_files(options, report)
+    spec = checkpoint.spec
     context = options.context or default_context(spec)
     if context > spec.max_context:
         raise UsageError(

@@ -8,7 +8,7 @@ from glasschat.engine.backends.base import LOGITS, Backend
 from glasschat.engine.cache import Cache
 from glasschat.engine.generation.context import ChatContext, Context, RawContext, Window
 from glasschat.engine.generation.local import LocalSource
-from glasschat.engine.generation.loop import Generation, with_seed
+from glasschat.engine.generation.loop import Generation
 from glasschat.engine.generation.speculation import Speculator
 from glasschat.engine.options import ModelInfo
 from glasschat.engine.sampling.report import describe
@@ -67,7 +67,7 @@ class Model:
         `prefix` is the start of a reply to go on from. `dropped` is that of the last reply's last
         step, so that a long chat stays cut at the same place and its cache stays warm.
         """
-        sampling = with_seed((sampling or self.info.sampling).with_changes(settings))
+        sampling = (sampling or self.info.sampling).with_changes(settings).seeded()
         if not isinstance(prompt, str):
             prompt = [
                 m if isinstance(m, Message) else Message(m["role"], m["content"]) for m in prompt
@@ -138,20 +138,23 @@ class Model:
         return self.tokenizer.encode(text) if opens else self.tokenizer.continuation(text)
 
     def score(
-        self, text: str | Sequence[int], top: int = 10, report: Reporter = ignore_progress
+        self,
+        text: str | Sequence[int],
+        top: int = 10,
+        report: Reporter = ignore_progress,
+        first: int = 1,
     ) -> Iterator[Step]:
-        """A step for each token after the first. A long text is read in half-overlapping windows."""
+        """A step for each token from `first` on. A long text is read in half-overlapping windows."""
         ids = self.document(text) if isinstance(text, str) else list(text)
-        size, opening, done = self.info.context, self.tokenizer.opening, 1
+        size, done = self.info.context, first
         while done < len(ids):
-            start = 0 if done == 1 else done - size // 2
-            seen = (opening if start else []) + ids[start : start + size]
-            seen, first = seen[:size], done - start + (len(opening) if start else 0) - 1
-            seen = seen[: first + len(ids) - done]
-            for result in self.cache.passes(seen, first, report):
+            start = 0 if done <= size else done - size // 2
+            opening = self.tokenizer.opening if start else []
+            seen = (opening + ids[start : min(start + size, len(ids) - 1)])[:size]
+            for result in self.cache.passes(seen, len(opening) + done - start - 1, report):
                 for logits in result[LOGITS]:
                     step = describe(
                         whole_pool(logits, self.tokenizer), ids[done], top, self.tokenizer
                     )
-                    yield step._replace(text=step.chosen.text, dropped=start)
+                    yield step._replace(text=step.chosen.text, context_tokens=done - start)
                     done += 1

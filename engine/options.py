@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from glasschat.engine.sampling.settings import Sampling
 from glasschat.weights.errors import UsageError
@@ -68,3 +69,14 @@ class ModelInfo:
     @property
     def label(self) -> str:
         return f"{self.name} · {self.precision} · {self.backend}"
+
+
+class Available(NamedTuple):
+    """A model that could be chosen."""
+
+    name: str
+    model: str
+    source: str
+    size: int
+    licence: str
+    fit: str

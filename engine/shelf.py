@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from glasschat.engine.footprint import default_context, footprint, free_memory, usual_precision
-from glasschat.engine.service.requests import Available
+from glasschat.engine.options import Available
 from glasschat.weights.checkpoint import open_checkpoint
 from glasschat.weights.errors import GlasschatError
 from glasschat.weights.sources.catalogue import RECOMMENDED, downloaded_folders, gguf_files

@@ -29,3 +29,15 @@ def store(path: Path, content: memoryview) -> None:
         for stale in path.parent.glob(f"{precision}-*"):
             stale.unlink()
     disk_cache.write(path, content)
+
+
+def remove_copies(name: str = "") -> int:
+    """Returns the bytes freed."""
+    doomed = {
+        f: size
+        for f, size in copies().items()
+        if name.rpartition("/")[2].casefold() in f.parent.name.casefold()
+    }
+    for file in doomed:
+        file.unlink(missing_ok=True)
+    return sum(doomed.values())

@@ -25,7 +25,7 @@ BAND_VALUES = 1 << 18
 
 def widen(stored: NDArray[Any]) -> Floats:
     if stored.dtype == STORAGE["BF16"]:
-        return np.left_shift(stored, 16, dtype=np.uint32).view(np.float32)
+        return np.asarray(np.left_shift(stored, 16, dtype=np.uint32)).view(np.float32)
     return stored.astype(np.float32, copy=False)
 
 

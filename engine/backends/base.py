@@ -45,7 +45,7 @@ class Pass:
         # The product is float32, as it was in training.
         angles = (positions[:, None] * np.array(frequencies, np.float32)).astype(np.float64)
         turns = np.concatenate([np.cos(angles), np.sin(angles)], axis=1) * rotary.amplitude
-        return turns.astype(np.float32)
+        return np.asarray(turns, np.float32)
 
 
 class Backend(Protocol):

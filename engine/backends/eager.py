@@ -78,9 +78,9 @@ class TorchOperations:
             self.tap(scores.transpose(-2, -3), f"{layer}.scores")
             mixed = scores.softmax(-1).to(v.dtype) @ v
         else:  # the same arithmetic, without ever holding all the scores
-            batched = (x.reshape(-1, *x.shape[-3:]) for x in (q, k, v))
+            batched_q, k, v = (x.reshape(-1, *x.shape[-3:]) for x in (q, k, v))
             mixed = functional.scaled_dot_product_attention(
-                *batched, attn_mask=visible, scale=spec.attention_scale, enable_gqa=True
+                batched_q, k, v, attn_mask=visible, scale=spec.attention_scale, enable_gqa=True
             ).reshape(q.shape)
         return mixed.transpose(-2, -3).flatten(-2)
 

@@ -1,8 +1,6 @@
 """The generation loop. Stepping is simply not asking for the next token yet."""
 
-import secrets
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import Protocol
 
 from glasschat.engine.sampling.settings import Sampling
@@ -28,10 +26,6 @@ class Source(Protocol):
         self, reply: Sequence[Token], forced: int | None, *, detail: bool, ahead: int
     ) -> Step:
         """The step after `reply`. Up to `ahead` more are likely to be asked for."""
-
-
-def with_seed(sampling: Sampling) -> Sampling:
-    return sampling if sampling.seed is not None else replace(sampling, seed=secrets.randbits(31))
 
 
 class Generation:

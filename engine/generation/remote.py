@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 import openai
 from xxhash import xxh32_intdigest
 
-from glasschat.engine.generation.loop import Generation, with_seed
+from glasschat.engine.generation.loop import Generation
 from glasschat.engine.options import DEFAULT_MODEL, ModelInfo, ModelOptions
 from glasschat.engine.sampling.settings import Sampling, SettingError, spelled
 from glasschat.engine.steps import Candidate, Message, Prompt, Step, Token, check_prompt
@@ -91,7 +91,7 @@ class RemoteModel:
         **_: Any,
     ) -> Generation:
         check_prompt(prompt)
-        sampling = with_seed(sampling or self.info.sampling)
+        sampling = (sampling or self.info.sampling).seeded()
         for name in LOCAL_ONLY:
             if getattr(sampling, name) != getattr(Sampling, name):
                 raise SettingError(
@@ -206,8 +206,7 @@ class RemoteSource:
                     top,
                     rest=rest,
                     ends=not chosen.piece
-                    or choice.finish_reason == "stop"
-                    and not choice.delta.content,
+                    or (choice.finish_reason == "stop" and not choice.delta.content),
                 )
             if choice.finish_reason == "length" and count:
                 return

@@ -97,7 +97,7 @@ class Sampler:
             if rescued := not len(pool):
                 # The constraint outranks the stages before it.
                 best = stage.apply(model, moment) if stage.name == "constraint" else before
-                pool = best.keep(best.scores.argmax(keepdims=True))
+                pool = best.keep(best.scores.argmax(0, keepdims=True))
             reports.append(StageReport(stage.name, label, len(pool), rescued))
             pools.append(pool)
         token, draw = int(pool.ids[0]), None

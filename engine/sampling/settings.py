@@ -1,6 +1,7 @@
 """The sampling settings. Their flags, forms and checks are all made from this one description."""
 
 import math
+import os
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
@@ -74,6 +75,13 @@ class Sampling:
                 "regex", "A reply can follow a regex or a JSON schema. Give only one."
             )
         self.biases()
+
+    def seeded(self) -> "Sampling":
+        return (
+            self
+            if self.seed is not None
+            else replace(self, seed=int.from_bytes(os.urandom(4)) >> 1)
+        )
 
     def biases(self) -> list[tuple[str, float]]:
         parsed = []

@@ -118,7 +118,7 @@ def constraint(pool: Pool, moment: Moment) -> Pool:
 
 @stage("greedy", lambda s: None if s.temperature else "")
 def greedy(pool: Pool, moment: Moment) -> Pool:
-    return pool.keep(pool.scores.argmax(keepdims=True))
+    return pool.keep(pool.scores.argmax(0, keepdims=True))
 
 
 @stage("temperature", lambda s: _filter(s, s.temperature, 1))

@@ -1,6 +1,5 @@
 """Answers requests, inside the engine's process."""
 
-import gc
 import math
 import time
 from collections.abc import Iterator
@@ -8,6 +7,7 @@ from dataclasses import replace
 from itertools import chain, islice
 from typing import TYPE_CHECKING, Any
 
+from glasschat.engine.cache import common_prefix
 from glasschat.engine.generation.loop import Generation
 from glasschat.engine.inspection import attention, embeddings, experiments
 from glasschat.engine.inspection.results import Subject
@@ -17,7 +17,8 @@ from glasschat.engine.model import Model
 from glasschat.engine.sampling.report import search_vocabulary
 from glasschat.engine.sampling.sampler import Sampler
 from glasschat.engine.service import requests as ask
-from glasschat.engine.steps import Step, Token, check_text
+from glasschat.engine.steps import Candidate, Message, Step, Token, check_text
+from glasschat.weights import converted
 from glasschat.weights.errors import UsageError
 from glasschat.weights.progress import Reporter
 from glasschat.weights.tensors import Floats
@@ -61,8 +62,8 @@ class Handlers:
                     )
                     generation.advance(token)
                     yield token, "".join(step.text for step in islice(generation, LOOKAHEAD_TOKENS))
-            case ask.Score(ids):
-                steps = self._model.score(ids, 20, self._report)
+            case ask.Score(place, last_message):
+                steps = self._scored(place, last_message=last_message)
                 while batch := list(islice(steps, self._model.backend.batch)):
                     yield batch
             case _:
@@ -71,14 +72,16 @@ class Handlers:
     def _answer(self, request: ask.Request[Any]) -> Any:
         match request:
             case ask.Load(options):
-                self._loaded = self._traced = None
-                gc.collect()  # the old weights must go before the new ones are measured
                 self._loaded = open_model(options, self._report)
                 return self._loaded.info
             case ask.ListModels():
                 from glasschat.engine.shelf import list_models
 
                 return list_models()
+            case ask.ConvertedCopies(remove):
+                if remove:
+                    converted.remove_copies()
+                return sum(converted.copies().values())
             case ask.CheckSettings(sampling) if isinstance(self._loaded, Model):
                 Sampler(sampling, 0, self._loaded.tokenizer)
                 return None
@@ -135,6 +138,21 @@ class Handlers:
 
     def _ids(self, place: ask.Place) -> list[int]:
         return self._model.source(*place, None, self._report).context(place.prefix)[0]
+
+    def _scored(self, place: ask.Place, *, last_message: bool) -> Iterator[Step]:
+        model, ids, start = self._model, self._ids(place), 0
+        if last_message and not isinstance(place.prompt, str):
+            *earlier, last = place.prompt
+            # What stays the same after it, when its text is changed, is the template's.
+            other = self._ids(place._replace(prompt=[*earlier, Message(last.role, "§")]))
+            del ids[len(ids) - common_prefix(ids[::-1], other[::-1]) :]
+            start, missing = len(ids), len(last.content.strip().encode())
+            while start and missing > 0:
+                start -= 1
+                missing -= len(model.tokenizer.piece(ids[start]))
+        if ids and not start:  # nothing came before the first token, so it has no probability
+            yield Step(Candidate(ids[0], model.tokenizer.piece(ids[0]), math.nan, 0), ())
+        yield from model.score(ids, place.sampling.top, self._report, max(start, 1))
 
     def _logits(self, place: ask.Place) -> Floats:
         return self._model.cache.logits(self._ids(place), self._report)

@@ -5,7 +5,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 from glasschat.engine.inspection import results
 from glasschat.engine.inspection.results import Subject
-from glasschat.engine.options import ModelInfo, ModelOptions
+from glasschat.engine.options import Available, ModelInfo, ModelOptions
 from glasschat.engine.sampling.settings import Sampling
 from glasschat.engine.steps import Candidate, Prompt, Reason, Step, Token
 
@@ -35,15 +35,6 @@ class Upcoming(NamedTuple):
     step: Step
 
 
-class Available(NamedTuple):
-    name: str
-    model: str
-    source: str
-    size: int
-    licence: str
-    fit: str
-
-
 @dataclass(frozen=True)
 class Load(Request[ModelInfo]):
     options: ModelOptions
@@ -52,6 +43,13 @@ class Load(Request[ModelInfo]):
 @dataclass(frozen=True)
 class ListModels(Request[list[Available]]):
     pass
+
+
+@dataclass(frozen=True)
+class ConvertedCopies(Request[int]):
+    """The bytes that they take."""
+
+    remove: bool = False
 
 
 @dataclass(frozen=True)
@@ -92,7 +90,10 @@ class ReadContext(Request[list[Token]]):
 
 @dataclass(frozen=True)
 class Score(Request[list[Step]]):
-    ids: tuple[int, ...]
+    """A step for each token that the model reads at a place, or only for its last message's."""
+
+    place: Place
+    last_message: bool = False
 
 
 @dataclass(frozen=True)

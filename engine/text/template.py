@@ -10,6 +10,7 @@ from types import FrameType
 from typing import Any, NoReturn
 
 import jinja2
+from jinja2.exceptions import SecurityError
 from jinja2.ext import Extension, loopcontrols
 from jinja2.parser import Parser
 from jinja2.sandbox import ImmutableSandboxedEnvironment
@@ -45,7 +46,7 @@ class _Sandbox(ImmutableSandboxedEnvironment):
         return super().call_binop(context, operator, left, right)
 
     def unsafe_undefined(self, obj: Any, attribute: str) -> NoReturn:
-        raise jinja2.sandbox.SecurityError(f"it reaches outside its sandbox, for {attribute}")
+        raise SecurityError(f"it reaches outside its sandbox, for {attribute}")
 
 
 def _refuse(message: str) -> NoReturn:

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from httpx2 import HTTPError
 from huggingface_hub import errors, hf_hub_download, list_repo_files
 from huggingface_hub.utils import logging
 from tqdm import tqdm
@@ -84,7 +85,7 @@ class Repository:
             ) from error
         except errors.RevisionNotFoundError as error:
             raise CheckpointError(f"{repo} has no revision {revision}. Check its name.") from error
-        except (errors.HTTPError, OSError) as error:
+        except (HTTPError, OSError) as error:
             if isinstance(error, errors.HfHubHTTPError) and error.response.status_code in REFUSALS:
                 raise CheckpointError(
                     f"The model {repo} was not found: it is not a folder here, and Hugging Face "

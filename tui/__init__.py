@@ -1,0 +1,1 @@
+"""What the person sees and does: the app, the command line, settings and stored conversations."""

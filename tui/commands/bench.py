@@ -1,0 +1,39 @@
+"""`glasschat bench`"""
+
+from typing import Any
+
+import click
+
+from glasschat.tui.commands import options
+from glasschat.tui.commands.output import emit, load_plainly, write
+
+
+@click.command()
+@click.option("--prompt-tokens", type=click.IntRange(0), default=512, show_default=True)
+@click.option("--new-tokens", type=click.IntRange(0), default=128, show_default=True)
+@click.option(
+    "--depth",
+    type=click.IntRange(0),
+    default=0,
+    show_default=True,
+    help="Tokens already in the cache.",
+)
+@options.json_option
+@options.model_options
+def bench(prompt_tokens: int, new_tokens: int, depth: int, as_json: bool, **flags: Any) -> None:
+    """Measure speed, with probabilities on and without speculation."""
+    from glasschat.engine.speed import measure_speed
+
+    model = load_plainly(options.setup_from(flags))
+    speed = measure_speed(model, prompt_tokens, new_tokens, depth)
+    if as_json:
+        emit(
+            **speed._asdict(),
+            backend=model.info.backend,
+            precision=model.info.precision,
+            threads=model.backend.threads,
+        )
+    else:
+        write(
+            f"prefill {speed[0]:9,.1f} tokens a second\ndecode  {speed[1]:9,.1f} tokens a second\n"
+        )

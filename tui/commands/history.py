@@ -1,0 +1,128 @@
+"""`glasschat history`. None of it needs a model."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+import click
+
+from glasschat.tui.commands import options
+from glasschat.tui.commands.output import emit, notice, write
+from glasschat.tui.conversations import exchange
+from glasschat.tui.conversations.database import store_path
+from glasschat.tui.conversations.store import Store
+from glasschat.tui.drawing.text import ROLE_NAMES, one_line, when_label
+from glasschat.tui.files import write_bytes
+
+limit_option = click.option("--limit", type=click.IntRange(1, 10**9), default=50, show_default=True)
+
+
+@contextmanager
+def _store(*, create: bool = False) -> Iterator[Store]:
+    with closing(Store(store_path() if create or store_path().exists() else None)) as store:
+        yield store
+
+
+def _print_summaries(query: str, limit: int, *, as_json: bool) -> None:
+    with _store() as store:
+        found = store.summaries(query, limit)
+    for summary in found:
+        if as_json:
+            emit(
+                id=summary.id,
+                title=summary.label,
+                updated=summary.updated,
+                messages=summary.messages,
+                excerpt=summary.excerpt,
+            )
+        else:
+            excerpt = f"  … {one_line(summary.excerpt)}" * bool(summary.excerpt)
+            write(
+                f"{summary.id[:8]}  {when_label(summary.updated)} {summary.messages:>5}  {one_line(summary.label)}{excerpt}\n"
+            )
+    if len(found) in (0, limit):
+        notice(
+            f"Showing the newest {limit}. Raise --limit for more."
+            if found
+            else "No conversations found."
+        )
+
+
+@click.group(invoke_without_command=True)
+@click.pass_context
+def history(context: click.Context) -> None:
+    """Read, search, export, import and delete conversations. An ID may be shortened, or be `last`."""
+    if context.invoked_subcommand is None:
+        context.invoke(list_conversations)
+
+
+@history.command("list")
+@limit_option
+@options.json_option
+def list_conversations(limit: int, as_json: bool) -> None:
+    """List conversations, the newest first."""
+    _print_summaries("", limit, as_json=as_json)
+
+
+@history.command()
+@click.argument("words", nargs=-1, required=True)
+@limit_option
+@options.json_option
+def search(words: tuple[str, ...], limit: int, as_json: bool) -> None:
+    """Find conversations with a message that has all of WORDS."""
+    _print_summaries(" ".join(words), limit, as_json=as_json)
+
+
+@history.command()
+@click.argument("name", metavar="ID")
+@options.json_option
+def show(name: str, as_json: bool) -> None:
+    """Print a conversation's current branch."""
+    with _store() as store:
+        for node in exchange.shown_messages(store.load(name)):
+            if as_json:
+                emit(role=node.role, content=node.text)
+            else:
+                write(f"{ROLE_NAMES[node.role]}\n{node.text}\n\n")
+
+
+@history.command()
+@click.argument("name", metavar="ID")
+@click.option(
+    "--format",
+    "kind",
+    type=click.Choice(list(exchange.EXPORTERS), case_sensitive=False),
+    help="Default: by the file's ending, or markdown.",
+)
+@click.option("-o", "--output", type=options.FILE, metavar="FILE", help="Default: standard output.")
+def export(name: str, kind: str | None, output: Path | None) -> None:
+    """Write a conversation as Markdown, JSON or HTML."""
+    output = None if output == Path("-") else output
+    with _store() as store:
+        content = exchange.EXPORTERS[
+            kind or (exchange.format_for(output) if output else "markdown")
+        ](store.load(name))
+    if output:
+        write_bytes(output, content.encode())
+    else:
+        write(content)
+
+
+@history.command("import")
+@click.argument("file", type=options.FILE)
+def import_conversation(file: Path) -> None:
+    """Store an exported JSON file, or a JSON list of role and content messages. Prints its id."""
+    conversation = exchange.import_text(options.read_source(file, exchange.MAX_IMPORT_BYTES), file)
+    with _store(create=True) as store:
+        store.save(conversation)
+    write(f"{conversation.id}\n")
+
+
+@history.command()
+@click.argument("names", metavar="ID...", nargs=-1, required=True)
+def delete(names: tuple[str, ...]) -> None:
+    """Delete conversations for good."""
+    with _store() as store:
+        for conversation in [store.load(name) for name in names]:
+            store.delete(conversation.id)
+            notice(f"Deleted {conversation.id[:8]}: {conversation.label}")

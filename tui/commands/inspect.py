@@ -1,0 +1,118 @@
+"""`glasschat inspect`"""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from glasschat.tui.commands import options
+from glasschat.tui.commands.output import (
+    candidate_json,
+    emit,
+    load_plainly,
+    notice,
+    progress,
+    show,
+    terminal_width,
+)
+from glasschat.weights.errors import UsageError
+
+
+@click.group()
+def inspect() -> None:
+    """Look inside the model."""
+
+
+def _parse_span(span: str, length: int) -> tuple[int, int]:
+    try:
+        start, stop = span.split(":")
+        return int(start or 0), int(stop or length)
+    except ValueError:
+        raise UsageError(f"--span takes START:STOP, within 0:{length}.") from None
+
+
+@inspect.command()
+@options.text_options
+@click.option("--layer", type=int, metavar="L", help="From 0. Default: the mean of all.")
+@click.option("--head", type=int, metavar="H", help="From 0. Default: the mean of all.")
+@click.option("--span", metavar="START:STOP", help="Only these query tokens.")
+@click.option(
+    "--skip-first", is_flag=True, help="Leave the first token out of the picture's scale."
+)
+@options.json_option
+@options.model_options
+def attention(
+    text: str | None,
+    file: Path | None,
+    layer: int | None,
+    head: int | None,
+    span: str | None,
+    skip_first: bool,
+    as_json: bool,
+    **flags: Any,
+) -> None:
+    """Show how much each token of TEXT attends to each earlier one."""
+    setup, text = options.setup_from(flags), options.read_input(text, file)
+    from glasschat.engine.inspection.attention import attention_matrix
+    from glasschat.tui.drawing.internals import attention_grid
+    from glasschat.tui.drawing.palette import Palette
+
+    model = load_plainly(setup)
+    ids = model.checked(model.document(text))
+    fitting = len(ids) if as_json else max(4, (terminal_width() - 28) // 2)
+    start, stop = _parse_span(span, len(ids)) if span else (max(0, len(ids) - fitting), len(ids))
+    matrix = attention_matrix(model, ids, layer, head, (start, stop), progress)
+    if as_json:
+        emit(ids=ids[:stop], weights=matrix.tolist(), layer=layer, head=head, first_query=start)
+        return
+    if start and not span:
+        notice(f"Showing the last {fitting} of {len(ids):,} tokens. Choose others with --span.")
+    rows = [[*row[start:].tolist(), float(row[:start].sum())] for row in matrix]
+    pieces = [model.tokenizer.piece(token) for token in ids[start:stop]]
+    show(attention_grid(rows, pieces, start, Palette(), skip_first=skip_first))
+
+
+@inspect.command()
+@options.text_options
+@options.top_option
+@options.json_option
+@options.model_options
+def lens(text: str | None, file: Path | None, top: int, as_json: bool, **flags: Any) -> None:
+    """Show what would follow TEXT if the model stopped after each layer."""
+    setup, text = options.setup_from(flags), options.read_input(text, file)
+    from glasschat.engine.inspection.results import Subject
+    from glasschat.engine.inspection.trace import Trace
+    from glasschat.tui.drawing.internals import lens_table
+    from glasschat.tui.drawing.palette import Palette
+
+    model = load_plainly(setup)
+    layers = Trace(model, Subject(tuple(model.document(text))), progress).lens(top)
+    if not as_json:
+        show(lens_table(layers, terminal_width(), Palette()))
+        return
+    for layer in layers:
+        emit(layer=layer.layer, top=[candidate_json(candidate) for candidate in layer.top])
+
+
+@inspect.command()
+@click.argument("expression", nargs=-1, required=True)
+@options.top_option
+@options.json_option
+@options.model_options
+def neighbours(expression: tuple[str, ...], top: int, as_json: bool, **flags: Any) -> None:
+    """List the tokens nearest to `lizard`, or to `king - man + woman`."""
+    wanted = options.setup_from(flags).options
+    from glasschat.engine.inspection import embeddings
+    from glasschat.engine.loader import open_files
+    from glasschat.engine.steps import piece_text
+    from glasschat.tui.drawing.internals import neighbour_lines, word_notes
+    from glasschat.tui.drawing.palette import Palette
+
+    found = embeddings.neighbours(*open_files(wanted, progress), " ".join(expression), top)
+    if not as_json:
+        show(neighbour_lines(found, Palette()))
+        return
+    for note in word_notes(found.words, "averaged", Palette()):
+        notice(note.plain)
+    for neighbour in found.nearest:
+        emit(id=neighbour.id, text=piece_text(neighbour.piece), similarity=neighbour.similarity)

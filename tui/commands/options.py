@@ -1,0 +1,132 @@
+"""Flags that several commands share, and the text that a command is given."""
+
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from glasschat.engine.options import BACKENDS, DEFAULT_MODEL, PRECISIONS
+from glasschat.engine.sampling.settings import PRESETS, SETTINGS, spelled
+from glasschat.engine.steps import MAX_INPUT_BYTES
+from glasschat.tui import files
+from glasschat.tui.settings import Setup, load_settings
+from glasschat.weights.errors import UsageError
+
+F = TypeVar("F", bound=Callable[..., Any])
+FILE = click.Path(path_type=Path, allow_dash=True, readable=False)
+
+
+def _together(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
+    def apply(command: F) -> F:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return apply
+
+
+def _sampling_option(name: str) -> Callable[[Any], Any]:
+    setting = SETTINGS[name]
+    kinds: dict[type, dict[str, Any]] = {
+        int: {"type": int, "metavar": "N"},
+        float: {"type": float, "metavar": "X"},
+        bool: {"type": bool, "metavar": "on|off"},
+        tuple: {"multiple": True},
+    }
+    details = (
+        {"type": FILE, "metavar": "FILE"} if name == "json_schema" else kinds.get(setting.kind, {})
+    )
+    return click.option(
+        f"--{spelled(name)}",
+        help=setting.help + " Repeatable." * (setting.kind is tuple),
+        **details,
+    )
+
+
+source_options = _together(
+    click.option(
+        "-m",
+        "--model",
+        help=f"A Hugging Face id, a folder or a .gguf file. Default: {DEFAULT_MODEL}.",
+    ),
+    click.option("--revision", help="A branch, tag or commit of a Hugging Face model."),
+    click.option("--tokenizer", help="A folder or model to take the tokenizer from."),
+)
+model_options = _together(
+    source_options,
+    click.option("--adapter", help="A PEFT LoRA adapter: a folder or a Hugging Face id."),
+    click.option("--chat-template", metavar="FILE", help="A Jinja chat template."),
+    click.option("--backend", type=click.Choice(BACKENDS, case_sensitive=False)),
+    click.option(
+        "--precision",
+        type=click.Choice(PRECISIONS, case_sensitive=False),
+        help="auto is exact up to 1 GB of weights, then q8.",
+    ),
+    click.option("--device", help="For the torch backend: cpu, cuda or mps."),
+    click.option("--threads", type=int, metavar="N", help="Default: the physical cores."),
+    click.option(
+        "--context", type=int, metavar="N", help="Default: the model's most, up to 8,192."
+    ),
+    click.option(
+        "--draft",
+        metavar="auto|off|MODEL",
+        help="Speculative decoding. It never changes the reply.",
+    ),
+)
+sampling_options = _together(
+    click.option("--server", metavar="URL", help="Use an OpenAI-compatible server."),
+    click.option("--system", help="A system prompt, or the name of a saved one."),
+    click.option("--raw", is_flag=True, help="Continue the text as it is, with no chat template."),
+    click.option(
+        "--preset",
+        type=click.Choice(list(PRESETS), case_sensitive=False),
+        help="A set of sampling settings.",
+    ),
+    *map(_sampling_option, SETTINGS),
+)
+text_options = _together(
+    click.argument("text", required=False),
+    click.option(
+        "-f", "--file", type=FILE, metavar="FILE", help="Read the text from a UTF-8 file."
+    ),
+)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")
+top_option = click.option(
+    "--top", type=click.IntRange(0), default=10, metavar="N", help=SETTINGS["top"].help
+)
+
+
+def given(flags: dict[str, Any]) -> dict[str, Any]:
+    """The flags that were really given, with presets and files filled in."""
+    flags = {name: value for name, value in flags.items() if value not in (None, ())}
+    if "json_schema" in flags:
+        flags["json_schema"] = read_source(flags["json_schema"])
+    return PRESETS.get(flags.pop("preset", ""), {}) | flags
+
+
+def setup_from(flags: dict[str, Any]) -> Setup:
+    return load_settings().setup(given(flags))
+
+
+def read_source(path: Path, limit: int = MAX_INPUT_BYTES) -> str:
+    if path != Path("-"):
+        return files.read_text(path, limit)
+    return files.decode(
+        files.read_limited(sys.stdin.buffer, "Standard input", limit), "Standard input"
+    )
+
+
+def read_input(text: str | None, file: Path | None) -> str:
+    """The argument, then the file or whatever is piped in, with a blank line between."""
+    if text == "-":
+        text, file = None, Path("-")
+    if file is None and sys.stdin is not None and not sys.stdin.isatty():
+        file = Path("-")
+    joined = "\n\n".join(part for part in (text, read_source(file) if file else None) if part)
+    if not joined:
+        raise UsageError(
+            "The prompt is empty. Give some text as an argument, with -f FILE or on standard input."
+        )
+    return joined

@@ -1,0 +1,100 @@
+"""Results go to standard output; progress and notices go to standard error."""
+
+import json
+import math
+import shutil
+import sys
+import time
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from glasschat.engine.steps import Candidate
+from glasschat.tui.drawing.text import progress_label, safe
+from glasschat.tui.settings import Setup
+from glasschat.weights.progress import Progress
+
+if TYPE_CHECKING:
+    from rich.text import Text
+
+    from glasschat.engine.model import Model
+
+QUIET_SECONDS = 0.4  # work that is over sooner needs no progress line
+
+
+class ProgressLine:
+    """One line that rewrites itself on a terminal. Elsewhere, each slow task is named once."""
+
+    def __init__(self) -> None:
+        self._task, self._shown, self._due = "", False, 0.0
+
+    def __call__(self, progress: Progress) -> None:
+        now = time.monotonic()
+        if progress.task != self._task:
+            self.clear()
+            slow = progress.task.startswith(("Compiling", "Converting", "Downloading", "Learning"))
+            self._task, self._due = progress.task, now + (0 if slow else QUIET_SECONDS)
+        if now < self._due:
+            return
+        if sys.stderr.isatty():
+            line = progress_label(progress)[: terminal_width() - 1]
+            print(f"\r{line}\x1b[K", end="", file=sys.stderr, flush=True)
+            self._shown, self._due = True, now + 0.1
+        else:
+            print(f"{safe(progress.task)}…", file=sys.stderr, flush=True)
+            self._due = math.inf
+
+    def clear(self) -> None:
+        if self._shown:
+            print("\r\x1b[K", end="", file=sys.stderr, flush=True)
+        self._shown = False
+
+
+progress = ProgressLine()
+
+
+def terminal_width() -> int:
+    return shutil.get_terminal_size().columns
+
+
+def notice(message: str) -> None:
+    progress.clear()
+    print(safe(message), file=sys.stderr, flush=True)
+
+
+def write(text: str) -> None:
+    """A pipe gets the text itself; a terminal gets it with its control characters made harmless."""
+    progress.clear()
+    sys.stdout.write(safe(text) if sys.stdout.isatty() else text)
+    sys.stdout.flush()
+
+
+def emit(**fields: Any) -> None:
+    write(json.dumps(fields) + "\n")
+
+
+def show(lines: Iterable["Text"]) -> None:
+    from rich.console import Console
+
+    progress.clear()
+    console = Console()
+    for line in lines:
+        line.rstrip()
+        console.print(line, soft_wrap=True)
+
+
+def candidate_json(candidate: Candidate) -> dict[str, Any]:
+    logprob = None if math.isnan(candidate.logprob) else candidate.logprob
+    fields = {"id": candidate.id, "text": candidate.text, "logprob": logprob}
+    if candidate.probability is None:
+        return fields
+    return fields | {"sampler_probability": candidate.probability, "cut_by": candidate.cut_by}
+
+
+def load_plainly(setup: Setup) -> "Model":
+    """For commands that generate nothing, and so need no draft model."""
+    from glasschat.engine.loader import load_model
+
+    model = load_model(replace(setup.options, draft="off"), progress)
+    notice(model.info.label)
+    return model

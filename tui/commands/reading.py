@@ -1,0 +1,101 @@
+"""`glasschat tokenize` and `glasschat score`"""
+
+import json
+import math
+from pathlib import Path
+from typing import Any
+
+import click
+
+from glasschat.engine.steps import check_text
+from glasschat.tui.commands import options
+from glasschat.tui.commands.output import (
+    candidate_json,
+    emit,
+    load_plainly,
+    notice,
+    progress,
+    show,
+    terminal_width,
+    write,
+)
+from glasschat.tui.drawing.text import plural, token_label
+from glasschat.weights.errors import UsageError
+
+
+@click.command()
+@options.text_options
+@options.json_option
+@options.model_options
+def tokenize(text: str | None, file: Path | None, as_json: bool, **flags: Any) -> None:
+    """Show the tokens of TEXT."""
+    wanted, text = options.setup_from(flags).options, options.read_input(text, file)
+    check_text(text)
+    from glasschat.engine.text.tokenizer import Tokenizer
+    from glasschat.weights.checkpoint import open_text
+
+    setup = open_text(
+        wanted.model, revision=wanted.revision, tokenizer=wanted.tokenizer, report=progress
+    )
+    tokenizer = Tokenizer(setup)
+    ids = tokenizer.document(text)
+
+    def line(token: int) -> str:
+        if as_json:
+            return json.dumps({"type": "token", "id": token, "text": tokenizer.text(token)}) + "\n"
+        return f"{token:>7}  {token_label(tokenizer.piece(token))}\n"
+
+    lines = {token: line(token) for token in set(ids)}
+    write("".join(lines[token] for token in ids))
+    if not as_json:
+        notice(plural(len(ids), "token"))
+
+
+@click.command()
+@options.text_options
+@options.json_option
+@options.top_option
+@options.model_options
+def score(text: str | None, file: Path | None, as_json: bool, top: int, **flags: Any) -> None:
+    """Show how probable each token of TEXT was."""
+    setup, text = options.setup_from(flags), options.read_input(text, file)
+    model = load_plainly(setup)
+    ids, total = model.document(text), 0.0
+    if len(ids) < 2:
+        raise UsageError(
+            "The text is one token, and the first has no probability. Give a longer text."
+        )
+    if len(ids) > model.info.context:
+        notice(
+            f"Its {len(ids):,} tokens are read in overlapping windows of {model.info.context:,}."
+        )
+    from rich.text import Text
+
+    from glasschat.tui.drawing.palette import Palette
+    from glasschat.tui.drawing.tokens import COLOURINGS, TokenFlow, flowing_label, legend
+
+    palette, colouring = Palette(), COLOURINGS[0]
+    flow = TokenFlow(terminal_width(), [flowing_label(model.tokenizer.piece(ids[0]))])
+    styles, shown = [palette.muted], 0
+    for step in model.score(ids, top if as_json else 0):
+        total += step.logprob
+        if as_json:
+            emit(
+                type="token",
+                **candidate_json(step.chosen),
+                rank=step.rank,
+                top=[candidate_json(c) for c in step.top],
+            )
+            continue
+        flow.extend([flowing_label(step.chosen.piece)])
+        styles.append(palette.surprise[colouring.level(step)])
+        if shown < len(flow) - 1:
+            show(flow.line(row, styles.__getitem__) for row in range(shown, len(flow) - 1))
+            shown = len(flow) - 1
+    perplexity = math.exp(min(-total / (len(ids) - 1), 700))
+    if as_json:
+        emit(type="end", perplexity=perplexity)
+    else:
+        key = legend("model probability", colouring.legend, palette.surprise, palette)
+        summary = Text(f"perplexity {perplexity:.2f} over {plural(len(ids) - 1, 'token')}")
+        show([flow.line(shown, styles.__getitem__), Text(), key, summary])

@@ -1,0 +1,1 @@
+"""Conversations as trees, and how they are stored, exported and imported."""

@@ -1,0 +1,176 @@
+"""A conversation is a tree of messages. Editing, regenerating and picking a token add branches."""
+
+import math
+import time
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+from glasschat.engine.sampling.settings import Sampling
+from glasschat.engine.steps import Message, Prompt, Reason, Step
+
+TITLE_LENGTH = 60
+
+
+def new_id() -> str:
+    return uuid.uuid4().hex[:16]
+
+
+@dataclass(eq=False)
+class Node:
+    role: str
+    text: str = ""
+    id: str = field(default_factory=new_id)
+    created: float = field(default_factory=time.time)
+    parent: "Node | None" = field(default=None, repr=False)
+    children: list["Node"] = field(default_factory=list, repr=False)
+    selected: "Node | None" = field(default=None, repr=False)  # the child on the shown path
+    # For a generated reply:
+    model: str = ""
+    vocabulary: str = ""
+    sampling: Sampling | None = None
+    reason: Reason | None = None  # None: it can go on
+    ids: list[int] = field(default_factory=list, repr=False)
+    logprob: float = 0.0
+    dropped: int = 0
+    context_tokens: int = 0
+    # Steps are large, so the store may take them away and give a way to fetch them again.
+    held_steps: list[Step] | None = field(default_factory=list, repr=False)
+    fetch_steps: Callable[[], list[Step]] = field(default=list, repr=False)
+    saved_steps: int = 0
+    origin: tuple[str, int] | None = None  # a stored reply that has this many of the same steps
+    ours: bool = (
+        True  # made in this run; one from the store may be open elsewhere, and is left as it is
+    )
+
+    @property
+    def steps(self) -> list[Step]:
+        if self.held_steps is None:
+            self.held_steps = self.fetch_steps()
+        return self.held_steps
+
+    @property
+    def siblings(self) -> list["Node"]:
+        return self.parent.children if self.parent else [self]
+
+    def extend(self, steps: Sequence[Step]) -> None:
+        self.steps.extend(steps)
+        self.text += "".join(step.text for step in steps)
+        self.ids += [step.id for step in steps]
+        self.logprob += sum(step.logprob for step in steps if not math.isnan(step.logprob))
+        if steps:
+            self.dropped, self.context_tokens = steps[-1].dropped, steps[-1].context_tokens + 1
+
+    def message(self) -> Message:
+        ids = self.ids[:-1] if self.reason == "eos" else self.ids
+        return Message(self.role, self.text, tuple(ids))
+
+    def lineage(self) -> list["Node"]:
+        """From the first message down to this one."""
+        nodes, node = [], self
+        while node.parent:
+            nodes.append(node)
+            node = node.parent
+        return nodes[::-1]
+
+
+@dataclass(eq=False)
+class Conversation:
+    id: str = field(default_factory=new_id)
+    title: str = ""
+    system: str = ""
+    raw: bool = False  # plain completion: each first message is a text, and its replies continue it
+    draft: str = ""
+    document: str = ""  # the editor's text, in raw mode
+    created: float = field(default_factory=time.time)
+    updated: float = field(default_factory=time.time)
+    root: Node = field(default_factory=lambda: Node("root", id=""))
+    # What the store has yet to hear of.
+    changed: dict[Node, None] = field(default_factory=dict)
+    removed: list[Node] = field(default_factory=list)
+
+    @property
+    def label(self) -> str:
+        first = self.root.children[0].text if self.root.children else self.draft or self.document
+        return self.title or " ".join(first[: 4 * TITLE_LENGTH].split())[:TITLE_LENGTH]
+
+    def path(self) -> list[Node]:
+        return self.leaf.lineage()
+
+    @property
+    def leaf(self) -> Node:
+        node = self.root
+        while node.selected:
+            node = node.selected
+        return node
+
+    def walk(self) -> Iterator[Node]:
+        """Every message, parents first."""
+        waiting = self.root.children[::-1]
+        while waiting:
+            yield (node := waiting.pop())
+            waiting += node.children[::-1]
+
+    def touch(self, node: Node) -> None:
+        self.changed[node] = None
+
+    def add(self, parent: Node, node: Node) -> Node:
+        node.parent = parent
+        parent.children.append(node)
+        self.select(node)
+        self.touch(node)
+        return node
+
+    def select(self, node: Node) -> None:
+        for link in node.lineage():
+            if link.parent and link.parent.selected is not link:
+                link.parent.selected = link
+                self.touch(link.parent)
+
+    def remove(self, node: Node) -> None:
+        """Only for a message without children."""
+        assert node.parent is not None
+        node.siblings.remove(node)
+        if node.parent.selected is node:
+            node.parent.selected = node.siblings[-1] if node.siblings else None
+            self.touch(node.parent)
+        self.changed.pop(node, None)
+        self.removed.append(node)
+
+    def fork(self, reply: Node, keep: int) -> Node:
+        """A sibling that has the reply's first `keep` tokens."""
+        assert reply.parent is not None
+        branch = Node(
+            "assistant", model=reply.model, vocabulary=reply.vocabulary, sampling=reply.sampling
+        )
+        branch.extend(reply.steps[:keep])
+        branch.origin = reply.id, min(keep, reply.saved_steps)
+        return self.add(reply.parent, branch)
+
+    def prune(self, kept: Node) -> None:
+        """Drop unfinished siblings that are only the start of another: an undo leaves such stubs."""
+
+        def begins(stub: Node, other: Node) -> bool:
+            same = other.vocabulary == stub.vocabulary and other.ids[: len(stub.ids)] == stub.ids
+            return other is not stub and same and other.text.startswith(stub.text)
+
+        for node in list(kept.siblings):
+            spare = (
+                node is not kept and node.ours and node.role == "assistant" and not node.children
+            )
+            if (
+                spare
+                and node.reason is None
+                and any(begins(node, other) for other in kept.siblings)
+            ):
+                self.remove(node)
+
+    def prompt(self, last: Node, vocabulary: str) -> Prompt:
+        """What the model is given to write the message after `last`."""
+        if self.raw:
+            return "".join(node.text for node in last.lineage())
+        system = [Message("system", self.system)] if self.system else []
+        return system + [
+            node.message() if node.vocabulary == vocabulary else Message(node.role, node.text)
+            for node in last.lineage()
+        ]

@@ -1,0 +1,173 @@
+"""One token's candidates, and what the sampler did to them."""
+
+import math
+from collections.abc import Sequence
+
+from rich.text import Text
+
+from glasschat.engine.inspection.results import Shift
+from glasschat.engine.steps import Candidate, Step
+from glasschat.tui.drawing.charts import bar, side_by_side, wrapped
+from glasschat.tui.drawing.palette import BOLD, CURSOR, Palette
+from glasschat.tui.drawing.text import one_line, percent, token_label
+from glasschat.tui.drawing.tokens import TokenFlow
+
+
+def all_candidates(step: Step) -> list[Candidate]:
+    known = [*step.top, *step.promoted]
+    return known if any(c.id == step.id for c in known) else [*known, step.chosen]
+
+
+def visible_candidates(step: Step, rows: int, selected: int | None = None) -> list[Candidate]:
+    """The model's best, with room made for the chosen token and for the sampler's favourites."""
+
+    def urgency(candidate: Candidate) -> tuple[bool, bool, float]:
+        odds = max(math.exp(candidate.logprob), candidate.probability or 0)
+        return candidate.id == selected, candidate.id == step.id, odds
+
+    known = all_candidates(step)
+    kept = sorted(known, key=urgency, reverse=True)[:rows]
+    return [candidate for candidate in known if candidate in kept]
+
+
+def candidate_heading(palette: Palette, *, served: bool = False) -> Text:
+    return Text.assemble(("     server" if served else "      model sampler", palette.muted))
+
+
+def candidate_row(
+    candidate: Candidate,
+    width: int,
+    palette: Palette,
+    *,
+    chosen: bool = False,
+    selected: bool = False,
+) -> Text:
+    probability, rank = math.exp(candidate.logprob), candidate.rank
+    sampler = "" if candidate.probability is None else percent(candidate.probability)
+    cut = candidate.cut_by and one_line(candidate.cut_by).replace("constraint", "constr.")[:7]
+    place = f"{rank // 1000}k" if rank > 9999 else str(rank or "")
+    return Text.assemble(
+        (f"{place:>4}", CURSOR if selected else palette.muted),
+        f"{percent(probability):>7}",
+        (f"{cut or sampler:>8} ", palette.muted if cut else ""),
+        (bar(probability, max(2, min(16, width - 33))), palette.muted if cut else palette.accent),
+        ("▶" if chosen else " ", palette.accent),
+        (token_label(candidate.piece), CURSOR if selected else BOLD if chosen else ""),
+    )
+
+
+def remainder_row(
+    step: Step, shown: Sequence[Candidate], vocabulary: int, palette: Palette
+) -> Text:
+    rest = 1 - sum(math.exp(c.logprob) for c in shown if not math.isnan(c.logprob))
+    sampler = ""
+    if step.chosen.probability is not None:
+        sampler = percent(max(0.0, round(1 - sum(c.probability or 0 for c in shown), 5)))
+    others = f"the other {vocabulary - len(shown):,}" if vocabulary else "all others"
+    return Text.assemble((f"    {percent(max(rest, 1e-9)):>7}{sampler:>8} {others}", palette.muted))
+
+
+def stage_summary(step: Step, width: int, palette: Palette) -> list[Text]:
+    parts = [one_line(s.label) + " (kept the best)" * s.rescued for s in step.stages]
+    parts += [f"drew {step.draw.value:.2f}"] if step.draw else []
+    parts += ["forced"] * step.forced
+    return TokenFlow(width + 1, [f"{part} → " for part in parts[:-1]] + parts[-1:]).lines(
+        lambda _: palette.muted
+    )
+
+
+def draw_bar(step: Step, width: int, palette: Palette) -> list[Text]:
+    """The survivors laid end to end from 0 to 1, and where the draw fell among them."""
+    if step.draw is None or width < 4:
+        return []
+    odds = sorted((c.probability or 0 for c in all_candidates(step)), reverse=True)
+    edges = [sum(odds[: n + 1]) for n in range(len(odds))]
+    pointer, line = min(width - 1, int(step.draw.value * width)), Text()
+    for cell in range(width):
+        at = (cell + 0.5) / width
+        if cell == pointer or step.draw.start <= at < step.draw.stop:
+            line.append("█", palette.accent)
+        else:
+            line.append(
+                "·" if at >= edges[-1] else "▒░"[sum(at >= edge for edge in edges) % 2],
+                palette.muted,
+            )
+    label = f"{step.draw.value:.2f}"
+    below = f"{' ' * pointer}▲ {label}" if pointer + 6 <= width else f"{label} ▲".rjust(pointer + 1)
+    return [line, Text(below)]
+
+
+def stage_table(step: Step, width: int, vocabulary: int, palette: Palette) -> list[Text]:
+    """A row for each stage and a column for each leading candidate. Needs a detailed step."""
+    shown = visible_candidates(step, max(1, (width - 24) // 8))
+
+    def row(name: str, kept: str, cells: Sequence[Text]) -> Text:
+        return Text.assemble(f"{one_line(name):<16.16}", (f"{kept:>8}", palette.muted), *cells)
+
+    names = [Text(" " + token_label(c.piece), BOLD) for c in shown]
+    for name in names:
+        name.truncate(8, overflow="ellipsis")
+        name.align("right", 8)
+    before = [math.exp(c.logprob) for c in shown]
+    lines = [
+        row("", "left", names),
+        row("model", f"{vocabulary:,}", [Text(f"{percent(p):>8}") for p in before]),
+    ]
+    alive = [True] * len(shown)
+    for number, stage in enumerate(step.stages):
+        cells = []
+        for column, candidate in enumerate(shown):
+            after = candidate.trail[number]
+            if not after and candidate.cut_by == stage.name:
+                alive[column] = False
+                cells.append(Text(f"{'✗ cut':>8}", palette.accent))
+            elif alive[column] or after:
+                change = after - before[column]
+                arrow = "↑" if change > 0.0005 else "↓" if change < -0.0005 else ""
+                cells.append(Text(f"{arrow + percent(after):>8}"))
+            else:
+                cells.append(Text(" " * 8))
+            before[column] = after
+        lines.append(row(stage.label, f"{stage.kept:,}", cells))
+        if stage.rescued:
+            lines += wrapped(
+                f"{stage.name} would have left nothing, so the best was kept", width, palette.accent
+            )
+    verb = "The draw lands on" if step.draw else "The best is"
+    return [
+        *lines,
+        Text(),
+        *draw_bar(step, width, palette),
+        Text.assemble(f"{verb} ", (token_label(step.chosen.piece), BOLD)),
+    ]
+
+
+def shift_lines(shift: Shift, names: tuple[str, str], width: int, palette: Palette) -> list[Text]:
+    wide = width >= 72
+    column = width - 30 if wide else width
+    size = max(2, min(16, (column - 30) // 2))
+    bars = [Text.assemble((f"{names[0]:>6}{'':{size}} {names[1]:>7}", palette.muted))]
+    bars += [
+        Text.assemble(
+            f"{percent(m.before):>6} ",
+            (bar(m.before, size), palette.muted),
+            f"{percent(m.after):>7} ",
+            (bar(m.after, size), palette.accent),
+            " " + token_label(m.piece),
+        )
+        for m in shift.leaders
+    ]
+    movers = [Text.assemble(("biggest movers, in points", palette.muted))]
+    movers += [
+        Text(f"{(m.after - m.before) * 100:+6.1f} {token_label(m.piece)}") for m in shift.movers
+    ]
+    head = Text.assemble(
+        ("KL divergence ", palette.muted),
+        (f"{shift.divergence:.4f} nats", BOLD),
+        ("  model probabilities", palette.muted),
+    )
+    return [
+        head,
+        Text(),
+        *(side_by_side(bars, movers, column) if wide else [*bars, Text(), *movers]),
+    ]

@@ -1,0 +1,45 @@
+"""The few styles that everything is drawn in."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from rich.style import Style
+
+
+@dataclass(frozen=True)
+class Palette:
+    dark: bool = True
+    accent_colour: str = "#5fb4e6"
+    muted_colour: str = "#8a919c"
+
+    @cached_property
+    def accent(self) -> Style:
+        return Style(color=self.accent_colour)
+
+    @cached_property
+    def muted(self) -> Style:
+        return Style(color=self.muted_colour)
+
+    @cached_property
+    def heading(self) -> Style:
+        return Style(color=self.accent_colour, bold=True)
+
+    @cached_property
+    def surprise(self) -> tuple[Style, ...]:
+        dark, light = ("#4a4226", "#7a4d1e", "#a03a30"), ("#faeeb8", "#fbcd90", "#f59c8c")
+        return self._scale(dark if self.dark else light)
+
+    @cached_property
+    def weight(self) -> tuple[Style, ...]:
+        dark, light = ("#22384c", "#25587e", "#2a7ab8"), ("#dcecf8", "#aed4f2", "#74b4e8")
+        return self._scale(dark if self.dark else light)
+
+    def _scale(self, backgrounds: tuple[str, ...]) -> tuple[Style, ...]:
+        """Four levels, which can be told apart without colour too."""
+        ink = "#f4f4f4" if self.dark else "#14171c"
+        marks = ({"italic": True}, {"underline": True}, {"underline": True, "bold": True})
+        shades = zip(backgrounds, marks, strict=True)
+        return (Style(), *(Style(color=ink, bgcolor=shade, **mark) for shade, mark in shades))  # type: ignore[arg-type]
+
+
+BOLD, CURSOR = Style(bold=True), Style(reverse=True, bold=True)

@@ -1,0 +1,90 @@
+"""Outside text made safe to show, and numbers made short."""
+
+import math
+import time
+from functools import lru_cache
+
+from glasschat.engine.options import Available
+from glasschat.weights.progress import Progress
+
+ROLE_NAMES = {"user": "You", "assistant": "Assistant", "system": "System", "tool": "Tool"}
+SURPRISE_LIMITS = (0.5, 0.2, 0.05)
+
+_BIDI_CONTROLS = (*range(0x202A, 0x202F), *range(0x2066, 0x206A))
+_VISIBLE = {code: chr(0x2400 + code) for code in range(0x20) if chr(code) not in "\n\t"}
+_VISIBLE |= {0x7F: "␡"} | {code: f"\\x{code:02x}" for code in range(0x80, 0xA0)}
+_VISIBLE |= {
+    code: f"\\u{code:04x}" for code in (*_BIDI_CONTROLS, 0x2028, 0x2029, *range(0xD800, 0xE000))
+}
+_SAME_WIDTH = {code: shown if len(shown) == 1 else "\ufffd" for code, shown in _VISIBLE.items()}
+_BLANKS = str.maketrans({" ": "·", "\n": "↵", "\t": "⇥"})
+
+
+def safe(text: str) -> str:
+    """Control characters become pictures of themselves, so that a terminal never obeys them."""
+    return text.translate(_VISIBLE)
+
+
+def same_width_safe(text: str) -> str:
+    """For an editor, where one character must stay one character."""
+    return text.translate(_SAME_WIDTH)
+
+
+def one_line(text: str, limit: int = 400) -> str:
+    return safe(text[:limit]).replace("\n", "↵").replace("\t", " ")
+
+
+@lru_cache(maxsize=4096)
+def token_label(piece: bytes) -> str:
+    """Spaces, newlines, invisible characters and parts of characters, all made visible."""
+    text = safe(piece.decode(errors="backslashreplace")).translate(_BLANKS)
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text) or "∅"
+
+
+def percent(probability: float) -> str:
+    """Never rounds the possible to 0% or the uncertain to 100%."""
+    if math.isnan(probability):
+        return "?"
+    if 0 < probability < 0.0005:
+        return "<0.1%"
+    if 0.9995 <= probability < 1:
+        return ">99.9%"
+    return f"{probability:.0%}" if probability in (0, 1) else f"{probability:.1%}"
+
+
+def surprise_level(logprob: float) -> int:
+    return sum(math.exp(logprob) < limit for limit in SURPRISE_LIMITS)
+
+
+def size_label(count: float) -> str:
+    return f"{count / 1e9:.1f} GB" if count >= 1e9 else f"{count / 1e6:.{int(count < 1e7)}f} MB"
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def meter(share: float, width: int) -> str:
+    filled = min(width, max(round(share * width), share > 0))
+    return "▰" * filled + "▱" * (width - filled)
+
+
+def progress_label(progress: Progress) -> str:
+    task, done, total, unit = progress
+    if not total:
+        return f"{one_line(task)}…"
+    amounts = {
+        "bytes": f"{size_label(done)} of {size_label(total)}",
+        "tokens": f"{done:,} of {total:,} tokens",
+        "parts": f"{done / total:.0%}",
+    }
+    return f"{one_line(task)} {meter(done / total, 16)} {amounts[unit]}"
+
+
+def when_label(timestamp: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M", time.localtime(timestamp))
+
+
+def model_row(model: Available) -> str:
+    facts = f"{size_label(model.size):>7}  {model.fit:<12}{model.source:<14}{one_line(model.licence or '?'):<12.11}"
+    return facts + one_line(model.name)

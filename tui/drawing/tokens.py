@@ -1,0 +1,105 @@
+"""Tokens laid out as running text, each with a style of its own."""
+
+import math
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
+
+from rich.cells import cell_len
+from rich.style import Style
+from rich.text import Text
+
+from glasschat.engine.steps import Step
+from glasschat.tui.drawing.palette import Palette
+from glasschat.tui.drawing.text import surprise_level, token_label
+
+FORCED_MARK = "»"
+
+
+class Colouring(NamedTuple):
+    name: str
+    legend: tuple[str, ...]
+    level: Callable[[Step], int]
+
+
+COLOURINGS = (
+    Colouring(
+        "probability", ("≥50%", "≥20%", "≥5%", "<5%"), lambda step: surprise_level(step.logprob)
+    ),
+    Colouring(
+        "entropy",
+        ("<1", "<2.5", "<5", "≥5 bits"),
+        lambda s: bisect_right((1, 2.5, 5), s.entropy or 0),
+    ),
+    Colouring(
+        "rank", ("1st", "2–3", "4–10", ">10"), lambda step: bisect_right((2, 4, 11), step.rank)
+    ),
+)
+
+
+def legend(title: str, labels: Sequence[str], scale: Sequence[Style], palette: Palette) -> Text:
+    entries = (Text.assemble((label, style)) for label, style in zip(labels, scale, strict=True))
+    return Text(" ").join([Text.assemble((title, palette.muted)), *entries])
+
+
+def flowing_label(piece: bytes) -> str:
+    """As `token_label`, but a space before a word is left as it is, for easier reading."""
+    label = token_label(piece)
+    return " " + label[1:] if piece[:1] == b" " and piece.strip() else label
+
+
+def step_label(step: Step) -> str:
+    label = flowing_label(step.chosen.piece)
+    if not step.forced:
+        return label
+    return f" {FORCED_MARK}{label[1:]}" if label.startswith(" ") else FORCED_MARK + label
+
+
+def is_surprising(step: Step) -> bool:
+    return math.exp(step.logprob) < 0.2
+
+
+class TokenFlow:
+    """Lines are drawn on demand, so that a long text costs no more than a screenful."""
+
+    def __init__(self, width: int, labels: Iterable[str] = ()) -> None:
+        self.width = max(width, 1)
+        self.labels: list[str] = []
+        self._starts = [0]  # each line's first token
+        self._column = 0
+        self.extend(labels)
+
+    def extend(self, labels: Iterable[str]) -> None:
+        for label in labels:
+            cells = cell_len(label)
+            if self._column and self._column + cells > self.width:
+                self._starts.append(len(self.labels))
+                self._column = 0
+            self.labels.append(label)
+            self._column += cells
+            if label.endswith("↵"):
+                self._starts.append(len(self.labels))
+                self._column = 0
+
+    def __len__(self) -> int:
+        return len(self._starts)
+
+    def row_of(self, token: int) -> int:
+        return bisect_right(self._starts, token) - 1
+
+    def _tokens(self, row: int) -> range:
+        return range(
+            self._starts[row], self._starts[row + 1] if row + 1 < len(self) else len(self.labels)
+        )
+
+    def token_at(self, column: int, row: int) -> int | None:
+        for token in self._tokens(row) if 0 <= row < len(self) else ():
+            if (column := column - cell_len(self.labels[token])) < 0:
+                return token
+        return None
+
+    def line(self, row: int, style: Callable[[int], Style]) -> Text:
+        return Text.assemble(*((self.labels[token], style(token)) for token in self._tokens(row)))
+
+    def lines(self, style: Callable[[int], Style]) -> list[Text]:
+        return [self.line(row, style) for row in range(len(self))]

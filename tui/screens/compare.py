@@ -1,0 +1,58 @@
+"""How the next token's odds shift between two prompts."""
+
+import asyncio
+from collections.abc import Callable
+
+from textual.app import ComposeResult
+from textual.containers import Horizontal
+from textual.widgets import Static
+
+from glasschat.engine.service.requests import Compare, Place
+from glasschat.tui.drawing.candidates import shift_lines
+from glasschat.tui.drawing.text import safe
+from glasschat.tui.screens.dialogs import Page
+from glasschat.tui.session.link import Link
+from glasschat.tui.widgets.editors import LONGEST_INLINE, Editor
+from glasschat.tui.widgets.lines import Drawing
+
+TYPING_PAUSE = 0.25
+
+
+class CompareScreen(Page[None]):
+    AUTO_FOCUS = "#second"
+
+    def __init__(
+        self, link: Link, text: str, reply_so_far: str, place: Callable[[str], Place]
+    ) -> None:
+        super().__init__("Compare two prompts: change B, and the odds follow")
+        self._link, self._place, self._reply = link, place, reply_so_far
+        self._fixed, editable = text[:-LONGEST_INLINE], text[-LONGEST_INLINE:]
+        self._editors = [Editor(text=editable, id=name) for name in ("first", "second")]
+        self._result = Drawing()
+
+    def content(self) -> ComposeResult:
+        for name, editor in zip("AB", self._editors, strict=True):
+            yield Horizontal(Static(name, classes="label"), editor, classes="prompt")
+        after = (
+            f"after “…{' '.join(self._reply[-50:].split())}”"
+            if self._reply
+            else "at the reply's start"
+        )
+        yield Static(safe(f"The next token {after}"), markup=False, classes="hint")
+        yield self._result
+
+    def on_mount(self) -> None:
+        for editor in self._editors:
+            editor.move_cursor(editor.document.end)
+        self.on_text_area_changed()
+
+    def on_text_area_changed(self) -> None:
+        async def compare() -> None:
+            await asyncio.sleep(TYPING_PAUSE)
+            shift = await self._link.ask(
+                Compare(*(self._place(self._fixed + e.text) for e in self._editors))
+            )
+            self._result.show(lambda width, palette: shift_lines(shift, ("A", "B"), width, palette))
+
+        self._result.show(lambda *_: ())
+        self.attempt(compare)

@@ -1,0 +1,106 @@
+"""Exactly what the model reads, template and control tokens included, with each token scored."""
+
+from contextlib import aclosing
+from typing import ClassVar
+
+from rich.style import Style
+from rich.text import Text
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.containers import Horizontal
+
+from glasschat.engine.service.requests import Place, ReadContext, Score
+from glasschat.engine.steps import Step, Token
+from glasschat.tui.drawing import candidates
+from glasschat.tui.drawing.palette import CURSOR, Palette
+from glasschat.tui.drawing.text import plural
+from glasschat.tui.drawing.tokens import COLOURINGS, flowing_label, legend
+from glasschat.tui.screens.dialogs import Page
+from glasschat.tui.screens.inspector.screen import InspectorScreen
+from glasschat.tui.session.link import Link
+from glasschat.tui.widgets.lines import Drawing, Pointed, TokenText
+
+
+class ContextScreen(Page[None]):
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("left", "move(-1)", "move", key_display="←→"),
+        Binding("right", "move(1)", show=False),
+        Binding("up", "move(-10)", show=False),
+        Binding("down", "move(10)", show=False),
+        Binding("home", "move(-1000000)", show=False),
+        Binding("end", "move(1000000)", show=False),
+        Binding("i,f3", "inspect", "inspect"),
+    ]
+
+    def __init__(self, link: Link, place: Place) -> None:
+        super().__init__("What the model reads")
+        self._link, self._place = link, place
+        self._tokens: list[Token] = []
+        self._steps: list[Step] = []
+        self._cursor = 0
+        self._text, self._side = TokenText(), Drawing(self._side_lines, classes="side")
+
+    def content(self) -> ComposeResult:
+        yield Horizontal(self._text, self._side)
+
+    def on_mount(self) -> None:
+        self.attempt(self._read)
+
+    async def _read(self) -> None:
+        self._tokens = await self._link.ask(ReadContext(self._place))
+        self.heading.update(f"What the model reads: {plural(len(self._tokens), 'token')}")
+        self._text.set_labels([flowing_label(token.piece) for token in self._tokens])
+        self.action_move(0)
+        async with aclosing(self._link.stream(Score(self._place))) as batches:
+            async for batch in batches:
+                self._steps += batch
+                self.action_move(0)
+
+    def _style(self, token: int) -> Style:
+        if token == self._cursor:
+            return CURSOR
+        scored = token < len(self._steps)
+        return (
+            self.palette.surprise[COLOURINGS[0].level(self._steps[token])]
+            if scored
+            else self.palette.muted
+        )
+
+    def _side_lines(self, width: int, palette: Palette) -> list[Text]:
+        if not self._tokens:
+            return []
+        lines = [Text(f"Position {self._cursor:,}, id {self._tokens[self._cursor].id}")]
+        step = self._steps[self._cursor] if self._cursor < len(self._steps) else None
+        if step and step.top:
+            lines.append(Text.assemble(("      model", palette.muted)))
+            shown = candidates.visible_candidates(step, 10)
+            lines += [
+                candidates.candidate_row(c, width, palette, chosen=c.id == step.id) for c in shown
+            ]
+        else:
+            lines.append(
+                Text.assemble(
+                    ("Nothing predicts the first token." if step else "Scoring…", palette.muted)
+                )
+            )
+        return [
+            *lines,
+            Text(),
+            legend("probability", COLOURINGS[0].legend, palette.surprise, palette),
+        ]
+
+    def action_move(self, offset: int) -> None:
+        self._cursor = max(0, min(len(self._tokens) - 1, self._cursor + offset))
+        self._text.show(self._style, self._cursor)
+        self._side.redraw()
+
+    def on_pointed(self, event: Pointed) -> None:
+        if (
+            event.widget is self._text
+            and (token := self._text.flow.token_at(event.column, event.row)) is not None
+        ):
+            self.action_move(token - self._cursor)
+
+    def action_inspect(self) -> None:
+        if self._tokens and self._link.info:
+            self.app.push_screen(InspectorScreen(self._link, self._tokens, self._cursor, {}))

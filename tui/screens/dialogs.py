@@ -1,0 +1,151 @@
+"""The frame that every other screen is shown in, and two small dialogs."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from typing import ClassVar, TypeVar
+
+from rich.text import Text
+from textual import on
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.containers import Vertical
+from textual.screen import ModalScreen
+from textual.widgets import Footer, Input, OptionList, Static
+
+from glasschat.tui.drawing.palette import Palette
+from glasschat.tui.drawing.text import one_line, safe
+from glasschat.tui.themes import palette_of
+from glasschat.tui.widgets.lines import Drawing
+from glasschat.weights.errors import GlasschatError
+
+T = TypeVar("T")
+
+
+class Page(ModalScreen[T | None]):
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("escape", "close", "back", key_display="esc")]
+
+    def __init__(self, heading: str, *, small: bool = False) -> None:
+        super().__init__(classes="page small" if small else "page")
+        self.heading = Static(one_line(heading), markup=False, classes="heading")
+        self._notice = Static(markup=False, classes="notice")
+
+    @property
+    def palette(self) -> Palette:
+        return palette_of(self.app.current_theme)
+
+    def content(self) -> ComposeResult:
+        raise NotImplementedError
+
+    def compose(self) -> ComposeResult:
+        with Vertical(classes="frame"):
+            yield self.heading
+            yield from self.content()
+            yield self._notice
+        yield Footer(compact=True, show_command_palette=False)
+
+    def say(self, message: str, *, error: bool = False) -> None:
+        show_notice(self._notice, message, error=error)
+
+    def attempt(self, job: Callable[[], Awaitable[object]], group: str = "view") -> None:
+        """Runs in the background, in place of the group's last job. A failure is shown on the page."""
+
+        async def guarded() -> None:
+            try:
+                await job()
+            except GlasschatError as error:
+                self.say(str(error), error=True)
+
+        self.say("")
+        self.run_worker(guarded, group=group, exclusive=True)  # type: ignore[arg-type]
+
+    def finish(self, result: T | None = None) -> None:
+        if self.app.screen is self:  # a second key may arrive before the page is gone
+            self.dismiss(result)
+
+    def action_close(self) -> None:
+        self.finish()
+
+
+def show_notice(widget: Static, message: str, *, error: bool) -> None:
+    if message or widget.display:
+        widget.update(("✗ " * error) + safe(message))
+        widget.set_class(error, "error")
+        widget.display = bool(message)
+
+
+def option_list(rows: Sequence[str | Text] = ()) -> OptionList:
+    return OptionList(*rows, markup=False, compact=True)
+
+
+class Ask(Page[str]):
+    def __init__(self, question: str, value: str = "", placeholder: str = "") -> None:
+        super().__init__(question, small=True)
+        self._input = Input(one_line(value), placeholder, compact=True)
+
+    def content(self) -> ComposeResult:
+        yield self._input
+
+    @on(Input.Submitted)
+    def _answer(self) -> None:
+        self.finish(self._input.value or None)
+
+
+class Choose(Page[int]):
+    def __init__(self, question: str, choices: Sequence[str]) -> None:
+        super().__init__(question, small=True)
+        self._choices = choices
+
+    def content(self) -> ComposeResult:
+        yield option_list([one_line(choice) for choice in self._choices])
+
+    @on(OptionList.OptionSelected)
+    def _answer(self, event: OptionList.OptionSelected) -> None:
+        self.finish(event.option_index)
+
+
+class Picker(Page[T]):
+    """A field to type in, over a list that the arrow keys move in."""
+
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("up", "list('cursor_up')", "choose", key_display="↑↓"),
+        Binding("down", "list('cursor_down')", show=False),
+        Binding("pageup", "list('page_up')", show=False, priority=True),
+        Binding("pagedown", "list('page_down')", show=False, priority=True),
+    ]
+
+    def __init__(self, heading: str, placeholder: str, columns: str = "") -> None:
+        super().__init__(heading)
+        self.field, self.choices = Input(placeholder=placeholder, compact=True), option_list()
+        self.choices.can_focus = False
+        self._columns = Static(columns, markup=False, classes="hint")
+
+    def content(self) -> ComposeResult:
+        yield from (self.field, self._columns, self.choices)
+
+    def fill(self, rows: Sequence[str | Text], highlighted: int = 0) -> None:
+        self.choices.set_options(rows)
+        self.choices.highlighted = min(highlighted, len(rows) - 1) if rows else None
+
+    async def action_list(self, action: str) -> None:
+        await self.choices.run_action(action)
+
+    def chosen(self, number: int | None) -> None:
+        raise NotImplementedError
+
+    def on_input_submitted(self) -> None:
+        self.chosen(self.choices.highlighted)
+
+    def on_option_list_option_selected(self, event: OptionList.OptionSelected) -> None:
+        if event.option_index < self.choices.option_count:
+            self.chosen(event.option_index)
+
+
+class Reader(Page[None]):
+    """Lines to read and scroll."""
+
+    def __init__(self, heading: str, draw: Callable[[int, Palette], Sequence[Text]]) -> None:
+        super().__init__(heading)
+        self._view = Drawing(draw)
+        self._view.can_focus = True
+
+    def content(self) -> ComposeResult:
+        yield self._view

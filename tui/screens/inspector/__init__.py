@@ -1,0 +1,1 @@
+"""The views into the model."""

@@ -1,0 +1,1 @@
+"""The state behind the screen, with no widget in it."""

@@ -1,0 +1,126 @@
+"""The settings file."""
+
+import re
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any
+
+from glasschat.engine.options import DEFAULT_MODEL, ModelOptions
+from glasschat.engine.sampling.settings import SETTINGS, Sampling
+from glasschat.tui.files import read_text, write_bytes
+from glasschat.weights.errors import GlasschatError, UsageError
+from glasschat.weights.paths import own_folder
+
+OPTIONS = {f.name: int if f.name in ("threads", "context") else str for f in fields(ModelOptions)}
+DEFAULTS = OPTIONS.keys() - {"model"} | SETTINGS.keys() | {"system"}
+
+
+def settings_path() -> Path:
+    return own_folder("config") / "settings.toml"
+
+
+@dataclass
+class Setup:
+    """Everything that decides how a model is loaded and sampled."""
+
+    options: ModelOptions
+    sampling: dict[str, Any]  # changes to the model's own defaults
+    system: str | None
+
+
+@dataclass
+class Settings:
+    model: str = DEFAULT_MODEL
+    theme: str = "glass-dark"
+    defaults: dict[str, Any] = field(default_factory=dict)
+    models: dict[str, dict[str, Any]] = field(default_factory=dict)
+    prompts: dict[str, str] = field(default_factory=dict)
+    keys: dict[str, str] = field(default_factory=dict)
+    source: str = ""
+
+    def setup(self, flags: Mapping[str, Any]) -> Setup:
+        """Flags outrank the model's table, which outranks [defaults]."""
+        model = flags.get("model", DEFAULT_MODEL if flags.get("server") else self.model)
+        merged = {**self.defaults, **self.models.get(model.casefold(), {}), **flags, "model": model}
+        sampling = {name: value for name, value in merged.items() if name in SETTINGS}
+        Sampling().with_changes(sampling)
+        options = ModelOptions(**{name: value for name, value in merged.items() if name in OPTIONS})
+        system = merged.get("system")
+        return Setup(options, sampling, self.prompts.get(system, system) if system else system)
+
+    def fault(self, key: str, problem: str, table: str = "") -> GlasschatError:
+        lines = list(enumerate(self.source.split("\n"), 1))
+        start = next((n for n, line in lines if table and table in line and "[" in line), 0)
+        pattern = re.compile(rf"""[\s\["']*{re.escape(key)}["']?\s*[=\].]""")
+        line = next((n for n, text in lines if n >= start and pattern.match(text)), start or 1)
+        return GlasschatError(f"{settings_path()}, line {line}: {problem}")
+
+    def _read_defaults(self, values: Any, table: str) -> dict[str, Any]:
+        if not isinstance(values, dict):
+            raise self.fault(table, f"{table} should be a table.")
+        read = {}
+        for key, value in values.items():
+            name = key.lower().replace("-", "_")
+            if name not in DEFAULTS:
+                raise self.fault(
+                    key, f"there is no setting {key!r}. See `glasschat generate --help`.", table
+                )
+            if name not in SETTINGS and type(value) is not OPTIONS.get(name, str):
+                raise self.fault(
+                    key, f"{key} has the wrong kind of value. Check its quotes.", table
+                )
+            read[name] = value
+            try:
+                Settings().setup(read)
+            except UsageError as error:
+                raise self.fault(key, str(error), table) from error
+        return read
+
+    def _read(self, key: str, value: Any) -> None:
+        name = key.lower()
+        if name in ("model", "theme") and isinstance(value, str):
+            setattr(self, name, value)
+        elif name == "defaults":
+            self.defaults = self._read_defaults(value, key)
+        elif name == "models" and isinstance(value, dict):
+            self.models = {
+                m.casefold(): self._read_defaults(table, m) for m, table in value.items()
+            }
+        elif name in ("prompts", "keys") and isinstance(value, dict):
+            for entry in (entry for entry, text in value.items() if not isinstance(text, str)):
+                raise self.fault(entry, f"{entry} should be text in quotes.", key)
+            setattr(self, name, value)
+        else:
+            raise self.fault(
+                key,
+                f"{key!r} does not belong here. The file takes model and theme as text, and the "
+                'tables [defaults], [models."NAME"], [prompts] and [keys].',
+            )
+
+
+def load_settings() -> Settings:
+    path = settings_path()
+    if not path.exists():
+        return Settings()
+    settings = Settings(source=read_text(path))
+    try:
+        content = tomllib.loads(settings.source)
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        last = f"at line {settings.source.rstrip().count(chr(10)) + 1}"
+        problem = str(error).replace("at end of document", last)
+        raise GlasschatError(f"{path} is not valid TOML: {problem}. Correct it.") from error
+    for key, value in content.items():
+        settings._read(key, value)
+    return settings
+
+
+def save_setting(key: str, value: str, table: str | None = None) -> None:
+    """Changes one value, and keeps the file's comments and order."""
+    import tomlkit
+
+    document = tomlkit.parse(load_settings().source)
+    (document.setdefault(table, {}) if table else document)[key] = value
+    settings_path().parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    write_bytes(settings_path(), tomlkit.dumps(document).encode())

@@ -1,0 +1,139 @@
+"""Widgets that show ready-made lines. They repaint only what is visible, and lay nothing out."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from rich.console import Console
+from rich.style import Style
+from rich.text import Text
+from textual import events
+from textual.geometry import Region, Size
+from textual.message import Message
+from textual.scroll_view import ScrollView
+from textual.strip import Strip
+from textual.widget import Widget
+
+from glasschat.tui.drawing.palette import Palette
+from glasschat.tui.drawing.tokens import TokenFlow
+from glasschat.tui.themes import palette_of
+
+_CONSOLE = Console()
+
+
+def to_strip(line: Text) -> Strip:
+    return Strip(
+        (line if line.spans or not line.style else Text.assemble((line.plain, line.style))).render(
+            _CONSOLE
+        )
+    )
+
+
+@dataclass
+class Pointed(Message):
+    """A click, at a column and row of the whole content."""
+
+    widget: Widget
+    column: int
+    row: int
+
+    @property
+    def control(self) -> Widget:
+        return self.widget
+
+
+class LineView(ScrollView, can_focus=False):
+    DEFAULT_CSS = "LineView { overflow-x: hidden; overflow-y: auto; scrollbar-size-vertical: 1; scrollbar-gutter: stable; }"
+    ALLOW_SELECT = False
+
+    @property
+    def palette(self) -> Palette:
+        return palette_of(self.app.current_theme)
+
+    @property
+    def columns(self) -> int:
+        return max(1, self.scrollable_content_region.width)
+
+    def redraw(self) -> None:
+        raise NotImplementedError
+
+    def strip(self, row: int) -> Strip:
+        raise NotImplementedError
+
+    def on_mount(self) -> None:
+        self.app.theme_changed_signal.subscribe(self, lambda _: self.redraw())
+
+    def on_resize(self) -> None:
+        self.redraw()
+
+    def set_height(self, rows: int) -> None:
+        self.virtual_size = Size(0, rows)
+        self.refresh()
+
+    def reveal(self, row: int) -> None:
+        region = Region(0, max(0, row - 1), 1, 3)
+        self.call_after_refresh(
+            self.scroll_to_region, region, animate=False, immediate=True, force=True
+        )
+
+    def render_line(self, y: int) -> Strip:
+        row, style = y + self.scroll_offset.y, self.rich_style
+        strip = self.strip(row) if row < self.virtual_size.height else Strip([])
+        return strip.apply_style(style).crop_extend(0, self.columns, style)
+
+    def on_click(self, event: events.Click) -> None:
+        if offset := event.get_content_offset(self):
+            self.post_message(Pointed(self, offset.x, offset.y + self.scroll_offset.y))
+
+
+class Drawing(LineView):
+    """Shows whatever `draw` makes for the width at hand."""
+
+    def __init__(
+        self, draw: Callable[[int, Palette], Sequence[Text]] = lambda *_: (), **options: Any
+    ):
+        super().__init__(**options)
+        self._draw = draw
+        self.lines: Sequence[Text] = ()
+
+    def show(self, draw: Callable[[int, Palette], Sequence[Text]]) -> None:
+        self._draw = draw
+        self.redraw()
+
+    def redraw(self) -> None:
+        if self.size.width:
+            lines = self._draw(self.columns, self.palette)
+            if lines != self.lines or any(
+                a.style != b.style for a, b in zip(lines, self.lines, strict=True)
+            ):
+                self.lines = lines
+                self.set_height(len(lines))
+
+    def strip(self, row: int) -> Strip:
+        return to_strip(self.lines[row]) if row < len(self.lines) else Strip([])
+
+
+class TokenText(LineView):
+    """Running text in which every token has a style."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self.flow = TokenFlow(1)
+        self._style: Callable[[int], Style] = lambda _: Style()
+        self._focus = 0
+
+    def set_labels(self, labels: Sequence[str]) -> None:
+        self.flow = TokenFlow(self.columns, labels)
+
+    def show(self, style: Callable[[int], Style], focus: int) -> None:
+        self._style, self._focus = style, focus
+        self.redraw()
+
+    def redraw(self) -> None:
+        if self.flow.width != self.columns:
+            self.set_labels(self.flow.labels)
+        self.set_height(len(self.flow))
+        self.reveal(self.flow.row_of(self._focus))
+
+    def strip(self, row: int) -> Strip:
+        return to_strip(self.flow.line(row, self._style)) if row < len(self.flow) else Strip([])
