@@ -25,6 +25,7 @@ from glasschat.tui.themes import THEMES
 class GlassApp(App[None], inherit_bindings=False):
     CSS_PATH = "app.tcss"
     TITLE = "glasschat"
+    HORIZONTAL_BREAKPOINTS = [(0, "-narrow"), (70, "-usual"), (110, "-wide")]  # noqa: RUF012
     COMMAND_PALETTE_BINDING = (
         "ctrl+shift+p"  # ctrl+p is bound with the other keys, to be in the footer
     )

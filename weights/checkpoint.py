@@ -91,6 +91,11 @@ def open_checkpoint(
         name, files = f"{name}+{short_name(adapter)}", files + lora.files
     shapes = contents.spec.tensor_shapes()
     tensors = {ours: _assemble(contents, lora, ours, shape) for ours, shape in shapes.items()}
+    beyond = f"{len(contents.spec.layers)}.attention_norm.weight"
+    if contents.naming.source_names(beyond)[0] in contents.stored:
+        raise CheckpointError(
+            f"The checkpoint in {place} has more layers than its config says. Correct the config."
+        )
     if lora:
         lora.check_all_used()
     text = open_text(

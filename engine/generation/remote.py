@@ -27,7 +27,6 @@ LOCAL_ONLY = (
     "regex",
     "json_schema",
 )
-END_ID = 0
 
 
 class RemoteModel:
@@ -59,7 +58,7 @@ class RemoteModel:
             self.name = served[0]
         name = self.name.rpartition("/")[2]
         self.info = ModelInfo(name, "server", self.address, 0, True, Sampling(), f"server {name}")
-        self.pieces: dict[int, bytes] = {END_ID: b""}
+        self.pieces: dict[int, bytes] = {}
 
     @contextmanager
     def explained(self) -> Iterator[None]:
@@ -166,6 +165,7 @@ class RemoteSource:
         settings = self._sampling
         messages: list[Any] = [{"role": m.role, "content": m.content} for m in self._messages]
         extra: dict[str, Any] = {"top_k": settings.top_k, "min_p": settings.min_p}
+        extra["reasoning_format"] = "none"  # thinking stays in the text, with its probabilities
         extra["repeat_penalty"] = extra["repetition_penalty"] = settings.repeat_penalty
         if settings.think is not None:
             extra["chat_template_kwargs"] = {"enable_thinking": settings.think}
@@ -190,31 +190,34 @@ class RemoteSource:
             yield from self._steps(stream)
 
     def _steps(self, stream: Any) -> Iterator[Step]:
-        model, count = self._model, 0
+        wrote = False
         for choice in (choice for chunk in stream for choice in chunk.choices):
-            for entry in (choice.logprobs and choice.logprobs.content) or ():
-                top = tuple(
-                    model.candidate(e, rank) for rank, e in enumerate(entry.top_logprobs, 1)
-                )
-                chosen = model.candidate(entry, 0)
-                chosen = chosen._replace(rank=next((c.rank for c in top if c.id == chosen.id), 0))
-                top = top[: self._sampling.top]
-                rest = max(0.0, 1 - sum(math.exp(candidate.logprob) for candidate in top))
-                count += 1
-                yield Step(
-                    chosen,
-                    top,
-                    rest=rest,
-                    ends=not chosen.piece
-                    or (choice.finish_reason == "stop" and not choice.delta.content),
-                )
-            if choice.finish_reason == "length" and count:
-                return
-            if choice.finish_reason == "length":
-                raise GlasschatError("The server's context window is full. Start a new chat.")
+            entries = (choice.logprobs and choice.logprobs.content) or ()
+            steps = [step for entry in entries for step in self._entry_steps(entry)]
+            if not entries and choice.delta.content:
+                steps = [self._unscored(choice.delta.content.encode())]
+            if choice.finish_reason not in (None, "length"):
+                # Some servers report the end token, spelled out but adding no text.
+                reported = steps and not choice.delta.content
+                steps.append((steps.pop() if reported else self._unscored(b""))._replace(ends=True))
+            yield from steps
+            wrote = wrote or bool(steps)
             if choice.finish_reason:
-                if not count and choice.delta.content:
-                    break
-                yield Step(Candidate(END_ID, b"", math.nan, 0), (), ends=True)
+                if not wrote:
+                    raise GlasschatError("The server's context window is full. Start a new chat.")
                 return
         raise ConnectionError
+
+    def _unscored(self, piece: bytes) -> Step:
+        return Step(Candidate(self._model.token_for(piece), piece, math.nan, 0), ())
+
+    def _entry_steps(self, entry: Any) -> Iterator[Step]:
+        model, whole = self._model, self._model.candidate(entry, 0)
+        top = tuple(model.candidate(e, rank) for rank, e in enumerate(entry.top_logprobs, 1))
+        chosen = next((candidate for candidate in top if candidate.id == whole.id), whole)
+        # llama-server sends a split character at once, with the odds of its last token only.
+        if earlier := whole.piece.removesuffix(chosen.piece):
+            yield self._unscored(earlier)
+        top = top[: self._sampling.top]
+        rest = max(0.0, 1 - sum(math.exp(candidate.logprob) for candidate in top))
+        yield Step(chosen, top, rest=rest)

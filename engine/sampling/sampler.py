@@ -59,7 +59,11 @@ class Sampler:
                     setting, f"Token ids run from 0 to {tokenizer.size - 1}, not to {token}."
                 )
             return int(token[1:])
-        ids = tokenizer.continuation(token)
+        ids = (
+            [tokenizer.controls[token]]
+            if token in tokenizer.controls
+            else tokenizer.continuation(token)
+        )
         if len(ids) != 1:
             parts = ", ".join(f"#{i} {tokenizer.text(i)!r}" for i in ids[:8])
             raise SettingError(

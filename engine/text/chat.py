@@ -22,6 +22,10 @@ class ChatEncoder:
         self._encode = lru_cache(maxsize=256)(self._encode_rendered)
 
     def encode(self, messages: Sequence[Message], think: bool | None = None) -> list[int]:
+        ends = self._tokenizer.end_ids  # the template writes a turn's end itself
+        messages = [
+            m._replace(ids=m.ids[:-1]) if m.ids and m.ids[-1] in ends else m for m in messages
+        ]
         # A control token's spelling inside a message goes through the template in disguise.
         turns = [(m.role, self._control.sub(self._disguised, m.content)) for m in messages]
         rendered = self._template.render(turns, think)

@@ -172,7 +172,7 @@ class Store:
                 rows = self._db.execute(
                     "SELECT conversation, number FROM search JOIN messages ON number = search.rowid "
                     "WHERE search MATCH ? ORDER BY search.rowid DESC",
-                    [" ".join(f'"{word}"' for word in words) + "*"],
+                    [" ".join(f'"{word}"*' for word in words)],
                 )
                 for conversation, number in rows:
                     hits.setdefault(conversation, number)

@@ -61,10 +61,6 @@ class Node:
         if steps:
             self.dropped, self.context_tokens = steps[-1].dropped, steps[-1].context_tokens + 1
 
-    def message(self) -> Message:
-        ids = self.ids[:-1] if self.reason == "eos" else self.ids
-        return Message(self.role, self.text, tuple(ids))
-
     def lineage(self) -> list["Node"]:
         """From the first message down to this one."""
         nodes, node = [], self
@@ -171,6 +167,6 @@ class Conversation:
             return "".join(node.text for node in last.lineage())
         system = [Message("system", self.system)] if self.system else []
         return system + [
-            node.message() if node.vocabulary == vocabulary else Message(node.role, node.text)
+            Message(node.role, node.text, tuple(node.ids) if node.vocabulary == vocabulary else ())
             for node in last.lineage()
         ]

@@ -99,10 +99,10 @@ def draw_bar(step: Step, width: int, palette: Palette) -> list[Text]:
 
 def stage_table(step: Step, width: int, vocabulary: int, palette: Palette) -> list[Text]:
     """A row for each stage and a column for each leading candidate. Needs a detailed step."""
-    shown = visible_candidates(step, max(1, (width - 24) // 8))
+    shown = visible_candidates(step, max(1, (width - 23) // 8))
 
     def row(name: str, kept: str, cells: Sequence[Text]) -> Text:
-        return Text.assemble(f"{one_line(name):<16.16}", (f"{kept:>8}", palette.muted), *cells)
+        return Text.assemble(f"{one_line(name):<15.15}", (f"{kept:>8}", palette.muted), *cells)
 
     names = [Text(" " + token_label(c.piece), BOLD) for c in shown]
     for name in names:

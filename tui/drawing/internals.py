@@ -183,7 +183,7 @@ def contribution_lines(
             if amount * sign > 0:
                 lines.append(
                     Text.assemble(
-                        f"{amount:+7.2f} ", (bar(abs(amount) / peak, 6), palette.accent), f" {name}"
+                        f"{amount:+7.2f} ", (bar(abs(amount) / peak, 4), palette.accent), f" {name}"
                     )
                 )
         return lines

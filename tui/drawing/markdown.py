@@ -93,7 +93,7 @@ def _settled_parts(text: str) -> Iterator[tuple[str, bool, str]]:
         elif len(items) > 1:
             cut = items[-1]
     if cut:
-        yield "\n".join(lines[:cut]), gap, "\n".join(opening + lines[cut:])
+        yield "\n".join(lines[:cut]) + "\n", gap, "\n".join(opening + lines[cut:])
     elif len(lines) == 1 and len(text) > LONG_LINE:
         cut = (
             text.rfind(". ", 0, LONG_LINE) + 2

@@ -72,7 +72,8 @@ class TokenFlow:
     def extend(self, labels: Iterable[str]) -> None:
         for label in labels:
             cells = cell_len(label)
-            if self._column and self._column + cells > self.width:
+            indents = label.startswith("↵") and not label.endswith("↵")
+            if self._column and (indents or self._column + cells > self.width):
                 self._starts.append(len(self.labels))
                 self._column = 0
             self.labels.append(label)

@@ -41,7 +41,6 @@ NOTICE_SECONDS = 6
 
 class ChatScreen(Screen[None]):
     AUTO_FOCUS = "PromptBox"
-    HORIZONTAL_BREAKPOINTS = [(0, "-narrow"), (70, "-usual"), (110, "-wide")]  # noqa: RUF012
 
     def __init__(self, settings: Settings, launch: Launch) -> None:
         super().__init__()

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from httpx2 import HTTPError
-from huggingface_hub import errors, hf_hub_download, list_repo_files
+from huggingface_hub import errors, hf_hub_download, model_info
 from huggingface_hub.utils import logging
 from tqdm import tqdm
 
@@ -16,6 +16,7 @@ from glasschat.weights.formats.adapter import ADAPTER_CONFIG, ADAPTER_FILES
 from glasschat.weights.progress import Progress, Reporter
 from glasschat.weights.sources.locate import HubModel, Need, not_a_model, pick_gguf
 
+LOOKUP_SECONDS = 30
 REFUSALS = (401, 403, 404)
 
 
@@ -25,7 +26,10 @@ class Repository:
         logging.set_verbosity_error()  # its retry warnings would bury our one message
         report(Progress(f"Looking up {wanted.repo}", 0, 0))
         with self._explained():
-            self._files = list_repo_files(wanted.repo, revision=wanted.revision)
+            found = model_info(
+                wanted.repo, revision=wanted.revision or "main", timeout=LOOKUP_SECONDS
+            )
+        self._files = [file.rfilename for file in found.siblings or ()]
 
     def download(self, need: Need) -> Path:
         if need is Need.ADAPTER:

@@ -34,7 +34,9 @@ def choose_layouts(checkpoint: Checkpoint, precision: str) -> dict[str, Layout]:
         if precision == "exact":
             layouts[name] = Layout(FloatFormat(tensor.dtype), columns)
             continue
-        form = IntegerFormat(BITS[precision][name.rpartition(".")[2]])
+        # A file that is q4 already is not rounded that coarsely a second time.
+        bits = BITS["q8" if checkpoint.precision == "q4" else precision]
+        form = IntegerFormat(bits[name.rpartition(".")[2]])
         if precision == "q4" and tensor.code_bits:
             form = IntegerFormat(tensor.code_bits, grouped=True)
         layouts[name] = Layout(form, columns, wide=min(16 if columns < 768 else 32, columns // 2))

@@ -39,10 +39,10 @@ def target_machine(isa: Isa, triple: str) -> Any:
     )
 
 
-def compile_kernel(kernel: Kernel, isa: Isa, triple: str, name: str = ENTRY) -> bytes:
-    machine = target_machine(isa, triple)
+def lower(kernel: Kernel, isa: Isa, machine: Any, name: str = ENTRY) -> Any:
+    """The kernel as an LLVM module, ready for the machine to emit."""
     module = ir.Module()
-    module.triple, module.data_layout = triple, str(machine.target_data)
+    module.triple, module.data_layout = machine.triple, str(machine.target_data)
     define(module, name, 4, partial(kernel.entry, isa))
     parsed = binding.parse_assembly(str(module))
     parsed.verify()
@@ -53,7 +53,7 @@ def compile_kernel(kernel: Kernel, isa: Isa, triple: str, name: str = ENTRY) -> 
     passes.add_simplify_cfg_pass()
     passes.add_loop_rotate_pass()
     passes.run(parsed, binding.create_pass_builder(machine, binding.PipelineTuningOptions()))
-    return bytes(machine.emit_object(parsed))
+    return parsed
 
 
 @cache
@@ -77,7 +77,8 @@ def link(
             code = disk_cache.read(path)
             if code is None:
                 report(Progress("Compiling for this CPU", number, len(wanted)))
-                code = compile_kernel(kernel, isa, triple)
+                machine = target_machine(isa, triple)
+                code = machine.emit_object(lower(kernel, isa, machine))
                 disk_cache.write(path, code)
             library = binding.JITLibraryBuilder().add_object_img(code).add_current_process()
             _linked[kernel, isa] = library.export_symbol(ENTRY).link(_linker(), name)

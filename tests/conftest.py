@@ -1,0 +1,105 @@
+import io
+import json
+import os
+import shutil
+import sys
+from functools import cache
+from typing import NamedTuple
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from benchmarks.gguf_writer import write_gguf
+from glasschat.engine import load
+from glasschat.tui.commands.main import run
+from tests.support import tiny
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    max_examples=60,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def shared_cache(tmp_path_factory):
+    os.environ["GLASSCHAT_HOME"] = str(home := tmp_path_factory.mktemp("home"))
+    (home / "cache").mkdir()
+    return home / "cache"
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch, shared_cache):
+    """Settings and conversations are each test's own; compiled kernels are shared."""
+    (folder := tmp_path / "home").mkdir()
+    (folder / "cache").symlink_to(shared_cache)
+    monkeypatch.setenv("GLASSCHAT_HOME", str(folder))
+    return folder
+
+
+@pytest.fixture(scope="session")
+def checkpoints(tmp_path_factory):
+    return cache(lambda variant: tiny.write(tmp_path_factory.mktemp(variant) / variant, variant))
+
+
+@pytest.fixture(scope="session")
+def folder(checkpoints):
+    return checkpoints("llama")
+
+
+@pytest.fixture
+def own_folder(folder, tmp_path):
+    return tiny.copy(folder, tmp_path / "model")
+
+
+@pytest.fixture(scope="session")
+def model(folder):
+    return load(folder, backend="cpu")
+
+
+@pytest.fixture(scope="session")
+def smol():
+    return load(tiny.SMOL, backend="cpu")
+
+
+@pytest.fixture(scope="session")
+def llama_tool():
+    def find(name):
+        if (path := shutil.which(name)) is None:
+            (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not on the PATH")
+        return path
+
+    return find
+
+
+class Result(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+    @property
+    def lines(self):
+        assert self.status == 0, self.err
+        return [json.loads(line) for line in self.out.splitlines()]
+
+
+@pytest.fixture
+def cli(capsys, monkeypatch):
+    def call(*arguments, stdin=b""):
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin)))
+        capsys.readouterr()
+        status = run([str(argument) for argument in arguments])
+        return Result(status, *capsys.readouterr())
+
+    return call
+
+
+@pytest.fixture(scope="session")
+def smol_gguf(smol, tmp_path_factory):
+    return write_gguf(
+        smol.checkpoint.files[0].parent, tmp_path_factory.mktemp("gguf") / "smol.gguf"
+    )

@@ -1,0 +1,145 @@
+"""Real weights against `transformers`. These download their models, and never skip."""
+
+import inspect
+import textwrap
+
+import numpy as np
+import pytest
+import torch
+from transformers import AutoTokenizer
+
+from glasschat.engine import Message, load
+from glasschat.engine.inspection import embeddings
+from glasschat.engine.inspection.attention import attention_matrix, profile_heads
+from glasschat.engine.inspection.results import Subject
+from glasschat.engine.inspection.trace import Trace
+from tests.support import tiny
+
+CHAT = [
+    {"role": "user", "content": "Héllo! What is 12 × 12? 🙂"},
+    {"role": "assistant", "content": "144."},
+    {"role": "user", "content": "Now tell a long story about a lighthouse."},
+]
+TEXT = "The ball rolled off the blue table, and"
+
+
+@pytest.fixture(scope="module", params=[tiny.SMOL, tiny.GPT2, tiny.PYTHIA])
+def real(request):
+    return (
+        request.param,
+        tiny.reference(request.param),
+        AutoTokenizer.from_pretrained(request.param),
+    )
+
+
+@pytest.fixture(scope="module", params=["cpu", "torch"])
+def ours(request, real):
+    return load(real[0], backend=request.param, device="cpu")
+
+
+def test_ids_greedy_reply_and_logprobs_match(real, ours):
+    name, theirs, tokenizer = real
+    chat = name == tiny.SMOL
+    ids = (
+        tokenizer.apply_chat_template(CHAT, add_generation_prompt=True)["input_ids"]
+        if chat
+        else tokenizer.encode(TEXT)
+    )
+    generation = ours.generate(CHAT if chat else TEXT, temperature=0, max_tokens=64)
+    steps = list(generation)
+    assert generation.prompt_ids == ids
+    expected = theirs.generate(torch.tensor([ids]), do_sample=False, max_new_tokens=64)[0].tolist()
+    assert len(steps) == 64
+    assert [step.id for step in steps] == expected[len(ids) :]
+    assert generation.text == tokenizer.decode(
+        expected[len(ids) :], clean_up_tokenization_spaces=False
+    )
+    logprobs = tiny.reference_logprobs(theirs, expected, len(tokenizer))[len(ids) - 1 :]
+    errors = [
+        abs(c.logprob - row[c.id])
+        for step, row in zip(steps, logprobs, strict=False)
+        for c in step.top
+    ]
+    assert max(errors) < 0.01
+
+
+@torch.no_grad()
+def test_attention_lens_and_contributions_match(real, ours):
+    name, theirs, tokenizer = real
+    ids = tokenizer.encode(TEXT)
+    output = theirs(torch.tensor([ids]), output_attentions=True, output_hidden_states=True)
+    trace, body = Trace(ours, Subject(tuple(ids))), theirs.base_model
+    final_norm = next(
+        getattr(body, n) for n in ("norm", "ln_f", "final_layer_norm") if hasattr(body, n)
+    )
+    # Pythia's scores run into the thousands, where float32 itself is that coarse.
+    tolerance = 0.01 if name == tiny.PYTHIA else 0.001
+    lens = trace.lens()
+    for layer, weights in enumerate(output.attentions):
+        np.testing.assert_allclose(
+            attention_matrix(ours, ids, layer, 2), weights[0, 2], atol=tolerance
+        )
+        np.testing.assert_allclose(
+            trace.attention(layer, None), weights[0, :, -1].mean(0), atol=tolerance
+        )
+        state = output.hidden_states[layer + 1][0, -1]
+        state = state if layer == len(lens) - 1 else final_norm(state)  # the last is normed already
+        odds = theirs.get_output_embeddings()(state)[: len(tokenizer)].softmax(0)
+        assert lens[layer].top[0].id == odds.argmax()
+        assert all(abs(np.exp(c.logprob) - odds[c.id].item()) < tolerance for c in lens[layer].top)
+    step = ours.generate(TEXT, top=10).peek()
+    assert [c.id for c in lens[-1].top] == [c.id for c in step.top]
+    assert [c.logprob for c in lens[-1].top] == pytest.approx(
+        [c.logprob for c in step.top], abs=1e-3
+    )
+    total = sum(part.amount for part in trace.contributions())
+    assert total == pytest.approx(output.logits[0, -1, trace.target].item(), abs=0.005, rel=1e-5)
+
+
+def test_gpt2_has_its_well_known_insides():
+    gpt2 = load(tiny.GPT2, backend="cpu")
+    found = embeddings.neighbours(gpt2.checkpoint, gpt2.tokenizer, "king - man + woman")
+    assert found.nearest[0].piece == b" queen"
+    assert not {n.piece.strip().lower() for n in found.nearest} & {b"king", b"man", b"woman"}
+    heads = profile_heads(gpt2)
+    assert [heads[n][h].behaviour for n, h in ((4, 11), (5, 5), (3, 0))] == [
+        "previous",
+        "induction",
+        "duplicate",
+    ]
+    drift = embeddings.word_drift(
+        gpt2, "bank", "We sat on the river bank", "He paid money into the bank"
+    )
+    assert drift.similarities[0] == pytest.approx(1)
+    assert min(drift.similarities) < 0.9
+
+
+def test_quantised_error_is_within_its_promise(smol):
+    """The limits are llama.cpp's Q8_0, and half of its Q4_0, on text of these kinds."""
+    texts = [smol.document(text)[:400] for text in (tiny.PROSE, inspect.getsource(textwrap))]
+    size = smol.tokenizer.size
+    for precision, limit in (("q8", 0.0038), ("q4", 0.10)):
+        rounded = load(tiny.SMOL, precision=precision)
+        errors = [
+            tiny.divergence(
+                *(tiny.log_softmax(tiny.all_logits(m, ids), size) for m in (smol, rounded))
+            )
+            for ids in texts
+        ]
+        assert 0 < np.mean(errors) < limit
+
+
+@pytest.mark.parametrize("temperature", [0, 0.9])
+def test_a_draft_model_changes_nothing_but_the_passes(temperature, monkeypatch):
+    prompt = [Message("user", "List the planets, then list them again in the same order.")]
+    plain, drafted = (load(tiny.SMOL, backend="cpu", draft=draft) for draft in ("off", tiny.SMOL))
+    sizes, run = [], drafted.backend.run
+    monkeypatch.setattr(
+        drafted.backend, "run", lambda work, kv: sizes.append(work.outputs) or run(work, kv)
+    )
+    replies = [
+        list(m.generate(prompt, seed=5, temperature=temperature, max_tokens=90))
+        for m in (plain, drafted)
+    ]
+    assert replies[0] == replies[1]
+    assert max(sizes) > 1

@@ -1,0 +1,130 @@
+"""`--server`, against a real llama-server on localhost."""
+
+import math
+import socket
+import subprocess
+import time
+from contextlib import contextmanager, suppress
+from urllib.request import urlopen
+
+import pytest
+
+from glasschat.engine import Message, Sampling
+from glasschat.engine.loader import open_model
+from glasschat.engine.options import ModelOptions
+from glasschat.engine.steps import Token
+from glasschat.weights.progress import ignore_progress
+from tests.support.app import running
+
+KEY = "a-secret-key"
+QUESTION = "Name three animals, each with its emoji."
+
+
+@contextmanager
+def serving(program, gguf):
+    with socket.create_server(("127.0.0.1", 0)) as spare:
+        port = spare.getsockname()[1]
+    flags = [
+        "-m",
+        gguf,
+        "--host",
+        "127.0.0.1",
+        "--port",
+        str(port),
+        "--api-key",
+        KEY,
+        "-c",
+        "2048",
+        "-np",
+        "1",
+        "--no-warmup",
+    ]
+    process, url = (
+        subprocess.Popen([program, *flags], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL),
+        f"http://127.0.0.1:{port}",
+    )
+    try:
+        for _ in range(600):
+            with suppress(OSError), urlopen(f"{url}/health"):
+                break
+            time.sleep(0.1)
+        yield url, process
+    finally:
+        process.kill()
+        process.wait()
+
+
+@pytest.fixture(autouse=True)
+def key(monkeypatch):
+    monkeypatch.setenv("GLASSCHAT_API_KEY", KEY)
+
+
+@pytest.fixture(scope="module")
+def url(llama_tool, smol_gguf):
+    with serving(llama_tool("llama-server"), smol_gguf) as (address, _):
+        yield address
+
+
+@pytest.mark.parametrize(
+    "question", ["What is the capital of France?", "Count from one to nine in words."]
+)
+def test_a_server_gives_the_steps_that_we_would(cli, url, smol, question):
+    start, *tokens, end = cli(
+        "generate", "--server", url, "--temperature", 0, "--max-tokens", 12, "--json", question
+    ).lines
+    ours = smol.generate([Message("user", question)], temperature=0, max_tokens=12)
+    steps = list(ours)
+    assert start["backend"] == "server"
+    assert len(tokens) == len(steps)
+    if ours.reason == "eos":  # the server tells nothing of its end token
+        assert (tokens.pop()["logprob"], steps.pop().ends) == (None, True)
+    assert [token["id"] for token in tokens] == [step.id for step in steps]
+    assert [token["logprob"] for token in tokens] == pytest.approx(
+        [step.logprob for step in steps], abs=0.1
+    )
+    assert (end["text"], end["reason"]) == (ours.text, ours.reason)
+
+
+def test_a_split_character_arrives_whole_and_claims_no_odds_it_was_not_given(url):
+    model = open_model(ModelOptions(server=url), ignore_progress)
+    start = [Token(0, "猫 猫 猫 猫".encode(), "猫 猫 猫 猫")]
+    steps = list(
+        model.generate(
+            [Message("user", "Repeat")], Sampling(temperature=0, max_tokens=4), prefix=start
+        )
+    )
+    assert "".join(step.text for step in steps) == " 猫 猫"
+    assert [math.isnan(step.logprob) for step in steps] == [True, False] * 2
+
+
+def test_the_key_comes_from_our_variable_only(cli, url, monkeypatch):
+    monkeypatch.delenv("GLASSCHAT_API_KEY")
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    result = cli("generate", "--server", url, "hi")
+    assert (result.status, "refused the key" in result.err) == (1, True)
+
+
+async def test_the_same_screens_step_and_branch_on_a_server(url, home):
+    async with running(None, server=url, temperature=0, max_tokens=8) as app:
+        await app.send(QUESTION)
+        first = app.leaf
+        await app.press("ctrl+t", "home", "right", "2")
+        second = first.steps[1].top[1]
+        assert app.leaf.text.startswith(first.steps[0].text + second.text)
+        assert app.leaf.steps[1].logprob == pytest.approx(second.logprob, abs=0.05)
+        assert app.leaf.reason
+        await app.press("space", "backspace", "i")
+        await app.sees("A server cannot supply this view")
+        assert "server" in app.main.panel.lines[1].plain
+    assert not any(KEY.encode() in file.read_bytes() for file in home.glob("conversations*"))
+
+
+async def test_a_dropped_connection_keeps_what_arrived(llama_tool, smol_gguf):
+    with serving(llama_tool("llama-server"), smol_gguf) as (address, process):
+        async with running(None, server=address, temperature=0) as app:
+            await app.type("Tell a very long story.")
+            await app.pilot.press("enter")
+            await app.until(lambda: len(app.leaf.ids) > 2)
+            process.kill()
+            await app.sees("broke off its answer")
+            assert (len(app.leaf.ids) > 2, app.leaf.reason) == (True, None)

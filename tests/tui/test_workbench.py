@@ -1,0 +1,246 @@
+"""Step mode, branching, the sampler's page and the inspector."""
+
+import asyncio
+import math
+import random
+
+import pytest
+from textual import events
+
+from glasschat.engine import Message
+from glasschat.tui.actions import ACTIONS
+from glasschat.tui.screens.inspector.views import VIEWS
+from tests.support.app import running
+
+SHORT = {"max_tokens": 10, "seed": 1, "ban": ["<|im_end|>"]}
+PROMPT = [Message("user", "the cat")]
+
+
+@pytest.fixture
+def open_chat(folder):
+    return lambda **flags: running(folder, size=(120, 40), **SHORT | flags)
+
+
+async def test_step_pick_type_undo_and_resume_follow_the_engine(open_chat, model):
+    expected = model.generate(PROMPT, **SHORT | {"max_tokens": 99})
+    async with open_chat() as app:
+        await app.type("the cat")
+        await app.press("ctrl+t")
+        await app.sees("Next token, paused")
+        assert (app.leaf.ids, app.stepper.step) == ([], expected.peek())
+        await app.pilot.press("space", "space", "space", "backspace", "3")  # faster than the engine
+        await app.settle()
+        expected.advance(), expected.advance(), expected.advance(expected.peek().top[2].id)
+        assert app.stepper.step == expected.peek()
+        await app.press("t")
+        await app.answer(" dog")
+        expected.advance(*model.tokenizer.encode(" dog"))
+        await app.sees("»dog")
+        await app.press("r")
+        assert app.leaf.text == expected.text + "".join(expected.advance().text for _ in range(10))
+        assert not app.stepper.active
+
+
+async def test_picking_an_earlier_token_branches_and_loses_nothing(open_chat):
+    async with open_chat() as app:
+        await app.send("the cat")
+        first = app.leaf
+        await app.press("ctrl+t", "home", "right", "right", "right")
+        await app.sees("Token 4 of 10")
+        row = next(row for row, c in app.main.panel.rows.items() if c.id != first.ids[3])
+        picked = app.main.panel.rows[row]
+        await app.pilot.click(app.main.panel, offset=(8, row))
+        await app.settle()
+        second = app.leaf
+        assert (second.ids[:4], len(second.ids), len(first.ids)) == (
+            [*first.ids[:3], picked.id],
+            14,
+            10,
+        )
+        await app.press("d")
+        await app.sees("They share 3 tokens")
+        await app.press("escape", "b")
+        await app.sees(f"{first.logprob:.2f}")
+        await app.press("up", "enter")
+        assert app.leaf is first
+        await app.press("right_square_bracket", "left", "left", "left", "backspace", "backspace")
+        assert [len(node.ids) for node in app.leaf.siblings] == [10, 14, 10]
+
+
+async def test_slow_motion_and_running_until_unsure(open_chat):
+    async with open_chat(max_tokens=500, temperature=0) as app:
+        await app.type("the cat")
+        await app.press("ctrl+t", "greater_than_sign", "greater_than_sign")
+        await app.pilot.press("s")
+        await app.sees("Playing, 8/s")
+        await app.until(lambda: len(app.leaf.ids) >= 3)
+        await app.press("space", "U")
+        paused_at = len(app.leaf.ids)
+        await app.answer("5%")
+        await app.press("u")
+        assert math.exp(app.stepper.step.top[0].logprob) < 0.05
+        assert all(
+            math.exp(step.top[0].logprob) >= 0.05 for step in app.leaf.steps[paused_at + 1 :]
+        )
+
+
+async def test_the_whole_vocabulary_can_be_searched_and_scrolled(open_chat, model):
+    async with open_chat() as app:
+        await app.type("the cat")
+        await app.press("ctrl+t", "l")
+        assert app.text.count("↳") == 5
+        await app.press("slash", *["pagedown"] * 4, "enter")
+        assert app.leaf.steps[0].rank > 100
+        await app.press("slash")
+        await app.answer("DOG")
+        assert app.leaf.ids[1:] == model.tokenizer.encode(" dog")
+
+
+async def test_looking_back_scores_the_prompt_and_finds_surprises(open_chat, model):
+    async with open_chat() as app:
+        await app.send("the cat")
+        await app.press("ctrl+t", "home", "n", "v")
+        assert math.exp(app.stepper.step.logprob) < 0.2
+        await app.sees("entropy <1")
+        await app.press("comma")
+        scored = list(model.score(model.generate(PROMPT).prompt_ids, top=20))
+        assert [step.text for step in app.stepper.steps_of(app.stepper.node)] == ["the", " cat"]
+        assert app.stepper.step == next(step for step in scored if step.text == " cat")
+        await app.pilot.click(app.main.transcript, offset=(2, 1))
+        await app.sees("Token 1 of 2")
+        await app.press("i")
+        await app.sees("the followed by ·cat")
+
+
+async def test_settings_redraw_the_stages_and_a_bad_one_changes_nothing(open_chat):
+    async with open_chat() as app:
+        await app.type("the cat")
+        await app.press("ctrl+t", "ctrl+s", "down", "1")
+        await app.sees("✗ cut")
+        await app.press("up", "5", "0", "0")
+        await app.sees("temperature must be a number from 0 to 100")
+        app.app.screen._fields["regex"].focus()
+        await app.press("left_parenthesis")
+        await app.sees("regex cannot be used")
+        await app.press("backspace", "7", "escape")
+        assert (app.chat.sampling.temperature, app.chat.sampling.top_k) == (0.7, 1)
+        await app.sees("constr.")
+        await app.press("2" if app.stepper.step.rank != 2 else "3")
+        await app.sees("would break the constraint")
+        await app.press("r")
+        assert (app.leaf.text, len(app.leaf.siblings)) == ("7", 1)
+        await app.press("ctrl+s", "f2", "enter", "escape")
+        assert app.chat.sampling.temperature == 0
+
+
+async def test_comparing_two_prompts(open_chat, model):
+    async with open_chat() as app:
+        await app.type("the cat")
+        await app.press("ctrl+t", "c")
+        await app.sees("KL divergence 0.0000")
+        await app.type(" sat")
+        p, q = (
+            {c.id: c.logprob for c in model.generate([Message("user", t)], top=400).peek().top}
+            for t in ("the cat", "the cat sat")
+        )
+        await app.sees(f"KL divergence {sum(math.exp(p[i]) * (p[i] - q[i]) for i in p):.3f}"[:-1])
+
+
+async def test_every_view_of_the_inspector(open_chat):
+    async with open_chat() as app:
+        await app.send("the cat")
+        await app.press("ctrl+t", "left", "left", "i", "g")
+        await app.answer("9 1")
+        await app.sees("Layers run from 0 to 3")
+        expected = [
+            "1 of 16: text",
+            "Top sources",
+            "query",
+            "induction",
+            "rank (log scale)",
+            "pushed it up",
+            "Nothing is changed",
+            "lizard",
+            "parameters",
+        ]
+        for number, text in zip(range(len(VIEWS)), expected, strict=True):
+            await app.press(str(number + 1))
+            await app.sees(text)
+        await app.press("7", "l", "h", "o", "x", "enter")
+        await app.sees("layer 0 head 0 off")
+        await app.sees("KL divergence")
+        for words, text in (
+            ("cat - dog", "cosine"),
+            ("cat, dog, zebra", "zebra is"),
+            ("cat | a cat | the cat", "layer 3"),
+        ):
+            await app.press("8", "enter")
+            await app.answer(words)
+            await app.sees(text)
+        await app.press("1", *["space"] * 15)
+        await app.sees(f"It was {app.leaf.steps[9].draw.value:.2f}")
+
+
+async def test_the_tour_tells_only_what_the_model_gave(folder, model):
+    async with running(folder, launch={"tour": "the blue table"}) as app:
+        await app.sees("We follow ·table")
+        await app.press(*["space"] * 14)
+        await app.sees(f"at {math.exp(model.generate('the blue table').peek().top[0].logprob):.1%}")
+
+
+@pytest.mark.parametrize("raw", [False, True])
+async def test_a_random_walk_raises_nothing(folder, tmp_path, monkeypatch, raw):
+    monkeypatch.chdir(tmp_path)  # it may export or save under any name
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    monkeypatch.setenv("HF_HOME", str(tmp_path))
+    rng, messages = random.Random(raw), []
+    keys = [
+        key
+        for action in ACTIONS.values()
+        for key in action.keys.split(",")
+        if key not in ("", "ctrl+q", "ctrl+c")
+    ]
+    keys += [
+        *"123456789ahgoOxLHf",
+        "tab",
+        "ctrl+d",
+        "ctrl+z",
+        "ctrl+p",
+        *["enter", "escape"] * 8,
+        "ctrl+t",
+        "ctrl+t",
+        "f3",
+    ]
+    async with running(folder, launch={"raw": raw}, context=128, max_tokens=20) as app:
+        say = app.main.say
+        monkeypatch.setattr(
+            app.main,
+            "say",
+            lambda message, **kind: messages.append(message) or say(message, **kind),
+        )
+        visited = set()
+        for move in range(1500):
+            chance, size = rng.random(), app.app.size
+            if move % 50 == 0 and app.app.screen is app.main:
+                if app.chat.link.info is None:
+                    app.main.switch_model(str(folder))
+                    await app.until(lambda: app.chat.link.info)
+                app.main.composer.set_text("the cat")
+                app.main.send()
+                app.main.enter_step_mode()
+            elif chance < 0.02:
+                await app.pilot.resize_terminal(
+                    *rng.choice([(20, 5), (80, 24), (60, 12), (160, 48)])
+                )
+            elif chance < 0.1:
+                await app.pilot.click(
+                    offset=(rng.randrange(size.width), rng.randrange(size.height - 1))
+                )
+            else:
+                key = rng.choice(keys)
+                app.app.post_message(events.Key(key, key if len(key) == 1 else None))
+                await asyncio.sleep(rng.choice([0.001, 0.01, 0.03]))
+            visited.add(type(app.app.screen).__name__)
+            assert app.app._exception is None
+        assert not [message for message in messages if "bug in glasschat" in message]
+        assert len(visited) >= 12

@@ -1,0 +1,111 @@
+"""GGUF files, against their sources and the `gguf` package."""
+
+import struct
+import subprocess
+
+import gguf
+import numpy as np
+import pytest
+
+from benchmarks.gguf_writer import Kind, write_gguf
+from glasschat.engine import CheckpointError, Message, load
+from glasschat.engine.footprint import footprint
+from glasschat.weights.checkpoint import open_checkpoint
+from tests.support import tiny
+
+IDS = tiny.random_ids(150)
+CHAT = [Message("user", "Count to 12, naïvely:\n\n  1 2 3 🙂 don't stop")]
+
+
+@pytest.fixture(scope="module")
+def wide(tmp_path_factory):
+    """Wide enough for blocks of 256."""
+    shape = {
+        "hidden_size": 256,
+        "intermediate_size": 512,
+        "num_attention_heads": 4,
+        "num_hidden_layers": 2,
+    }
+    return tiny.write(tmp_path_factory.mktemp("wide") / "model", **shape)
+
+
+def test_f16_gives_the_ids_and_greedy_reply_of_its_source(smol, smol_gguf):
+    ours = load(smol_gguf, backend="cpu")
+    assert ours.info.precision == "exact"
+    assert ours.document(tiny.PROSE) == smol.document(tiny.PROSE)
+    replies = [m.generate(CHAT, temperature=0, max_tokens=48) for m in (ours, smol)]
+    assert replies[0].prompt_ids == replies[1].prompt_ids
+    assert [step.id for step in replies[0]] == [step.id for step in replies[1]]
+
+
+@pytest.mark.parametrize(("kind", "precision"), [("Q8_0", "q8"), ("Q4_0", "q4"), ("Q4_K_M", "q4")])
+def test_repacking_adds_no_more_than_q8_does(smol_gguf, llama_tool, tmp_path, kind, precision):
+    subprocess.run(
+        [llama_tool("llama-quantize"), smol_gguf, file := tmp_path / "m.gguf", kind],
+        check=True,
+        capture_output=True,
+    )
+    fast, dequantised = load(file, backend="cpu"), load(file, backend="cpu", precision="exact")
+    ids, size = fast.document(tiny.PROSE)[:400], fast.tokenizer.size
+    assert fast.info.precision == precision
+    assert (
+        tiny.divergence(
+            *(tiny.log_softmax(tiny.all_logits(m, ids), size) for m in (dequantised, fast))
+        )
+        < 0.004
+    )
+    assert footprint(fast.checkpoint, precision, 0) < 1.25 * file.stat().st_size
+
+
+def random_blocks(values, kind):
+    """Any bytes are a block of some weights, and these keep the scales small and finite."""
+    random = np.random.default_rng(values.shape)
+    blocks = random.integers(0, 256, gguf.quant_shape_to_byte_shape(values.shape, kind), np.uint8)
+    return blocks & 0x9B if kind != Kind.IQ1_M else blocks & 0x3F
+
+
+@pytest.mark.parametrize(
+    "kind", [k for k in gguf.quants._type_traits if k != Kind.BF16], ids=lambda k: k.name
+)
+def test_every_type_that_the_package_dequantises_is_read(wide, tmp_path, kind):
+    file = write_gguf(wide, tmp_path / "m.gguf", kind, random_blocks)
+    tensor = open_checkpoint(file).tensors["0.mlp_out.weight"]
+    expected = gguf.dequantize(random_blocks(np.empty((256, 512)), kind), kind)
+    np.testing.assert_array_equal(tensor.floats(5, 70), expected[5:70])
+    if tensor.code_bits:
+        codes, scales, offsets = np.hsplit(tensor.codes().floats(), [512, 528])
+        rebuilt = codes * scales.repeat(32, 1) + offsets.repeat(32, 1)
+        np.testing.assert_allclose(rebuilt, expected, atol=1e-6 * abs(expected).max())
+
+
+@pytest.mark.parametrize("kind", [Kind.Q4_1, Kind.Q5_0, Kind.BF16], ids=lambda k: k.name)
+def test_packed_groups_compute_what_the_file_holds(wide, tmp_path, kind):
+    file = write_gguf(wide, tmp_path / "m.gguf", kind)
+    expected = tiny.log_softmax(tiny.all_logits(load(file, backend="torch"), IDS), 407)
+    logits = tiny.all_logits(model := load(file, backend="cpu"), IDS)
+    assert tiny.divergence(expected, tiny.log_softmax(logits, 407)) < 0.002
+    assert np.array_equal(model.cache.logits(IDS[:7]), logits[6])
+
+
+def absurd_array(data):
+    at = data.index(b"tokenizer.ggml.token_type") + len("tokenizer.ggml.token_type") + 8
+    return data[:at] + struct.pack("<Q", 2**50) + data[at + 8 :]
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda data: data[:-5000], "truncated or damaged"),
+        (lambda data: data[:300], "truncated or damaged"),
+        (lambda data: data[:8] + struct.pack("<Q", 2**50) + data[16:], "absurd"),
+        (absurd_array, "absurd"),
+        (lambda data: b"not" + data, "not a GGUF file"),
+        (lambda data: data.replace(b"llama", b"mamba"), "general.architecture 'mamba'"),
+        (lambda data: data.replace(b"gpt-2", b"other"), "--tokenizer"),
+    ],
+)
+def test_a_broken_file_gets_a_clear_error(wide, tmp_path, damage, message):
+    file = write_gguf(wide, tmp_path / "m.gguf")
+    file.write_bytes(damage(file.read_bytes()))
+    with pytest.raises(CheckpointError, match=message):
+        load(file)
