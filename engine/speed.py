@@ -7,6 +7,7 @@ from typing import NamedTuple
 from glasschat.engine.model import Model
 from glasschat.engine.sampling.report import describe
 from glasschat.engine.sampling.sampler import Sampler
+from glasschat.engine.sampling.settings import Sampling
 from glasschat.weights.errors import UsageError
 
 REPORTED = 10
@@ -18,7 +19,11 @@ class Speed(NamedTuple):
 
 
 def measure_speed(
-    model: Model, prompt_tokens: int = 512, new_tokens: int = 128, depth: int = 0
+    model: Model,
+    prompt_tokens: int = 512,
+    new_tokens: int = 128,
+    depth: int = 0,
+    sampling: Sampling | None = None,
 ) -> Speed:
     """Both are measured on top of `depth` tokens already in the cache, as llama-bench does."""
     if (needed := depth + max(prompt_tokens, new_tokens)) > model.info.context:
@@ -28,7 +33,7 @@ def measure_speed(
         )
     cache, tokenizer = model.cache, model.tokenizer
     ids = random.Random(0).choices(range(tokenizer.size), k=depth + max(prompt_tokens, 1))
-    sampler = Sampler(model.info.sampling, 0, tokenizer)
+    sampler = Sampler(sampling or model.info.sampling, 0, tokenizer)
     cache.logits(ids[: depth + 1])  # also warms up
 
     cache.crop(depth)

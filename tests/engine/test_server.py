@@ -1,14 +1,10 @@
 """`--server`, against a real llama-server on localhost."""
 
 import math
-import socket
-import subprocess
-import time
-from contextlib import contextmanager, suppress
-from urllib.request import urlopen
 
 import pytest
 
+from benchmarks.peer import serving
 from glasschat.engine import Message, Sampling
 from glasschat.engine.loader import open_model
 from glasschat.engine.options import ModelOptions
@@ -20,40 +16,6 @@ KEY = "a-secret-key"
 QUESTION = "Name three animals, each with its emoji."
 
 
-@contextmanager
-def serving(program, gguf):
-    with socket.create_server(("127.0.0.1", 0)) as spare:
-        port = spare.getsockname()[1]
-    flags = [
-        "-m",
-        gguf,
-        "--host",
-        "127.0.0.1",
-        "--port",
-        str(port),
-        "--api-key",
-        KEY,
-        "-c",
-        "2048",
-        "-np",
-        "1",
-        "--no-warmup",
-    ]
-    process, url = (
-        subprocess.Popen([program, *flags], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL),
-        f"http://127.0.0.1:{port}",
-    )
-    try:
-        for _ in range(600):
-            with suppress(OSError), urlopen(f"{url}/health"):
-                break
-            time.sleep(0.1)
-        yield url, process
-    finally:
-        process.kill()
-        process.wait()
-
-
 @pytest.fixture(autouse=True)
 def key(monkeypatch):
     monkeypatch.setenv("GLASSCHAT_API_KEY", KEY)
@@ -61,7 +23,7 @@ def key(monkeypatch):
 
 @pytest.fixture(scope="module")
 def url(llama_tool, smol_gguf):
-    with serving(llama_tool("llama-server"), smol_gguf) as (address, _):
+    with serving(llama_tool("llama-server"), "-m", smol_gguf, "--api-key", KEY) as (address, _):
         yield address
 
 
@@ -120,7 +82,10 @@ async def test_the_same_screens_step_and_branch_on_a_server(url, home):
 
 
 async def test_a_dropped_connection_keeps_what_arrived(llama_tool, smol_gguf):
-    with serving(llama_tool("llama-server"), smol_gguf) as (address, process):
+    with serving(llama_tool("llama-server"), "-m", smol_gguf, "--api-key", KEY) as (
+        address,
+        process,
+    ):
         async with running(None, server=address, temperature=0) as app:
             await app.type("Tell a very long story.")
             await app.pilot.press("enter")

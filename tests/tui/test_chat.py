@@ -115,7 +115,8 @@ async def test_switching_model_keeps_the_chat_and_is_remembered(folder, checkpoi
     async with running(None, launch={"resume": True}) as app:
         assert app.chat.link.info.name == "qwen3"
         await app.press("ctrl+t", "comma", "comma", "home", "right", "2")
-        assert app.leaf.steps[1].rank == 2
+        assert app.leaf.ids[1] == app.leaf.siblings[0].steps[1].top[1].id
+        assert app.leaf.model == "llama · exact · cpu, then qwen3 · exact · cpu"
 
 
 async def test_the_engine_can_die_and_be_restarted(folder):

@@ -49,7 +49,7 @@ def test_nothing_drawn_holds_a_control_character(piece, text):
     assert token_label(piece).isprintable()
     assert " " not in token_label(piece)
     shown = safe(text) + "".join(segment.text for line in drawn([text]) for segment in line)
-    assert not any(ord(c) < 32 and c not in "\n\t" or 127 <= ord(c) < 160 for c in shown)
+    assert not any((ord(c) < 32 and c not in "\n\t") or 127 <= ord(c) < 160 for c in shown)
 
 
 @given(st.lists(st.sampled_from([" a", "世界", "🙂", "\n", "\n  ", " word"])))

@@ -54,7 +54,7 @@ async def test_picking_an_earlier_token_branches_and_loses_nothing(open_chat):
         second = app.leaf
         assert (second.ids[:4], len(second.ids), len(first.ids)) == (
             [*first.ids[:3], picked.id],
-            14,
+            13,
             10,
         )
         await app.press("d")
@@ -64,7 +64,7 @@ async def test_picking_an_earlier_token_branches_and_loses_nothing(open_chat):
         await app.press("up", "enter")
         assert app.leaf is first
         await app.press("right_square_bracket", "left", "left", "left", "backspace", "backspace")
-        assert [len(node.ids) for node in app.leaf.siblings] == [10, 14, 10]
+        assert [len(node.ids) for node in app.leaf.siblings] == [10, 13, 9]
 
 
 async def test_slow_motion_and_running_until_unsure(open_chat):

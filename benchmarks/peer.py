@@ -1,0 +1,134 @@
+"""A native llama.cpp, driven through its own programs."""
+
+import json
+import re
+import socket
+import subprocess
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from urllib.request import Request, urlopen
+
+from benchmarks.common import THREADS, run, run_measured, smol
+from benchmarks.gguf_writer import write_gguf
+from glasschat.weights.checkpoint import open_checkpoint
+
+CHUNK, CHUNKS = 512, 3
+
+
+@contextmanager
+def serving(*command: object) -> Iterator[tuple[str, subprocess.Popen]]:
+    """Runs llama-server on localhost."""
+    with socket.create_server(("127.0.0.1", 0)) as spare:
+        port = spare.getsockname()[1]
+    url, flags = (
+        f"http://127.0.0.1:{port}",
+        ("--host", "127.0.0.1", "--port", port, "-c", 2048, "-np", 1),
+    )
+    process = subprocess.Popen(
+        list(map(str, command + flags)), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+    )
+    try:
+        while process.poll() is None:
+            with suppress(OSError), urlopen(f"{url}/health"):
+                break
+            time.sleep(0.1)
+        yield url, process
+    finally:
+        process.kill()
+        process.wait()
+
+
+class Peer:
+    def __init__(self, programs: Path, files: Path) -> None:
+        self._programs, self.files = programs, files
+        files.mkdir(parents=True, exist_ok=True)
+
+    def gguf(self, size: str, kind: str) -> Path:
+        path = self.files / f"{size}-{kind}.gguf"
+        if not path.exists() and kind == "F16":
+            write_gguf(open_checkpoint(smol(size)).files[0].parent, path)
+        elif not path.exists():
+            run(self._programs / "llama-quantize", self.gguf(size, "F16"), path, kind)
+        return path
+
+    def _bench(self, size: str, kind: str) -> tuple[object, ...]:
+        return (
+            self._programs / "llama-bench",
+            "-m",
+            self.gguf(size, kind),
+            "-t",
+            THREADS,
+            "-r",
+            1,
+            "-o",
+            "json",
+        )
+
+    def speed(self, size: str, kind: str, prompt: int = 0, new: int = 0, depth: int = 0) -> float:
+        """The better of flash attention on and off."""
+        flags = (
+            "-fa",
+            "0,1",
+            "-p",
+            prompt,
+            "-n",
+            new,
+            "-d",
+            depth,
+            *["--no-warmup"] * (prompt > 512),
+        )
+        return max(result["avg_ts"] for result in json.loads(run(*self._bench(size, kind), *flags)))
+
+    def memory(self, size: str, kind: str) -> float:
+        return run_measured(*self._bench(size, kind), "-fa", 1, "-p", 512, "-n", 0, "--no-warmup")[
+            1
+        ]
+
+    def divergences(self, size: str, text: str) -> list[float]:
+        """Of Q8_0 and Q4_0 from F16, over the second half of each chunk."""
+        (source := self.files / "text.txt").write_text(text)
+        base = self.files / "base.logits"
+        common = (
+            self._programs / "llama-perplexity",
+            "-t",
+            THREADS,
+            "-c",
+            CHUNK,
+            "--kl-divergence-base",
+            base,
+        )
+        run(*common, "-m", self.gguf(size, "F16"), "-f", source, "--chunks", CHUNKS, "--no-escape")
+        reports = (
+            run(*common, "-m", self.gguf(size, kind), "--kl-divergence")
+            for kind in ("Q8_0", "Q4_0")
+        )
+        return [float(re.search(r"Mean +KLD: +([\d.]+)", report)[1]) for report in reports]
+
+    def server(self, size: str, *flags: object):
+        return serving(
+            self._programs / "llama-server",
+            "-m",
+            self.gguf(size, "Q8_0"),
+            "-t",
+            THREADS,
+            "-fa",
+            "on",
+            *flags,
+        )
+
+
+def server_reply(url: str, prompt: str, sampling) -> tuple[int, float]:
+    """Tokens written, and seconds from the first to the last. It computes no probabilities."""
+    settings = {
+        name: getattr(sampling, name)
+        for name in ("temperature", "top_k", "top_p", "min_p", "seed", "max_tokens")
+    }
+    settings["samplers"] = ["temperature", "top_k", "top_p", "min_p"]
+    body = json.dumps({"messages": [{"role": "user", "content": prompt}], **settings}).encode()
+    with urlopen(
+        Request(f"{url}/v1/chat/completions", body, {"Content-Type": "application/json"})
+    ) as answer:
+        timings = json.load(answer)["timings"]
+    return timings["predicted_n"], timings["predicted_ms"] / 1000
