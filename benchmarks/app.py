@@ -66,7 +66,7 @@ class App:
         self.child.send("\x11")
         self.child.expect(pexpect.EOF)
 
-    def wait_for(self, pattern: str, seconds: float = 600) -> str:
+    def wait_for(self, pattern: str, seconds: float = 60) -> str:
         seen, deadline = "", time.monotonic() + seconds
         while not (match := re.search(pattern, seen)):
             data = self.child.read_nonblocking(1 << 16, max(0, deadline - time.monotonic()))
@@ -81,7 +81,7 @@ class App:
         """In milliseconds."""
         started = time.perf_counter()
         self.child.send(keys)
-        self.wait_for(pattern, 60)
+        self.wait_for(pattern)
         return 1000 * (time.perf_counter() - started)
 
     def typical(self, presses: list[tuple[str, str]]) -> float:
@@ -265,7 +265,7 @@ def long_reply() -> None:
         with closing(Store(store_path())) as store:
             store.save(conversation)
         with closing(App(*flags, "--continue")) as app:
-            app.wait_for("· cpu")
+            app.wait_for("/ 16,384")
             app.child.send("\x07")
             app.wait_for(ENDED)
             app.rest(1)

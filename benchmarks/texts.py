@@ -1,6 +1,6 @@
 """Prompts and texts to measure on. None is the calibration text, and none was used in tuning."""
 
-import bisect
+import colorsys
 import fractions
 import inspect
 import shlex
@@ -10,7 +10,7 @@ PROMPTS = {
     "question": "Why do leaves change colour in autumn?",
     "advice": "I have a job interview on Monday and I am nervous. How should I prepare?",
     "code": "Write a Python class for a stack with push, pop and peek, with docstrings.",
-    "code change": f"Rename the variable lo to low in this function:\n\n{inspect.getsource(bisect.bisect_left)}",
+    "code change": f"Rename the variable maxc to largest in this function:\n\n{inspect.getsource(colorsys.rgb_to_hsv)}",
     "summary": f"Summarise this in a few sentences:\n\n{topics['exceptions'][:1900]}",
     "rewrite": (
         "Fix the spelling and grammar, and change nothing else:\n\nLast weekend me and my sister "

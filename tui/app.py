@@ -16,8 +16,8 @@ from glasschat.tui.actions import ACTIONS
 from glasschat.tui.conversations.exchange import to_markdown
 from glasschat.tui.drawing.text import safe
 from glasschat.tui.launch import Launch
-from glasschat.tui.screens.chat import ChatScreen
-from glasschat.tui.screens.help import key_label
+from glasschat.tui.screens.chat.help import key_label
+from glasschat.tui.screens.chat.screen import ChatScreen
 from glasschat.tui.settings import Settings, save_setting
 from glasschat.tui.themes import THEMES
 
@@ -29,7 +29,7 @@ class GlassApp(App[None], inherit_bindings=False):
     COMMAND_PALETTE_BINDING = (
         "ctrl+shift+p"  # ctrl+p is bound with the other keys, to be in the footer
     )
-    BINDINGS: ClassVar[list[BindingType]] = [Binding("ctrl+q", "quit", show=False)]
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("ctrl+q", "quit", "quit", priority=True)]
 
     def __init__(self, settings: Settings, launch: Launch) -> None:
         super().__init__()
@@ -66,6 +66,7 @@ class GlassApp(App[None], inherit_bindings=False):
 
     def get_system_commands(self, screen: Screen[Any]) -> Iterable[SystemCommand]:
         yield SystemCommand("Change the theme", "", self.action_change_theme)
+        yield SystemCommand("Quit", "ctrl+q", self.exit)
         if screen is self.main:
             for action in {action.help: action for action in reversed(ACTIONS.values())}.values():
                 key = key_label(self._settings.keys.get(action.name, action.keys))

@@ -194,12 +194,15 @@ class Handlers:
             now = time.perf_counter()
             started = started or now
             speed = count / (now - started) if count >= 4 else None
-            if now - sent >= FRAME_SECONDS and generation.reason is None:
+            if now - sent >= FRAME_SECONDS and generation.reason is None and request.count is None:
                 yield ask.Written(batch, speed)
                 batch, sent = [], now
             else:
                 yield None
-        if batch or generation.reason:
-            yield ask.Written(batch, speed, generation.reason)
-        if generation.reason is None:
-            yield ask.Upcoming(generation.peek())
+        try:
+            upcoming = None if generation.reason else generation.peek()
+        finally:  # only now, so that drawing a step does not compete with computing the next
+            if batch or generation.reason:
+                yield ask.Written(batch, speed, generation.reason)
+        if upcoming:
+            yield ask.Upcoming(upcoming)

@@ -48,7 +48,8 @@ def test_any_steps_undos_picks_and_branches_equal_an_uncached_pass(either, moves
 def test_a_seed_gives_the_same_reply_cached_or_not_and_after_undo(model):
     first = list(model.generate(HELLO, max_tokens=40, cache=model.new_cache(), **ENDLESS))
     for _ in range(2):
-        assert list(generation := model.generate(HELLO, max_tokens=40, **ENDLESS)) == first
+        generation = model.generate(HELLO, max_tokens=40, **ENDLESS)
+        assert list(generation) == first
     generation.undo(30)
     assert list(generation) == first[10:]
     assert list(model.generate(HELLO, max_tokens=40, **ENDLESS | {"seed": 4})) != first

@@ -104,7 +104,7 @@ async def test_a_model_that_cannot_load_loses_nothing_and_another_can_be_chosen(
 async def test_switching_model_keeps_the_chat_and_is_remembered(folder, checkpoints):
     async with running(folder, **WORDY) as app:
         await app.send("hello")
-        app.main.switch_model(str(checkpoints("qwen3")))
+        app.main.opener.switch_model(str(checkpoints("qwen3")))
         await app.settle()
         await app.sees("computed by llama")
         await app.send("again")

@@ -223,10 +223,10 @@ async def test_a_random_walk_raises_nothing(folder, tmp_path, monkeypatch, raw):
             chance, size = rng.random(), app.app.size
             if move % 50 == 0 and app.app.screen is app.main:
                 if app.chat.link.info is None:
-                    app.main.switch_model(str(folder))
+                    app.main.opener.switch_model(str(folder))
                     await app.until(lambda: app.chat.link.info)
                 app.main.composer.set_text("the cat")
-                app.main.send()
+                app.main.sender.send()
                 app.main.enter_step_mode()
             elif chance < 0.02:
                 await app.pilot.resize_terminal(

@@ -12,7 +12,7 @@ from glasschat.tui.screens.system_prompt import SystemPromptScreen
 from glasschat.weights.errors import UsageError
 
 if TYPE_CHECKING:
-    from glasschat.tui.screens.chat import ChatScreen
+    from glasschat.tui.screens.chat.screen import ChatScreen
 
 
 @action("escape")
@@ -28,8 +28,8 @@ def stop(screen: ChatScreen) -> None:
         chat.stop()
     elif screen.composer.editing:
         screen.composer.finish()
-    elif screen.waiting_to_send:
-        screen.waiting_to_send = False
+    elif screen.sender.waiting:
+        screen.sender.waiting = False
     elif chat.link.loading:
         chat.link.close()
         screen.say("Loading was cancelled. ctrl+r tries again; ctrl+l chooses a model.")
@@ -42,7 +42,7 @@ def continue_reply(screen: ChatScreen) -> None:
     if chat.writing:
         return
     if chat.conversation.raw and not screen.stepper.active:
-        screen.continue_document()
+        screen.sender.continue_document()
         return
     if leaf.parent is None or (leaf.role == "assistant" and leaf.reason not in (None, "length")):
         raise UsageError("There is no stopped reply to continue.")
@@ -56,7 +56,7 @@ def continue_reply(screen: ChatScreen) -> None:
 @action("ctrl+r")
 def regenerate(screen: ChatScreen) -> None:
     """Write the reply again as a new branch, or restart a stopped engine."""
-    screen.keep_document_edits()
+    screen.sender.keep_document_edits()
     chat, node = screen.chat, screen.stepper.node
     if chat.link.info is None and not chat.link.loading:
         chat.link.load(chat.link.options)
@@ -90,7 +90,7 @@ def edit(screen: ChatScreen) -> None:
 
 
 def _flip(screen: ChatScreen, offset: int) -> None:
-    screen.keep_document_edits()
+    screen.sender.keep_document_edits()
     screen.stepper.flip(offset)
 
 
@@ -101,14 +101,14 @@ add("next_branch", "alt+right", "Show the next branch", lambda screen: _flip(scr
 @action("ctrl+n")
 def new_chat(screen: ChatScreen) -> None:
     """Start a new chat."""
-    screen.start_afresh(keep_draft=True)
+    screen.opener.start_afresh()
 
 
 @action("")
 def switch_mode(screen: ChatScreen) -> None:
     """Start afresh in raw completion, or in chat."""
-    screen.wants_raw = not screen.chat.conversation.raw
-    screen.start_afresh(keep_draft=True)
+    screen.opener.wants_raw = not screen.chat.conversation.raw
+    screen.opener.start_afresh()
 
 
 @action("ctrl+o")
@@ -121,21 +121,21 @@ async def history(screen: ChatScreen) -> None:
             chat.conversation.title = title
         elif conversation == chat.conversation.id:
             chat.keeper.forget(chat.conversation)
-            screen.open_conversation(
+            screen.opener.open_conversation(
                 Conversation(system=chat.conversation.system, raw=chat.conversation.raw)
             )
 
     chat.keeper.flush()
     chosen = await screen.app.push_screen_wait(HistoryScreen(chat.keeper.store, changed))
     if chosen and chosen != chat.conversation.id:
-        screen.open_conversation(chat.keeper.store.load(chosen))
+        screen.opener.open_conversation(chat.keeper.store.load(chosen))
 
 
 @action("ctrl+l")
 async def models(screen: ChatScreen) -> None:
     """Choose or download a model."""
     if chosen := await screen.app.push_screen_wait(ModelsScreen()):
-        screen.switch_model(chosen)
+        screen.opener.switch_model(chosen)
 
 
 @action("ctrl+b")
@@ -183,6 +183,3 @@ def interrupt(screen: ChatScreen) -> None:
         screen.stepper.pause()
     else:
         screen.app.exit(return_code=130)
-
-
-add("quit", "ctrl+q", "Quit", lambda screen: screen.app.exit())

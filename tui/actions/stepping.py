@@ -16,7 +16,7 @@ from glasschat.tui.session.stepper import END
 from glasschat.weights.errors import UsageError
 
 if TYPE_CHECKING:
-    from glasschat.tui.screens.chat import ChatScreen
+    from glasschat.tui.screens.chat.screen import ChatScreen
 
 key, simple = partial(action, stepping=True), partial(add, stepping=True)
 TEMPERATURE_STEP = 0.1
@@ -27,8 +27,8 @@ def step_mode(screen: ChatScreen) -> None:
     """Pause and enter step mode. With a message typed, send it paused."""
     if screen.stepper.active:
         screen.leave_step_mode()
-    elif not screen.chat.writing and screen.has_something_to_send:
-        screen.send(paused=True)
+    elif not screen.chat.writing and screen.sender.has_something:
+        screen.sender.send(paused=True)
     elif screen.chat.conversation.leaf.parent:
         screen.enter_step_mode()
         screen.stepper.pause()
@@ -143,7 +143,7 @@ def pick_by_rank(screen: ChatScreen, rank: int) -> None:
 @key("slash")
 async def vocabulary(screen: ChatScreen) -> None:
     """Scroll or search the whole vocabulary."""
-    place = screen.place_at_cursor()
+    place = screen.stepper.place()
     if candidate := await screen.app.push_screen_wait(VocabularyScreen(screen.chat.link, place)):
         screen.stepper.pick(lambda: candidate)
 

@@ -20,7 +20,7 @@ from glasschat.tui.widgets.composer import Attachment
 from glasschat.weights.errors import GlasschatError, UsageError
 
 if TYPE_CHECKING:
-    from glasschat.tui.screens.chat import ChatScreen
+    from glasschat.tui.screens.chat.screen import ChatScreen
 
 
 async def _ask_path(screen: ChatScreen, question: str, value: str = "") -> Path | None:
@@ -102,7 +102,7 @@ async def export(screen: ChatScreen) -> None:
 async def open_file(screen: ChatScreen) -> None:
     """Open a text file, to edit and continue it."""
     if path := await _ask_path(screen, "Open a text file"):
-        screen.open_file(path)
+        screen.opener.open_file(path)
 
 
 @action("f12")

@@ -10,16 +10,16 @@ from glasschat.engine.service.requests import Place, ReadContext, Upcoming, Writ
 from glasschat.engine.steps import Message, Step
 from glasschat.tui.actions.registry import action, add
 from glasschat.tui.screens.branches import BranchesScreen, parting_lines
+from glasschat.tui.screens.chat.help import help_lines
 from glasschat.tui.screens.compare import CompareScreen
 from glasschat.tui.screens.context import ContextScreen
 from glasschat.tui.screens.dialogs import Reader
-from glasschat.tui.screens.help import help_lines
 from glasschat.tui.screens.inspector.screen import InspectorScreen
 from glasschat.tui.screens.sampler import SamplerScreen
 from glasschat.weights.errors import UsageError
 
 if TYPE_CHECKING:
-    from glasschat.tui.screens.chat import ChatScreen
+    from glasschat.tui.screens.chat.screen import ChatScreen
 
 key = partial(action, stepping=True)
 
@@ -63,7 +63,7 @@ def thoughts(screen: ChatScreen) -> None:
 @action("f3")
 async def inspector(screen: ChatScreen) -> None:
     """Look inside the model at the cursor's token."""
-    chat, stepper, place = screen.chat, screen.stepper, screen.place_at_cursor(generated=False)
+    chat, stepper, place = screen.chat, screen.stepper, screen.stepper.place(generated=False)
     node, index, steps = stepper.node, stepper.index, stepper.steps_of(stepper.node)
     if (
         not place.prefix
@@ -103,7 +103,7 @@ async def tour(screen: ChatScreen, sentence: str) -> None:
 @key("w")
 def context(screen: ChatScreen) -> None:
     """Show exactly what the model reads, with every token scored."""
-    screen.app.push_screen(ContextScreen(screen.chat.link, screen.place_at_cursor(generated=False)))
+    screen.app.push_screen(ContextScreen(screen.chat.link, screen.stepper.place(generated=False)))
 
 
 @key("b")
@@ -131,7 +131,7 @@ def side_by_side(screen: ChatScreen) -> None:
 @key("c")
 def compare(screen: ChatScreen) -> None:
     """Compare the next token's odds under two prompts."""
-    place = screen.place_at_cursor(generated=False)
+    place = screen.stepper.place(generated=False)
     prompt = place.prompt
 
     def varied(text: str) -> Place:

@@ -21,7 +21,9 @@ T = TypeVar("T")
 
 
 class Page(ModalScreen[T | None]):
-    BINDINGS: ClassVar[list[BindingType]] = [Binding("escape", "close", "back", key_display="esc")]
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("escape,ctrl+c", "close", "back", key_display="esc")
+    ]
 
     def __init__(self, heading: str, *, small: bool = False) -> None:
         super().__init__(classes="page small" if small else "page")

@@ -111,10 +111,8 @@ class Chat:
     def knows_tokens(self, reply: Node, info: ModelInfo) -> bool:
         return reply.vocabulary == info.vocabulary and len(reply.steps) == len(reply.ids)
 
-    def send(
-        self, text: str, parent: Node, *, paused: bool = False, typed: str | None = None
-    ) -> Node:
-        """`typed` is what to give back if no reply can begin; by default the whole text."""
+    def send(self, text: str, parent: Node, *, paused: bool = False) -> None:
+        """If no reply can begin, a chat's message goes back to the input box."""
         check_text(text)
         self.link.ready()
         self.stop()
@@ -129,16 +127,15 @@ class Chat:
             try:
                 await self.write(reply, count=0 if paused else None)
             except GlasschatError:
-                if not reply.ids and message.children == [reply]:
+                if not reply.ids and message.children == [reply] and not conversation.raw:
                     conversation.remove(reply)
                     conversation.remove(message)
                     conversation.select(shown_before)
-                    self._listener.give_back(text if typed is None else typed)
+                    self._listener.give_back(text)
                     self.changed()
                 raise
 
         self.enqueue(answer)
-        return reply
 
     def branch(self, reply: Node, index: int) -> tuple[Node, tuple[str, ...]]:
         """A reply that may grow after token `index`, and any text that must be written into it first."""

@@ -5,7 +5,7 @@ import time
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing
 
-from glasschat.engine.service.requests import LookAhead, Score
+from glasschat.engine.service.requests import LookAhead, Place, Score
 from glasschat.engine.steps import Candidate, Step
 from glasschat.tui.conversations.tree import Node
 from glasschat.tui.drawing.tokens import is_surprising
@@ -171,6 +171,26 @@ class Stepper:
         if self.node.role != "assistant" or self.node in self._scored:
             raise UsageError("These tokens were not generated here. Press e to edit the message.")
         return self.node
+
+    def place(self, *, generated: bool = True) -> Place:
+        """Pauses, since the engine does one thing at a time."""
+        chat, info = self._chat, self._chat.link.ready()
+        node = self.reply() if generated else self.node
+        if info.spec is None:
+            raise UsageError(
+                "A server cannot supply this view. Load a model on this machine with ctrl+l."
+            )
+        if node.parent is None:
+            raise UsageError(
+                "There is nothing to look at yet. Send a message first, or run `glasschat tour`."
+            )
+        if chat.writing or self.playing:
+            self.pause()
+        if node.role == "assistant" and chat.knows_tokens(node, info):
+            return chat.place(node, self.index)
+        if generated:
+            raise UsageError("Another model wrote this reply. Press t to type a continuation.")
+        return chat.place_after(node)
 
     def _follow(self) -> None:
         self._node, self._index = None, END

@@ -9,12 +9,12 @@ from textual.binding import Binding
 from textual.dom import DOMNode
 
 from glasschat.tui.actions import ACTIONS
-from glasschat.tui.screens.help import key_label
+from glasschat.tui.screens.chat.help import key_label
 
 if TYPE_CHECKING:
-    from glasschat.tui.screens.chat import ChatScreen
+    from glasschat.tui.screens.chat.screen import ChatScreen
 
-TYPING_FOOTER = {"stop": "stop", "step_mode": "step", "show_help": "help", "quit": "quit"}
+TYPING_FOOTER = {"stop": "stop", "step_mode": "step", "show_help": "help"}
 DOCUMENT_FOOTER = {
     "continue_reply": "continue",
     "stop": "stop",

@@ -14,6 +14,7 @@ TYPING = {
     "ctrl+j": "Start a new line",
     "↑ ↓": "Recall earlier messages",
     "ctrl+p": "Open the command palette",
+    "ctrl+q": "Quit",
 }
 STEPPING = {
     "1 to 9": "Pick the candidate of that rank",
