@@ -47,7 +47,10 @@ def run(*command: object) -> str:
 def run_measured(*command: object, until: str = "") -> tuple[float, float, str]:
     """Seconds until a line holding `until` is printed, peak memory in MB, and the output."""
     # A child's peak counts from before its exec, so a small process does the starting.
-    starter = "import os, sys; print(os.wait4(os.spawnvp(os.P_NOWAIT, sys.argv[1], sys.argv[1:]), 0)[2].ru_maxrss)"
+    starter = (
+        "import os, sys; print(os.wait4(os.spawnvp(os.P_NOWAIT, sys.argv[1], sys.argv[1:]), "
+        "0)[2].ru_maxrss)"
+    )
     quiet = {"stdin": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
     started, seconds, lines = time.perf_counter(), 0.0, []
     with subprocess.Popen(

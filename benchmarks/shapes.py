@@ -29,14 +29,26 @@ SHAPES = {
     "odd widths": ("llama", 1000, 2730, 10, 5, 100, 12),
 }
 EVERY_STAGE = Sampling(
-    top_k=0, top_p=0.95, min_p=0.001, typical_p=0.95, xtc_probability=0.5, repeat_penalty=1.1, presence_penalty=0.1,
-    frequency_penalty=0.1, dry_multiplier=0.8, logit_bias=("#5=1",), ban=("#6",),
-)  # fmt: skip
+    top_k=0,
+    top_p=0.95,
+    min_p=0.001,
+    typical_p=0.95,
+    xtc_probability=0.5,
+    repeat_penalty=1.1,
+    presence_penalty=0.1,
+    frequency_penalty=0.1,
+    dry_multiplier=0.8,
+    logit_bias=("#5=1",),
+    ban=("#6",),
+)
 
 
 def write(folder: Path, shape: tuple, vocabulary: int) -> Path:
     family, *sizes = shape
-    names = "hidden_size intermediate_size num_attention_heads num_key_value_heads head_dim num_hidden_layers"
+    names = (
+        "hidden_size intermediate_size num_attention_heads num_key_value_heads head_dim "
+        "num_hidden_layers"
+    )
     settings = dict(zip(names.split(), sizes, strict=True)) | dict.fromkeys(
         ("pad_token_id", "bos_token_id", "eos_token_id"), 0
     )

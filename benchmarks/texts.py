@@ -10,7 +10,10 @@ PROMPTS = {
     "question": "Why do leaves change colour in autumn?",
     "advice": "I have a job interview on Monday and I am nervous. How should I prepare?",
     "code": "Write a Python class for a stack with push, pop and peek, with docstrings.",
-    "code change": f"Rename the variable maxc to largest in this function:\n\n{inspect.getsource(colorsys.rgb_to_hsv)}",
+    "code change": (
+        "Rename the variable maxc to largest in this function:\n\n"
+        f"{inspect.getsource(colorsys.rgb_to_hsv)}"
+    ),
     "summary": f"Summarise this in a few sentences:\n\n{topics['exceptions'][:1900]}",
     "rewrite": (
         "Fix the spelling and grammar, and change nothing else:\n\nLast weekend me and my sister "
@@ -25,7 +28,7 @@ CODE = inspect.getsource(fractions) + inspect.getsource(shlex)
 
 
 def chat_text(model) -> str:
-    """The prompts with a model's replies, as plain text: llama-perplexity reads no control tokens."""
+    """The prompts and their replies as plain text: llama-perplexity reads no control tokens."""
     turns = []
     for prompt in PROMPTS.values():
         reply = model.generate([{"role": "user", "content": prompt}], seed=0, max_tokens=400)

@@ -77,7 +77,7 @@ class Cache:
         tampered: bool = False,
         all_logits: bool = True,
     ) -> Iterator[dict[str, Floats]]:
-        """Run the decoder over what is not cached, and over `ids[first:]` whose results are yielded.
+        """Run the decoder over what is not cached, and yield its results for `ids[first:]`.
 
         The probe applies from `first` on, or throughout if it is `tampered` with the model.
         """

@@ -112,7 +112,8 @@ class Model:
             )
         if self._chat is None:
             raise UsageError(
-                f"{self.info.name} has no chat template. Give plain text, or a template with --chat-template."
+                f"{self.info.name} has no chat template. Give plain text, or a template with "
+                "--chat-template."
             )
         return ChatContext(prompt, partial(self._chat.encode, think=think))
 
@@ -144,7 +145,10 @@ class Model:
         report: Reporter = ignore_progress,
         first: int = 1,
     ) -> Iterator[Step]:
-        """A step for each token from `first` on. A long text is read in half-overlapping windows."""
+        """A step for each token from `first` on.
+
+        A long text is read in half-overlapping windows.
+        """
         ids = self.document(text) if isinstance(text, str) else list(text)
         size, done = self.info.context, first
         while done < len(ids):

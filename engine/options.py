@@ -44,7 +44,8 @@ class ModelOptions:
             raise UsageError(f"The cpu backend cannot run on {self.device}. Use --backend torch.")
         if self.precision in ("q8", "q4") and (self.backend == "torch" or self.on_accelerator):
             raise UsageError(
-                f"{self.precision} belongs to the cpu backend. Use --backend cpu, or --precision exact."
+                f"{self.precision} belongs to the cpu backend. Use --backend cpu, or --precision "
+                "exact."
             )
 
     @property

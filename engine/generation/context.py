@@ -25,7 +25,7 @@ class Context(Protocol):
     def dropped_tokens(self, dropped: int) -> int: ...
 
     def shrink(self, reply: Sequence[int], dropped: int, target: int) -> int:
-        """How much to drop, no less than now, to come down to `target` tokens or as near as may be."""
+        """How much to drop, no less than now, to come as near to `target` tokens as may be."""
 
 
 class RawContext:

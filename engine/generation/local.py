@@ -32,6 +32,7 @@ class LocalSource:
         self._sampler, self._tokenizer = sampler, tokenizer
         self._speculator, self._report = speculator, report
         self.drop_first_space = drop_first_space
+        self._listed: tuple[list[int], Token | None] = ([], None)
 
     @property
     def prompt_ids(self) -> list[int]:
@@ -40,9 +41,18 @@ class LocalSource:
     def dropped_tokens(self, dropped: int | None = None) -> int:
         return self._window.dropped_tokens(self._dropped if dropped is None else dropped)
 
+    def _ids_of(self, reply: Sequence[Token]) -> list[int]:
+        """A reply mostly grows by one token, and a long one is slow to list again each time."""
+        ids, last = self._listed
+        known = len(ids) if 0 < len(ids) <= len(reply) and reply[len(ids) - 1] is last else 0
+        if known < len(reply) or not known:
+            ids = ids[:known] + [token.id for token in reply[known:]]
+            self._listed = ids, reply[-1] if reply else None
+        return ids
+
     def _fit(self, reply: Sequence[Token]) -> Fitted | None:
         dropped = max(self._dropped, reply[-1].dropped) if reply else self._dropped
-        return self._window.make_room([token.id for token in reply], dropped)
+        return self._window.make_room(self._ids_of(reply), dropped)
 
     def has_room(self, reply: Sequence[Token]) -> bool:
         return self._fit(reply) is not None
@@ -54,7 +64,7 @@ class LocalSource:
         return fitted
 
     def sample(self, reply: Sequence[Token], ids: list[int], ahead: int = 0) -> Sampled:
-        reply_ids, cache = [token.id for token in reply], self._cache
+        reply_ids, cache = self._ids_of(reply), self._cache
         logits = cache.recall(ids)
         if logits is None and self._speculator and ahead > 0:
             most = min(ahead, self._window.size - len(ids) - 1)
@@ -72,7 +82,7 @@ class LocalSource:
         if forced is not None:
             if not 0 <= forced < tokenizer.size:
                 raise UsageError(f"Token ids run from 0 to {tokenizer.size - 1}, not to {forced}.")
-            if not self._sampler.permits([token.id for token in reply], forced):
+            if not self._sampler.permits(self._ids_of(reply), forced):
                 raise UsageError(
                     f"{tokenizer.text(forced)!r} would break the constraint. Pick another token."
                 )

@@ -81,7 +81,8 @@ class Generation:
             self._stream,
         )
         text = "" if step.ends else stream.push(step.chosen.piece)
-        reply, reason = [*self.tokens, step.token()], self.reason
+        self.tokens.append(step._replace(text=text).token())
+        reply, reason = self.tokens, self.reason
         if step.ends or stream.stopped:
             reason = "eos" if step.ends else "stop"
         elif len(reply) >= self._limit:
@@ -94,7 +95,6 @@ class Generation:
             reason or self.source.predict(reply, None, detail=False, ahead=ahead - 1).ends
         ):
             text += stream.flush()
-        step = step._replace(text=text)
-        self.tokens.append(step.token())
+            reply[-1] = reply[-1]._replace(text=text)
         self.reason = reason
-        return step
+        return step._replace(text=text)

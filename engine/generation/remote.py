@@ -34,7 +34,8 @@ class RemoteModel:
         url = urlsplit(options.server or "")
         if url.scheme not in ("http", "https") or not url.hostname or url.username:
             raise UsageError(
-                f"--server takes a URL such as http://localhost:8080/v1. A key goes in {KEY_VARIABLE}."
+                "--server takes a URL such as http://localhost:8080/v1. A key goes in "
+                f"{KEY_VARIABLE}."
             )
         self.address, self._key = url.netloc, os.environ.get(KEY_VARIABLE, "").strip()
         self.client = openai.OpenAI(
@@ -78,7 +79,10 @@ class RemoteModel:
                     f"answered {error.status_code}: {said:.300}. Check the request and its log"
                 )
             else:
-                problem = "cannot be reached, or broke off its answer. Check that it is running, and try again"
+                problem = (
+                    "cannot be reached, or broke off its answer. Check that it is running, and "
+                    "try again"
+                )
             raise GlasschatError(f"The server at {self.address} {problem}.") from None
 
     def generate(
@@ -150,7 +154,7 @@ class RemoteSource:
             ):
                 self._after, self._next = written, next(self._stream, None)
             if self._next is None or self._after != written:
-                # One token more than is needed, so that half a character is never the last thing sent.
+                # A few tokens to spare, so that a split character can be completed.
                 self._stream = self._request(written, len(reply), max(ahead, 0) + 4)
                 self._after, self._next = written, next(self._stream)
         step = self._next

@@ -48,7 +48,8 @@ def neighbours(
     parts = [part.strip() for part in re.split(operator, expression)]
     if not all(parts[::2]):
         raise UsageError(
-            "Give a word such as `lizard`, or words with + and - between them: `king - man + woman`."
+            "Give a word such as `lizard`, or words with + and - between them: `king - man + "
+            "woman`."
         )
     words, vectors = _look_up(checkpoint, tokenizer, parts[::2])
     signs = np.array([1, *(1 if sign == "+" else -1 for sign in parts[1::2])], np.float32)
@@ -82,7 +83,10 @@ def word_map(checkpoint: Checkpoint, tokenizer: Tokenizer, texts: list[str]) -> 
 
 
 def word_drift(model: Model, word: str, first: str, second: str) -> WordDrift:
-    """How alike a word's vectors in two sentences are, layer by layer. Its last token stands for it."""
+    """How alike a word's vectors in two sentences are, layer by layer.
+
+    Its last token stands for it.
+    """
     names = [f"{n}.residual" for n in range(len(model.checkpoint.spec.layers))]
     paths, word = [], word.strip()
     for sentence in (first, second):

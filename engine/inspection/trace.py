@@ -60,7 +60,7 @@ class Trace:
         return [LensLayer(n, step.top, step.chosen) for n, step in enumerate(steps)]
 
     def _through_norm(self, direction: Floats, name: str, x: Floats) -> Floats:
-        """With its scale held fixed a norm is linear, so a direction can be taken back through it."""
+        """With its scale held fixed a norm is linear, so a direction can go back through it."""
         direction = direction * read_vector(self._model.checkpoint, f"{name}.weight")
         if self._spec.norm == "layer":
             direction, x = direction - direction.mean(), x - x.mean()

@@ -1,4 +1,4 @@
-"""Turns tokens' bytes into text as they come: whole characters only, and no part of a stop string."""
+"""Text from tokens' bytes as they come: whole characters only, and no part of a stop string."""
 
 import codecs
 from collections.abc import Sequence

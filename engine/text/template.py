@@ -1,4 +1,7 @@
-"""Chat templates. They come with a checkpoint, so they run sandboxed, on a budget of time and size."""
+"""Chat templates.
+
+They come with a checkpoint, so they run sandboxed, on a budget of time and size.
+"""
 
 import json
 import sys

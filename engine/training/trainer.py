@@ -70,7 +70,8 @@ class Trainer:
         )
         if len(ids) < (needed := 2 * (recipe.context + 1)):
             raise UsageError(
-                f"The text has {len(ids):,} tokens; training needs {needed:,}. Give more, or lower --context."
+                f"The text has {len(ids):,} tokens; training needs {needed:,}. Give more, or "
+                "lower --context."
             )
         stretches = ids[: len(ids) - len(ids) % (recipe.context + 1)].view(-1, recipe.context + 1)
         held = torch.arange(len(stretches)) % HELD_OUT_EVERY == 1

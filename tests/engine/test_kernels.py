@@ -111,8 +111,10 @@ def test_a_second_process_compiles_nothing_and_imports_no_torch(folder, tmp_path
     monkeypatch.setenv("GLASSCHAT_HOME", str(tmp_path))
     script = (
         "import sys; from glasschat.engine import load; tasks = set();"
-        f"model = load({str(folder)!r}, precision='q8', report=lambda p: tasks.add(p.task.split()[0]));"
-        "print(sorted(tasks), 'torch' in sys.modules, model.generate('a', seed=1).advance().logprob)"
+        f"model = load({str(folder)!r}, precision='q8', report=lambda p: "
+        "tasks.add(p.task.split()[0]));"
+        "print(sorted(tasks), 'torch' in sys.modules, model.generate('a', "
+        "seed=1).advance().logprob)"
     )
 
     def start():

@@ -164,7 +164,10 @@ def test_templates_have_the_helpers_that_checkpoints_use():
         ("{{ 'a' * 10 ** 10 }}", "grows too large"),
         ("{{ 9 ** 999999999 }}", "grows too large"),
         (
-            "{% set n = namespace(s='ab') %}{% for a in range(60) %}{% set n.s = n.s ~ n.s %}{% endfor %}",
+            (
+                "{% set n = namespace(s='ab') %}{% for a in range(60) %}{% set n.s = n.s ~ n.s "
+                "%}{% endfor %}"
+            ),
             "too large",
         ),
         ("{{ messages.__class__.__mro__ }}", "outside its sandbox"),

@@ -116,7 +116,8 @@ def _tokenizer():
     )
     tokenizer.train_from_iterator(
         [
-            "the cat sat on a mat, and the quick brown dog ran over their blue table; some assistant helps users while system prompts explain everything about probability"
+            "the cat sat on a mat, and the quick brown dog ran over their blue table; some "
+            "assistant helps users while system prompts explain everything about probability"
         ],
         trainer,
     )

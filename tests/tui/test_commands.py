@@ -53,7 +53,8 @@ def test_text_comes_from_arguments_files_and_pipes(generate, model, tmp_path):
     assert read("--raw", "-f", file) == read("--raw", stdin=saved) == " a\n\nb\r \n"
     assert read("--raw", "Sum up:", stdin=b"notes") == "Sum up:\n\nnotes"
     file.write_bytes(
-        b'\xef\xbb\xbf[\r\n\r\n{"Role": "System", "content": "S"}, {"role": "user", "content": "U"}]'
+        b'\xef\xbb\xbf[\r\n\r\n{"Role": "System", "content": "S"}, {"role": "user", "content": '
+        b'"U"}]'
     )
     assert read("--messages", file) == read("U", "--system", "S")
 
@@ -138,7 +139,14 @@ def test_converted_copies_can_be_listed_and_pruned(cli, folder, tmp_path):
 
 
 def test_settings_apply_in_order_however_the_file_was_saved(cli, folder, home):
-    settings = f'model = "{folder}"\n\n[defaults]\nmax-tokens = 5\nseed = 1\n[models."{folder}"]\nSeed = 2\n'
+    settings = (
+        f'model = "{folder}"\n\n'
+        "[defaults]\n"
+        "max-tokens = 5\n"
+        "seed = 1\n"
+        f'[models."{folder}"]\n'
+        "Seed = 2\n"
+    )
     (home / "settings.toml").write_bytes(b"\xef\xbb\xbf" + settings.replace("\n", "\r\n").encode())
     lines = cli("generate", "hi", "--json").lines
     assert (lines[0]["seed"], len(lines)) == (2, 7)

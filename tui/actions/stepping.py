@@ -192,7 +192,8 @@ def _change_temperature(change: float, screen: ChatScreen) -> None:
     screen.stepper.settings_changed()
     if not screen.stepper.at_next:
         screen.say(
-            f"Temperature is {temperature:g} from now on. ctrl+s shows what it would do to this token."
+            f"Temperature is {temperature:g} from now on. ctrl+s shows what it would do to this "
+            "token."
         )
 
 

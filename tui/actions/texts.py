@@ -61,7 +61,8 @@ async def attach(screen: ChatScreen) -> None:
         screen.composer.attach(Attachment(path.name, text, tokens))
         if tokens and info and tokens >= info.context:
             raise UsageError(
-                f"That is {plural(tokens, 'token')}, and the window holds {info.context:,}. f9 removes it."
+                f"That is {plural(tokens, 'token')}, and the window holds {info.context:,}. f9 "
+                "removes it."
             )
 
 

@@ -19,7 +19,9 @@ if TYPE_CHECKING:
 MAX_MESSAGES_BYTES = 16 << 20
 ENDINGS = {
     "length": "The reply reached --max-tokens.",
-    "window": "The reply filled the context window, with no older turn left to drop. Raise --context.",
+    "window": (
+        "The reply filled the context window, with no older turn left to drop. Raise --context."
+    ),
 }
 
 
@@ -80,7 +82,8 @@ def generate(
         notice(f"{info.label} · seed {generation.sampling.seed}")
     if dropped:
         notice(
-            f"The oldest {dropped:,} tokens were dropped to fit the context window of {info.context:,}."
+            f"The oldest {dropped:,} tokens were dropped to fit the context window of "
+            f"{info.context:,}."
         )
     _stream(generation, dropped, as_json=as_json)
 
@@ -120,7 +123,8 @@ def _stream(generation: "Generation", dropped: int, *, as_json: bool) -> None:
                     emit(type="truncated", dropped_tokens=dropped)
                 else:
                     notice(
-                        f"[The context window filled: the oldest {dropped:,} tokens are now dropped.]"
+                        f"[The context window filled: the oldest {dropped:,} tokens are now "
+                        "dropped.]"
                     )
             written.append(step.text)
             if as_json:

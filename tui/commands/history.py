@@ -38,7 +38,8 @@ def _print_summaries(query: str, limit: int, *, as_json: bool) -> None:
         else:
             excerpt = f"  … {one_line(summary.excerpt)}" * bool(summary.excerpt)
             write(
-                f"{summary.id[:8]}  {when_label(summary.updated)} {summary.messages:>5}  {one_line(summary.label)}{excerpt}\n"
+                f"{summary.id[:8]}  {when_label(summary.updated)} {summary.messages:>5}  "
+                f"{one_line(summary.label)}{excerpt}\n"
             )
     if len(found) in (0, limit):
         notice(
@@ -51,7 +52,10 @@ def _print_summaries(query: str, limit: int, *, as_json: bool) -> None:
 @click.group(invoke_without_command=True)
 @click.pass_context
 def history(context: click.Context) -> None:
-    """Read, search, export, import and delete conversations. An ID may be shortened, or be `last`."""
+    """Read, search, export, import and delete conversations.
+
+    An ID may be shortened, or be `last`.
+    """
     if context.invoked_subcommand is None:
         context.invoke(list_conversations)
 

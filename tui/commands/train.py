@@ -53,7 +53,8 @@ def train(
 
     trainer = Trainer(text, output, recipe, device, threads or usable_cores(), progress)
     notice(
-        f"Training {trainer.parameters:,} parameters from step {trainer.step:,} to {recipe.steps:,}."
+        f"Training {trainer.parameters:,} parameters from step {trainer.step:,} to "
+        f"{recipe.steps:,}."
     )
     interrupted = Event()
     previous = signal.signal(signal.SIGINT, lambda *_: interrupted.set())

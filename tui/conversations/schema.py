@@ -28,7 +28,8 @@ MIGRATIONS: list[list[str]] = [
         """CREATE TRIGGER message_added AFTER INSERT ON messages BEGIN
             INSERT INTO search (rowid, text) VALUES (new.number, new.text); END""",
         """CREATE TRIGGER message_removed AFTER DELETE ON messages BEGIN
-            INSERT INTO search (search, rowid, text) VALUES ('delete', old.number, old.text); END""",
+            INSERT INTO search (search, rowid, text) VALUES ('delete', old.number, old.text);
+            END""",
         """CREATE TRIGGER message_changed AFTER UPDATE ON messages WHEN old.text != new.text BEGIN
             INSERT INTO search (search, rowid, text) VALUES ('delete', old.number, old.text);
             INSERT INTO search (rowid, text) VALUES (new.number, new.text); END""",

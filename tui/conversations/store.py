@@ -81,7 +81,8 @@ class Store:
         reply = codec.reply_to_json(node)
         self._db.execute(
             """INSERT INTO messages (id, conversation, parent, selected, role, created, text, reply)
-            VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE SET selected = excluded.selected,
+            VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE SET
+            selected = excluded.selected,
             text = iif(?9, excluded.text, text), reply = iif(?9, excluded.reply, reply)""",
             [
                 node.id,
@@ -100,7 +101,10 @@ class Store:
         if node.origin and not saved:
             origin, shared = node.origin
             copied = self._db.execute(
-                "INSERT INTO steps SELECT ?, chunk, data FROM steps WHERE message = ? AND chunk < ?",
+                (
+                    "INSERT INTO steps SELECT ?, chunk, data FROM steps WHERE message = ? AND "
+                    "chunk < ?"
+                ),
                 [node.id, origin, shared // CHUNK],
             )
             saved = copied.rowcount * CHUNK
@@ -170,7 +174,8 @@ class Store:
             hits: dict[str, int] = {}
             if words:
                 rows = self._db.execute(
-                    "SELECT conversation, number FROM search JOIN messages ON number = search.rowid "
+                    "SELECT conversation, number FROM search JOIN messages ON number = "
+                    "search.rowid "
                     "WHERE search MATCH ? ORDER BY search.rowid DESC",
                     [" ".join(f'"{word}"*' for word in words)],
                 )
@@ -194,7 +199,10 @@ class Store:
         if number is None:
             return ""
         (text,) = self._db.execute(
-            "SELECT substr(text, max(1, instr(lower(text), lower(?)) - 20), 100) FROM messages WHERE number = ?",
+            (
+                "SELECT substr(text, max(1, instr(lower(text), lower(?)) - 20), 100) FROM "
+                "messages WHERE number = ?"
+            ),
             [words[0], number],
         ).fetchone()
         return " ".join(text.split())
@@ -218,7 +226,8 @@ class Store:
         with explained(self.path):
             rows = self._db.execute(
                 """SELECT text FROM messages m JOIN conversations c ON c.id = m.conversation
-                WHERE role = 'user' AND NOT raw AND length(text) < 20000 ORDER BY number DESC LIMIT ?""",
+                WHERE role = 'user' AND NOT raw AND length(text) < 20000
+                ORDER BY number DESC LIMIT ?""",
                 [limit],
             ).fetchall()
         return [text for (text,) in reversed(rows)]

@@ -144,7 +144,7 @@ class Conversation:
         return self.add(reply.parent, branch)
 
     def prune(self, kept: Node) -> None:
-        """Drop unfinished siblings that are only the start of another: an undo leaves such stubs."""
+        """Drop unfinished siblings that are only the start of another, as an undo leaves."""
 
         def begins(stub: Node, other: Node) -> bool:
             same = other.vocabulary == stub.vocabulary and other.ids[: len(stub.ids)] == stub.ids

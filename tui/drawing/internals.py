@@ -71,7 +71,10 @@ def attention_grid(
     *,
     skip_first: bool = False,
 ) -> list[Text]:
-    """A row for each query from position `first`. A last, extra column is for the keys before it."""
+    """A row for each query from position `first`.
+
+    A last, extra column is for the keys before it.
+    """
     marks = "".join(f"{(first + n) % 100:>2}" if n % 2 == 0 else "  " for n in range(len(rows)))
     lines = [Text.assemble((f"{'earlier ' * bool(first)}{marks}   query", palette.muted))]
     hidden = skip_first and not first
@@ -189,7 +192,10 @@ def contribution_lines(
         return lines
 
     up, down = column("pushed it up", 1), column("pushed it down", -1)
-    summary = f"All {len(parts):,} parts add up to its logit, {sum(part.amount for part in parts):.2f}, with the final norm's scale held fixed."
+    summary = (
+        f"All {len(parts):,} parts add up to its logit, {sum(part.amount for part in parts):.2f}, "
+        "with the final norm's scale held fixed."
+    )
     columns = (
         side_by_side(up, down, min(44, width // 2 - 2)) if width >= 74 else [*up, Text(), *down]
     )
@@ -200,7 +206,10 @@ def word_notes(words: Sequence[results.Word], how: str, palette: Palette) -> lis
     return [
         Text.assemble(
             (
-                f"* {one_line(w.text)} is {len(w.pieces)} tokens, {how}: {' '.join(map(token_label, w.pieces))}",
+                (
+                    f"* {one_line(w.text)} is {len(w.pieces)} tokens, {how}: "
+                    f"{' '.join(map(token_label, w.pieces))}"
+                ),
                 palette.muted,
             )
         )
@@ -260,7 +269,10 @@ def model_lines(info: ModelInfo, tokens: int, palette: Palette) -> list[Text]:
         "running as": f"{info.precision} on {info.backend}"
         + (f", with {info.draft} drafting" if info.draft else ""),
         "layers": f"{len(spec.layers)}, each {spec.width:,} wide",
-        "attention": f"{plural(spec.heads, 'head')} of {spec.head_width}, sharing {plural(spec.kv_heads, 'key head')}",
+        "attention": (
+            f"{plural(spec.heads, 'head')} of {spec.head_width}, sharing "
+            f"{plural(spec.kv_heads, 'key head')}"
+        ),
         "sliding window": f"{windows[0]:,} tokens in {plural(len(windows), 'layer')}"
         if windows
         else "none",
@@ -270,7 +282,10 @@ def model_lines(info: ModelInfo, tokens: int, palette: Palette) -> list[Text]:
         "vocabulary": f"{spec.vocab_size:,} tokens"
         + ", the head shares their embeddings" * spec.tied_head,
         "context": f"{info.context:,} tokens, of at most {spec.max_context:,}",
-        "cache now": f"{size_label(tokens * per_token)} for {plural(tokens, 'token')}, {per_token / 1000:,.0f} kB each",
+        "cache now": (
+            f"{size_label(tokens * per_token)} for {plural(tokens, 'token')}, "
+            f"{per_token / 1000:,.0f} kB each"
+        ),
         "cache when full": size_label(info.context * per_token),
     }
     lines = [Text(one_line(info.name), BOLD)]

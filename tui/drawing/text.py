@@ -86,5 +86,8 @@ def when_label(timestamp: float) -> str:
 
 
 def model_row(model: Available) -> str:
-    facts = f"{size_label(model.size):>7}  {model.fit:<12}{model.source:<14}{one_line(model.licence or '?'):<12.11}"
+    facts = (
+        f"{size_label(model.size):>7}  "
+        f"{model.fit:<12}{model.source:<14}{one_line(model.licence or '?'):<12.11}"
+    )
     return facts + one_line(model.name)

@@ -1,4 +1,7 @@
-"""One token's way through the model, stop by stop. Every figure and claim comes from the pass itself."""
+"""One token's way through the model, stop by stop.
+
+Every figure and claim comes from the pass itself.
+"""
 
 import math
 from collections.abc import Sequence
@@ -43,14 +46,21 @@ def _sentences(j: Journey) -> dict[str, str]:
         len(spec.layers) - j.layer - 1,
     )
     if spec.learned_positions:
-        position = f"This model has a learned vector for each position. That of position {j.position} is added to the embedding."
+        position = (
+            f"This model has a learned vector for each position. That of position {j.position} is "
+            "added to the embedding."
+        )
     elif own.rotary:
         position = (
-            "This model adds nothing for position. Inside attention it turns pairs of each query's and key's "
+            "This model adds nothing for position. Inside attention it turns pairs of each "
+            "query's and key's "
             f"numbers by angles that grow with the position, here {j.position}."
         )
     else:
-        position = "This layer uses no positions at all. It knows of order only through the mask and the other layers."
+        position = (
+            "This layer uses no positions at all. It knows of order only through the mask and "
+            "the other layers."
+        )
     centring = (
         "has its mean taken off, and is divided by its spread"
         if spec.norm == "layer"
@@ -66,7 +76,10 @@ def _sentences(j: Journey) -> dict[str, str]:
     )
     norms = " after a norm of its own" * spec.output_norms
     if j.following and j.following.draw:
-        ending = f"The sampler's stages reshape the odds, and a random number picks among what is left. It was {j.following.draw.value:.2f}"
+        ending = (
+            "The sampler's stages reshape the odds, and a random number picks among what is "
+            f"left. It was {j.following.draw.value:.2f}"
+        )
     else:
         ending = "A sampler picks the next token from these odds. Here no random number was drawn"
     outcome = (
@@ -75,25 +88,71 @@ def _sentences(j: Journey) -> dict[str, str]:
         else f"the likeliest is {token_label(best.piece)}"
     )
     return {
-        "text": f"A model reads tokens, not letters: common words are one, and rare ones several. We follow {word}, at position {j.position}.",
-        "id": f"Each token has a number in a vocabulary of {spec.vocab_size:,}. That of {word} is {token.id}.",
-        "embedding": f"The id picks one row of a table of {spec.vocab_size:,} × {spec.width:,} learned numbers. That row"
+        "text": (
+            "A model reads tokens, not letters: common words are one, and rare ones several. We "
+            f"follow {word}, at position {j.position}."
+        ),
+        "id": (
+            f"Each token has a number in a vocabulary of {spec.vocab_size:,}. That of {word} is "
+            f"{token.id}."
+        ),
+        "embedding": (
+            f"The id picks one row of a table of {spec.vocab_size:,} × {spec.width:,} learned "
+            "numbers. That row"
+        )
         + f", times {spec.embedding_scale:.1f}," * (spec.embedding_scale != 1)
         + " is all that the model knows of the token so far.",
         "position": position,
-        "norm": f"Before attention in layer {j.layer}, the vector {centring}. Each number is then scaled by a learned weight.",
-        "query, key and value": f"Three matrices make a query (what the token looks for), a key (what it offers) and a value (what it passes on){', and the first two are normed' * spec.query_key_norm}. These belong to head {j.head} of {spec.heads}, counting from 0.",
-        "scaled scores": f"The query is multiplied with each token's key and scaled by {spec.attention_scale:.3f}"
+        "norm": (
+            f"Before attention in layer {j.layer}, the vector {centring}. Each number is then "
+            "scaled by a learned weight."
+        ),
+        "query, key and value": (
+            "Three matrices make a query (what the token looks for), a key (what it offers) and "
+            "a value (what it passes "
+            f"on){', and the first two are normed' * spec.query_key_norm}. These belong to head "
+            f"{j.head} of {spec.heads}, counting from 0."
+        ),
+        "scaled scores": (
+            "The query is multiplied with each token's key and scaled by "
+            f"{spec.attention_scale:.3f}"
+        )
         + (f", then softly capped at {spec.attention_cap:g}" if spec.attention_cap else "")
         + ". A higher score is a better match.",
-        "causal mask": f"A token may see only {sight}, which makes {plural(seen, 'token')} here. Every other score counts as minus infinity.",
-        "softmax": f"Softmax turns the scores into weights that add up to 1. The largest, {percent(j.walk.weights[strongest])}, goes to {token_label(j.tokens[strongest].piece)}.",
-        "weighted sum": f"The tokens' values are added up with those weights. All {plural(spec.heads, 'head')} are then joined and multiplied by one more matrix.",
-        "residual": f"Attention's result is added{norms} to the token's vector, and does not replace it. That running sum is called the residual stream.",
-        "feed-forward": f"The vector{' from before attention' * spec.parallel_block} is normed and widened to {widening}. It is narrowed again and added to the stream{norms}.",
-        "further layers": f"{plural(later, 'more layer')} follow{'s' * (later == 1)}, built alike but with other weights. This is the stream after the last.",
-        "logits": f"After a final norm, the vector is multiplied with one row for each token of the vocabulary{', then softly capped' * bool(spec.logit_cap)}. Those scores are the logits.",
-        "probabilities": f"Softmax turns the logits into the model's probabilities. Its favourite is {token_label(best.piece)}, at {percent(math.exp(best.logprob))}.",
+        "causal mask": (
+            f"A token may see only {sight}, which makes {plural(seen, 'token')} here. Every other "
+            "score counts as minus infinity."
+        ),
+        "softmax": (
+            "Softmax turns the scores into weights that add up to 1. The largest, "
+            f"{percent(j.walk.weights[strongest])}, goes to "
+            f"{token_label(j.tokens[strongest].piece)}."
+        ),
+        "weighted sum": (
+            "The tokens' values are added up with those weights. All "
+            f"{plural(spec.heads, 'head')} are then joined and multiplied by one more matrix."
+        ),
+        "residual": (
+            f"Attention's result is added{norms} to the token's vector, and does not replace it. "
+            "That running sum is called the residual stream."
+        ),
+        "feed-forward": (
+            f"The vector{' from before attention' * spec.parallel_block} is normed and widened to "
+            f"{widening}. It is narrowed again and added to the stream{norms}."
+        ),
+        "further layers": (
+            f"{plural(later, 'more layer')} follow{'s' * (later == 1)}, built alike but with "
+            "other weights. This is the stream after the last."
+        ),
+        "logits": (
+            "After a final norm, the vector is multiplied with one row for each token of the "
+            f"vocabulary{', then softly capped' * bool(spec.logit_cap)}. Those scores are the "
+            "logits."
+        ),
+        "probabilities": (
+            "Softmax turns the logits into the model's probabilities. Its favourite is "
+            f"{token_label(best.piece)}, at {percent(math.exp(best.logprob))}."
+        ),
         "draw": f"{ending}, and {outcome}.",
     }
 

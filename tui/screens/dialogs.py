@@ -48,7 +48,10 @@ class Page(ModalScreen[T | None]):
         show_notice(self._notice, message, error=error)
 
     def attempt(self, job: Callable[[], Awaitable[object]], group: str = "view") -> None:
-        """Runs in the background, in place of the group's last job. A failure is shown on the page."""
+        """Runs in the background, in place of the group's last job.
+
+        A failure is shown on the page.
+        """
 
         async def guarded() -> None:
             try:

@@ -73,7 +73,8 @@ class HistoryScreen(Picker[str]):
                 self._store.delete(conversation.id)
                 self._list(number)
                 self.say(
-                    f"Deleted “{one_line(conversation.label)}”. ctrl+z brings it back while this page is open."
+                    f"Deleted “{one_line(conversation.label)}”. ctrl+z brings it back while this "
+                    "page is open."
                 )
 
         self.attempt(delete, "change")

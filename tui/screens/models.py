@@ -48,7 +48,10 @@ class ModelsScreen(Picker[str]):
 
     def action_prune(self) -> None:
         async def prune() -> None:
-            question = f"Delete {size_label(self._converted)} of converted copies? They are made again when needed."
+            question = (
+                f"Delete {size_label(self._converted)} of converted copies? They are made again "
+                "when needed."
+            )
             if await self.app.push_screen_wait(Choose(question, ["Keep them", "Delete them"])):
                 await self._list(prune=True)
 

@@ -1,4 +1,7 @@
-"""The sampling settings, beside what they do to the current token. The form is made from the schema."""
+"""The sampling settings, beside what they do to the current token.
+
+The form is made from the schema.
+"""
 
 import json
 from collections.abc import Awaitable, Callable
@@ -133,7 +136,10 @@ class SamplerScreen(Page[None]):
     async def _show_stages(self) -> None:
         info, excuse = (
             self._chat.link.info,
-            "Pause a reply with ctrl+t, and each stage's effect on the token at the cursor shows here.",
+            (
+                "Pause a reply with ctrl+t, and each stage's effect on the token at the cursor "
+                "shows here."
+            ),
         )
         step = None
         if info and info.spec:

@@ -79,7 +79,7 @@ class Chat:
         self.conversation, self.upcoming, self.speed = conversation, None, None
 
     def place(self, reply: Node, index: int, sampling: Sampling | None = None) -> Place:
-        """The point before the reply's token `index`, under today's settings and the reply's seed."""
+        """The point before the reply's token `index`, with today's settings and its own seed."""
         assert reply.parent is not None
         sampling = sampling or self.sampling
         if sampling.seed is None and reply.sampling:
@@ -138,7 +138,7 @@ class Chat:
         self.enqueue(answer)
 
     def branch(self, reply: Node, index: int) -> tuple[Node, tuple[str, ...]]:
-        """A reply that may grow after token `index`, and any text that must be written into it first."""
+        """A reply that may grow after token `index`, and any text to write into it first."""
         assert reply.parent is not None
         info = self.link.ready()
         if not self.knows_tokens(reply, info):

@@ -8,7 +8,10 @@ from glasschat.tui.widgets.editors import Editor
 class Document(Editor):
     def __init__(self) -> None:
         super().__init__(
-            placeholder="Write here or below, or open a text file with f8. ctrl+g continues from the cursor."
+            placeholder=(
+                "Write here or below, or open a text file with f8. ctrl+g continues from the "
+                "cursor."
+            )
         )
         self.file: TextFile | None = None
         self._written = ""  # the text and reply that were last put before the cursor

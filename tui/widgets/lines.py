@@ -43,7 +43,10 @@ class Pointed(Message):
 
 
 class LineView(ScrollView, can_focus=False):
-    DEFAULT_CSS = "LineView { overflow-x: hidden; overflow-y: auto; scrollbar-size-vertical: 1; scrollbar-gutter: stable; }"
+    DEFAULT_CSS = (
+        "LineView { overflow-x: hidden; overflow-y: auto; scrollbar-size-vertical: 1; "
+        "scrollbar-gutter: stable; }"
+    )
     ALLOW_SELECT = False
 
     @property

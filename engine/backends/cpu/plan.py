@@ -18,7 +18,7 @@ from glasschat.weights.tensors import Floats
 
 
 def _place(stages: list[Stage], tokens: int) -> dict[Buffer, Floats]:
-    """Give each buffer memory, reusing what is no longer read so that it stays in the CPU's cache."""
+    """Give each buffer memory, reusing what is no longer read, which is still in cache."""
     uses = [
         list(dict.fromkeys(operand.buffer for operand in operands if isinstance(operand, Rows)))
         for stage in stages

@@ -21,8 +21,10 @@ STEPPING = {
     "click": "Move the cursor, or pick a candidate",
 }
 PANEL = (
-    "“model” is the model's own probability for a token. “sampler” is its chance of being drawn after "
-    "the sampling settings, or the stage that cut it. ▶ marks the choice. In a token, · is a space and ↵ a new line."
+    "“model” is the model's own probability for a token. “sampler” is its chance of being drawn "
+    "after "
+    "the sampling settings, or the stage that cut it. ▶ marks the choice. In a token, · is a "
+    "space and ↵ a new line."
 )
 KEY_COLUMN = 11
 

@@ -54,7 +54,8 @@ class Opener:
         elif not info.chat and not chat.conversation.raw:
             self.start_afresh()
             screen.say(
-                f"{info.name} has no chat template, so it continues plain text. The chat is under ctrl+o."
+                f"{info.name} has no chat template, so it continues plain text. The chat is under "
+                "ctrl+o."
             )
         if self._tour:
             screen.run_guarded(views.tour(screen, self._tour))

@@ -23,7 +23,10 @@ from glasschat.tui.widgets.lines import Drawing, Pointed, TokenText
 from glasschat.weights.errors import UsageError
 
 OWN_KEYS = {key for view in VIEWS for key in view.keys}
-TOUR_END = "That was one token. Press 2 to see where it attends, 5 to watch the answer form, 8 to explore words, or esc to chat."
+TOUR_END = (
+    "That was one token. Press 2 to see where it attends, 5 to watch the answer form, 8 to "
+    "explore words, or esc to chat."
+)
 MOST_LISTED = 2000
 
 
@@ -110,7 +113,10 @@ class InspectorScreen(Page[None]):
         where = ""
         if "layer" in keys:
             unset = "0" if "stop" in keys else "all"
-            where = f"layer {unset if focus.layer is None else focus.layer} · head {unset if focus.head is None else focus.head}"
+            where = (
+                f"layer {unset if focus.layer is None else focus.layer} · head "
+                f"{unset if focus.head is None else focus.head}"
+            )
         if focus.link.progress:
             where = progress_label(focus.link.progress)
         return [tabs, spread(subject, Text.assemble((where, palette.accent)), width)]

@@ -80,7 +80,13 @@ async def matrix(focus: Focus, room: Room) -> Picture:
 
 async def heads(focus: Focus, room: Room) -> Picture:
     profiles, chosen = await focus.link.ask(ask.ProfileHeads()), (focus.layer, focus.head)
-    notes = "Measured on random tokens said twice.\n\nP looks at the previous token\nD at an earlier copy of this one\nI at what followed that copy (induction)\nf rests on the first token"
+    notes = (
+        "Measured on random tokens said twice.\n\n"
+        "P looks at the previous token\n"
+        "D at an earlier copy of this one\n"
+        "I at what followed that copy (induction)\n"
+        "f rests on the first token"
+    )
     if focus.layer is not None and focus.head is not None:
         shares = profiles[focus.layer][focus.head]._asdict()
         notes += f"\n\nLayer {focus.layer}, head {focus.head}:\n"
@@ -118,7 +124,10 @@ async def what_if(focus: Focus, room: Room) -> Picture:
     changes = [f"layer {layer} head {head} off" for layer, head in sorted(focus.heads_off)]
     changes += [f"layer {layer} off" for layer in sorted(focus.layers_off)]
     changes += [f"{token_label(focus.tokens[n].piece)} at {n} hidden" for n in hidden]
-    keys = "o switches the chosen head off or on, O its whole layer, x hides an earlier token, and c clears. The conversation is not touched."
+    keys = (
+        "o switches the chosen head off or on, O its whole layer, x hides an earlier token, and "
+        "c clears. The conversation is not touched."
+    )
     request = ask.WhatIf(
         focus.subject, tuple(focus.heads_off), tuple(focus.layers_off), tuple(hidden)
     )
