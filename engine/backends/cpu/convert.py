@@ -30,7 +30,7 @@ from glasschat.weights.errors import CheckpointError
 from glasschat.weights.progress import Progress, Reporter
 
 # The best even spacing of 2^bits levels for a normal distribution, in standard deviations.
-SPACING = {4: 0.3352, 5: 0.1881, 6: 0.1041, 7: 0.0569}
+SPACING = {4: 0.3352, 5: 0.1881, 6: 0.1041, 7: 0.0569, 8: 0.0308}
 SPACINGS_TRIED = (0.84, 0.92, 1.0, 1.1, 1.25)
 
 

@@ -12,9 +12,9 @@ from glasschat.weights.checkpoint import Checkpoint
 from glasschat.weights.progress import Progress, Reporter
 from glasschat.weights.tensors import Tensor
 
-# Bits a weight, by part. The head and the last matrix of a block suffer most from rounding.
+# Bits a weight, by part. The largest matrix, `mlp_in`, suffers least from rounding.
 BITS = {
-    "q8": {"qkv": 7, "attention_out": 7, "mlp_in": 7, "mlp_out": 7, "head": 7},
+    "q8": {"qkv": 8, "attention_out": 8, "mlp_in": 7, "mlp_out": 8, "head": 8},
     "q4": {"qkv": 5, "attention_out": 4, "mlp_in": 4, "mlp_out": 5, "head": 6},
 }
 CALIBRATION = Path(__file__).with_name("calibration.txt")

@@ -24,8 +24,8 @@ from glasschat.engine.backends.cpu.jit.language import (
 )
 from glasschat.weights.errors import UsageError
 
-# Each adds to every 32-bit lane of `total` the four products of its bytes in `weights`
-# (0 to 127, so that they read the same signed or not) and `inputs` (-127 to 127).
+# Each adds to every 32-bit lane of `total` the four products of its bytes in `weights` and
+# `inputs`. Inputs are signed. Weights of up to 7 bits read the same signed or not.
 Dot = Callable[[Value, Value, Value], Value]
 
 
@@ -35,11 +35,18 @@ def _dot_vnni(total: Value, weights: Value, inputs: Value) -> Value:
 
 
 def _dot_avx2(total: Value, weights: Value, inputs: Value) -> Value:
-    # Two products of 7-bit weights cannot saturate 16 bits, so no sign step is needed.
+    """For weights of up to 128, two of whose products cannot saturate 16 bits."""
     ones = constants(I16, [1] * 16)
     operands = weights.bits_as(I8), inputs.bits_as(I8)
     pairs = intrinsic("llvm.x86.avx2.pmadd.ub.sw", ones.raw.type, *operands)
     return total + intrinsic("llvm.x86.avx2.pmadd.wd", total.raw.type, pairs, ones)
+
+
+def _signed_dot_avx2(total: Value, weights: Value, inputs: Value) -> Value:
+    """Moves the weights' signs over to the inputs."""
+    w, x = weights.bits_as(I8), inputs.bits_as(I8)
+    size, signed = (intrinsic("llvm.x86.avx2.psign.b", w.raw.type, v, w) for v in (w, x))
+    return _dot_avx2(total, size, signed)
 
 
 def _dot_arm(total: Value, weights: Value, inputs: Value) -> Value:
@@ -49,9 +56,9 @@ def _dot_arm(total: Value, weights: Value, inputs: Value) -> Value:
 
 def _dot_portable(total: Value, weights: Value, inputs: Value) -> Value:
     w, x = weights.bits_as(I16), inputs.bits_as(I16)
-    pairs = (w & 0xFF) * (x << 8).signed_shift(8) + (w >> 8) * x.signed_shift(8)
-    both = pairs.bits_as(I32)
-    return total + (both << 16).signed_shift(16) + both.signed_shift(16)
+    even = (w << 8).signed_shift(8) * (x << 8).signed_shift(8)
+    pairs = (even + w.signed_shift(8) * x.signed_shift(8)).bits_as(I32)
+    return total + (pairs << 16).signed_shift(16) + pairs.signed_shift(16)
 
 
 @dataclass(frozen=True)
@@ -64,20 +71,27 @@ class Isa:
     float_sums: int = field(repr=False)
     integer_sums: int = field(repr=False)
     register_dot: Dot = field(repr=False)
+    signed_dot: Dot | None = field(default=None, repr=False)
 
     @property
     def has_half_and_fma(self) -> bool:
         return self.architecture == "aarch64" or "fma" in self.features
 
-    def dot(self, total: Value, weights: Value, inputs: Value) -> Value:
-        if total.lanes == self.register_lanes:
-            return self.register_dot(total, weights, inputs)
-        half = total.lanes // 2
-        low, high = (
-            self.dot(*(v.shuffle(range(start, start + half)) for v in (total, weights, inputs)))
-            for start in (0, half)
-        )
-        return low.shuffle(range(total.lanes), high)
+    def code_shift(self, bits: int) -> int:
+        """What `dot` takes off each code: without an unsigned product, whole bytes go signed."""
+        return 128 if bits == 8 and self.signed_dot else 0
+
+    def dot(self, bits: int, total: Value, codes: Value, inputs: Value) -> Value:
+        if total.lanes > self.register_lanes:
+            half = total.lanes // 2
+            low, high = (
+                self.dot(bits, *(v.shuffle(range(at, at + half)) for v in (total, codes, inputs)))
+                for at in (0, half)
+            )
+            return low.shuffle(range(total.lanes), high)
+        if self.signed_dot and self.code_shift(bits):
+            return self.signed_dot(total, codes ^ 0x80808080, inputs)
+        return self.register_dot(total, codes, inputs)
 
     def multiply_add(self, total: Operand, a: Value, b: Operand) -> Value:
         if not self.has_half_and_fma:
@@ -107,10 +121,10 @@ _AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512vnni")
 ISAS = (
     Isa("avx512-vnni", "x86_64", _AVX512, 16, 24, 24, _dot_vnni),
     Isa("avx-vnni", "x86_64", (*_AVX2, "avxvnni"), 8, 6, 4, _dot_vnni),
-    Isa("avx2", "x86_64", _AVX2, 8, 6, 4, _dot_avx2),
-    Isa("portable", "x86_64", (), 16, 2, 2, _dot_portable),
-    Isa("arm-dot", "aarch64", ("dotprod",), 4, 6, 4, _dot_arm),
-    Isa("arm-portable", "aarch64", (), 16, 6, 2, _dot_portable),
+    Isa("avx2", "x86_64", _AVX2, 8, 6, 4, _dot_avx2, _signed_dot_avx2),
+    Isa("portable", "x86_64", (), 16, 2, 2, _dot_portable, _dot_portable),
+    Isa("arm-dot", "aarch64", ("dotprod",), 4, 6, 4, _dot_arm, _dot_arm),
+    Isa("arm-portable", "aarch64", (), 16, 6, 2, _dot_portable, _dot_portable),
 )
 
 

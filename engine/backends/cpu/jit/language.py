@@ -62,6 +62,7 @@ class Value:
     __mod__ = partialmethod["Value"](_binary, "urem", "frem")
     __and__ = partialmethod["Value"](_binary, "and_", "")
     __or__ = partialmethod["Value"](_binary, "or_", "")
+    __xor__ = partialmethod["Value"](_binary, "xor", "")
     __lshift__ = partialmethod["Value"](_binary, "shl", "")
     __rshift__ = partialmethod["Value"](_binary, "lshr", "")
     signed_shift = partialmethod["Value"](_binary, "ashr", "")

@@ -62,7 +62,7 @@ class FloatFormat:
 
 @dataclass(frozen=True)
 class IntegerFormat:
-    """Unsigned codes of 4 to 7 bits. A lane holds the codes of four columns, a byte each.
+    """Unsigned codes of 4 to 8 bits. A lane holds the codes of four columns, a byte each.
 
     A step's eight vectors of codes take `bits` vectors of memory, called planes. Every plane
     holds one vector in its low bits, and the other vectors are spread over the bits left free.

@@ -111,7 +111,7 @@ class Linear(Kernel):
         sums = multiply(isa, strips(form, layout.steps_start), narrow, layout.steps)
         if isinstance(form, IntegerFormat) and not form.grouped:
             # A code stands for (2·code - top) times its row's scale.
-            top = (1 << form.bits) - 1
+            top = (1 << form.bits) - 1 - 2 * isa.code_shift(form.bits)
             scales = (panel + layout.steps_end).of(F32) + strip * LANES
             (scales.of(I8) + PREFETCH_BYTES).prefetch()
             for token, row in enumerate(rows):

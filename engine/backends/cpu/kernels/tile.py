@@ -7,6 +7,7 @@ tile's size. That is why logits do not depend on batch size, chunking or threads
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from glasschat.engine.backends.cpu.jit.isa import Isa
 from glasschat.engine.backends.cpu.jit.language import (
@@ -94,7 +95,9 @@ def _step(
     isa: Isa, form: Format, strips: Pointers, ahead: Pointers, inputs: Pointers, sums: Sums
 ) -> Sums:
     integer = isinstance(form, IntegerFormat)
-    accumulate = isa.dot if integer else isa.multiply_add
+    accumulate = (
+        partial(isa.dot, form.bits) if isinstance(form, IntegerFormat) else isa.multiply_add
+    )
     sums = list(sums)
     for word, vectors in enumerate(zip(*(form.unpack(isa, s) for s in strips), strict=True)):
         # Spread out: a burst of prefetches fills the CPU's queue and stalls the arithmetic.
