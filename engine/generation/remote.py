@@ -29,6 +29,16 @@ LOCAL_ONLY = (
 )
 
 
+@contextmanager
+def _without_openai_variables() -> Iterator[None]:
+    """The client takes keys and headers from them, and those are meant for another host."""
+    hidden = {name: os.environ.pop(name) for name in list(os.environ) if name.startswith("OPENAI_")}
+    try:
+        yield
+    finally:
+        os.environ.update(hidden)
+
+
 class RemoteModel:
     def __init__(self, options: ModelOptions) -> None:
         url = urlsplit(options.server or "")
@@ -38,18 +48,16 @@ class RemoteModel:
                 f"{KEY_VARIABLE}."
             )
         self.address, self._key = url.netloc, os.environ.get(KEY_VARIABLE, "").strip()
-        self.client = openai.OpenAI(
-            base_url=url._replace(path=url.path.rstrip("/") or "/v1").geturl(),
-            # Never the OPENAI_ variables: those are meant for another host.
-            api_key=self._key or "none",
-            organization="",
-            project="",
-            max_retries=0,
-            timeout=openai.Timeout(600, connect=5),
-            http_client=openai.DefaultHttpxClient(follow_redirects=False),
-        )
+        with _without_openai_variables():
+            self.client = openai.OpenAI(
+                base_url=url._replace(path=url.path.rstrip("/") or "/v1").geturl(),
+                api_key=self._key or "none",
+                max_retries=0,
+                timeout=openai.Timeout(600, connect=5),
+                http_client=openai.DefaultHttpxClient(follow_redirects=False),
+            )
         with self.explained():
-            served = [entry.id for entry in self.client.with_options(timeout=15).models.list()]
+            served = [entry.id for entry in self.client.models.list(timeout=15)]
         self.name = str(options.model)
         if self.name not in served:
             if not served or self.name != DEFAULT_MODEL:
@@ -67,9 +75,8 @@ class RemoteModel:
             yield
         except GlasschatError:
             raise
-        except (
-            Exception
-        ) as error:  # the client passes on its transport's errors, and a server's nonsense
+        except Exception as error:
+            # The client passes on its transport's errors, and a server's nonsense.
             if isinstance(error, openai.AuthenticationError):
                 problem = f"refused the key. Set {KEY_VARIABLE} to its API key"
             elif isinstance(error, openai.APIStatusError):

@@ -59,9 +59,13 @@ def test_a_split_character_arrives_whole_and_claims_no_odds_it_was_not_given(url
     assert [math.isnan(step.logprob) for step in steps] == [True, False] * 2
 
 
-def test_the_key_comes_from_our_variable_only(cli, url, monkeypatch):
+@pytest.mark.parametrize(
+    ("variable", "value"),
+    [("OPENAI_API_KEY", KEY), ("OPENAI_CUSTOM_HEADERS", f"Authorization: Bearer {KEY}")],
+)
+def test_the_key_comes_from_our_variable_only(cli, url, monkeypatch, variable, value):
     monkeypatch.delenv("GLASSCHAT_API_KEY")
-    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    monkeypatch.setenv(variable, value)
     result = cli("generate", "--server", url, "hi")
     assert (result.status, "refused the key" in result.err) == (1, True)
 
