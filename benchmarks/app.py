@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import tracemalloc
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
@@ -29,6 +30,9 @@ from benchmarks.common import (
     verdict,
 )
 from glasschat.engine import load
+from glasschat.engine.inspection.results import Subject
+from glasschat.engine.inspection.trace import Trace
+from glasschat.engine.speed import measure_speed
 from glasschat.tui.conversations.database import store_path
 from glasschat.tui.conversations.store import Store
 from glasschat.tui.conversations.tree import Conversation, Node
@@ -177,6 +181,28 @@ def workbench() -> None:
         )
 
 
+def inspection() -> None:
+    """In this process, where the engine's own work can be counted."""
+    model = load(smol("360M"), draft="off")
+    ids, peaks = model.document(texts.PROSE), []
+    before = measure_speed(model, 0, 64).decode_tokens_per_second
+    for length in (1000, 2000, 4000):
+        model.cache.logits(ids[:length])
+        tracemalloc.start()
+        trace = Trace(model, Subject(tuple(ids[:length])))
+        trace.attention(None, None)
+        peaks.append(f"{tracemalloc.get_traced_memory()[1] / 1e6:.0f}")
+        tracemalloc.stop()
+    row("arrays for all heads at 1,000 / 2,000 / 4,000 tokens", f"{' / '.join(peaks)} MB", "")
+    prompt = model.tokenizer.decode(ids[:3950])
+    steps, computed = list(model.generate(prompt, max_tokens=40, seed=1)), model.cache.computed
+    branch = model.generate(prompt, prefix=steps[:25])
+    branch.advance(steps[25].top[3].id)
+    row("earlier tokens computed again, branching 15 back", model.cache.computed - computed, "")
+    after = measure_speed(model, 0, 64).decode_tokens_per_second
+    row("decode after inspecting : before", f"{after / before:.0%}", "")
+
+
 def _fill(conversations: int, messages: int) -> None:
     words = texts.PROSE.split()
     with closing(Store(store_path())) as store:
@@ -315,7 +341,8 @@ def endurance() -> None:
 if __name__ == "__main__":
     heading("measure", "result", "target")
     sections = {
-        f.__name__: f for f in (workbench, many_conversations, long_chats, long_reply, endurance)
+        f.__name__: f
+        for f in (workbench, inspection, many_conversations, long_chats, long_reply, endurance)
     }
     for name in sys.argv[1:] or sections:
         sections[name]()

@@ -76,6 +76,7 @@ class Cache:
         *,
         tampered: bool = False,
         all_logits: bool = True,
+        probed_at_once: int | None = None,
     ) -> Iterator[dict[str, Floats]]:
         """Run the decoder over what is not cached, and yield its results for `ids[first:]`.
 
@@ -93,6 +94,8 @@ class Cache:
             stop = min(start + self.backend.batch, len(ids))
             if probe and start < first:
                 stop = min(stop, first)
+            elif probed_at_once:
+                stop = min(stop, start + probed_at_once)
             if len(ids) - begin > self.backend.batch:
                 report(Progress("Reading", start - begin, len(ids) - begin, "tokens"))
             work = Pass(

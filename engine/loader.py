@@ -24,6 +24,7 @@ from glasschat.weights.sources.catalogue import downloaded_folders
 if TYPE_CHECKING:
     from glasschat.engine.generation.remote import RemoteModel
 
+MOST_THREADS = 16  # by default: a step is too short to be shared out further
 DRAFT_PRECISION = "q4"
 LARGEST_DRAFT = 0.15  # as a share of the main model; a larger one costs more than it saves
 
@@ -95,7 +96,7 @@ def load_model(options: ModelOptions, report: Reporter) -> Model:
 def usable_cores() -> int:
     """Physical cores: a second thread on a core adds no memory bandwidth."""
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(allowed or 1, psutil.cpu_count(logical=False) or allowed or 1)
+    return min(allowed or 1, psutil.cpu_count(logical=False) or MOST_THREADS, MOST_THREADS)
 
 
 def _torch_device(options: ModelOptions, checkpoint: Checkpoint) -> str | None:

@@ -1,9 +1,9 @@
 """The app: themes, the command palette, and a clean exit."""
 
+import asyncio
 import signal
 import sys
 from collections.abc import Iterable
-from contextlib import suppress
 from functools import partial
 from typing import Any, ClassVar
 
@@ -78,8 +78,10 @@ def run_app(settings: Settings, launch: Launch) -> int:
     app = GlassApp(settings, launch)
 
     def leave(number: int, _: object) -> None:
-        with suppress(AttributeError):
-            app.call_later(app.exit, return_code=128 + number)
+        if not app.is_running:
+            sys.exit(128 + number)
+        # The thread-safe call is the one that wakes an idle event loop.
+        asyncio.get_running_loop().call_soon_threadsafe(partial(app.exit, return_code=128 + number))
 
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, leave)

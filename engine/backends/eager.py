@@ -76,7 +76,7 @@ class TorchOperations:
             scores = self.soft_cap(scores, spec.attention_cap) if spec.attention_cap else scores
             scores = scores.masked_fill(~visible, -torch.inf)
             self.tap(scores.transpose(-2, -3), f"{layer}.scores")
-            mixed = scores.softmax(-1).to(v.dtype) @ v
+            mixed: Tensor = scores.softmax(-1).to(v.dtype) @ v
         else:  # the same arithmetic, without ever holding all the scores
             batched_q, k, v = (x.reshape(-1, *x.shape[-3:]) for x in (q, k, v))
             mixed = functional.scaled_dot_product_attention(

@@ -57,7 +57,8 @@ class Generation:
         return self.source.predict(self.tokens, None, detail=True, ahead=0)
 
     def advance(self, token: int | None = None) -> Step:
-        """Add the sampler's choice to the reply, or `token` in its place."""
+        """Add the sampler's choice to the reply, or `token`, which counts against no limit."""
+        self._limit += token is not None
         return self._advance(token, ahead=0)
 
     def undo(self, count: int = 1) -> None:

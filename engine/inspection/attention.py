@@ -13,6 +13,7 @@ from glasschat.weights.spec import ModelSpec
 from glasschat.weights.tensors import Floats
 
 PROBE_TOKENS = 24
+MOST_SCORES = 1 << 24  # held at one time
 
 
 def softmax(scores: Floats) -> Floats:
@@ -43,8 +44,9 @@ def attention_matrix(
     names = [f"{n}.scores" for n in range(len(spec.layers)) if layer in (None, n)]
     matrix, row = np.zeros((stop - start, stop), np.float32), 0
     probe = Probe(frozenset(names))
+    at_once = max(1, MOST_SCORES // (len(names) * spec.heads * stop))
     for result in model.cache.passes(
-        model.checked(ids[:stop]), start, report, probe, all_logits=False
+        model.checked(ids[:stop]), start, report, probe, all_logits=False, probed_at_once=at_once
     ):
         for name in names:
             weights = softmax(result[name] if head is None else result[name][:, head : head + 1])

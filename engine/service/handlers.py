@@ -170,8 +170,9 @@ class Handlers:
                 [part] if isinstance(part, int) else model.spell(part, generation, first=not tokens)
             )
         for token in tokens:
-            if generation.reason is None:
-                yield generation.advance(token)._replace(forced=True)
+            if generation.reason is not None:
+                raise UsageError("The reply ended before all of that text was written. Shorten it.")
+            yield generation.advance(token)._replace(forced=True)
 
     def _write(self, request: ask.Write) -> Iterator[ask.Written | ask.Upcoming | None]:
         generation = self._generation(request.place)

@@ -234,6 +234,18 @@ async def test_history_searches_renames_deletes_and_undoes(folder):
         assert (app.chat.conversation.title, app.leaf.steps) == ("Reptiles", steps)
 
 
+async def test_a_chat_deleted_while_it_is_being_written_stays_deleted(folder):
+    async with running(folder, **WORDY) as app:
+        await app.send("hi")
+        os.kill(app.chat.link.process_id, signal.SIGSTOP)
+        await app.pilot.press("ctrl+g", "ctrl+o")
+        await app.sees("Search every message")
+        await app.pilot.press("ctrl+d")
+        await app.sees("Deleted")
+        app.chat.keeper.flush()
+        assert app.chat.keeper.store.summaries() == []
+
+
 async def test_no_save_stores_nothing(folder, home):
     async with running(folder, launch={"save": False}, **WORDY) as app:
         await app.send("secret")

@@ -45,6 +45,20 @@ def test_resizing_while_streaming_and_ending_by_signal(folder):
         assert (app.status(), app.restored, b"Traceback" in app.output) == (143, True, False)
 
 
+@pytest.mark.parametrize("ending", ["\x11", signal.SIGHUP])
+def test_an_idle_app_ends_from_any_page_and_keeps_the_draft(folder, home, ending):
+    with Terminal("-m", folder) as app:
+        app.wait_for("exact")
+        app.send("my draft")
+        app.wait_for("my draft")
+        app.send("\x1bOP")
+        app.wait_for("Everywhere")
+        app.read(0.6)
+        app.send(ending) if isinstance(ending, str) else app.child.kill(ending)
+        assert app.status() in (0, 129)
+    assert Store(home / "conversations.db").load("last").draft == "my draft"
+
+
 def test_the_outside_editor_writes_the_message(folder):
     with Terminal("-m", folder, VISUAL="sed -i s/draft/edited/") as app:
         app.wait_for("exact")

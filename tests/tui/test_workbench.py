@@ -54,7 +54,7 @@ async def test_picking_an_earlier_token_branches_and_loses_nothing(open_chat):
         second = app.leaf
         assert (second.ids[:4], len(second.ids), len(first.ids)) == (
             [*first.ids[:3], picked.id],
-            13,
+            14,
             10,
         )
         await app.press("d")
@@ -64,7 +64,19 @@ async def test_picking_an_earlier_token_branches_and_loses_nothing(open_chat):
         await app.press("up", "enter")
         assert app.leaf is first
         await app.press("right_square_bracket", "left", "left", "left", "backspace", "backspace")
-        assert [len(node.ids) for node in app.leaf.siblings] == [10, 13, 9]
+        assert [len(node.ids) for node in app.leaf.siblings] == [10, 14, 10]
+
+
+async def test_a_reply_can_be_edited_and_a_refused_edit_is_given_back(open_chat):
+    async with open_chat() as app:
+        await app.send("the cat")
+        await app.press("ctrl+t", "e")
+        await app.answer("1" * 30)  # more than the token limit
+        assert (app.leaf.text, len(app.leaf.siblings)) == ("1" * 30, 2)
+        app.chat.changes["regex"] = "[a-z]+"
+        await app.press("ctrl+t", "e")
+        await app.answer("22")
+        assert app.typed == "22"
 
 
 async def test_slow_motion_and_running_until_unsure(open_chat):

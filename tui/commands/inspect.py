@@ -74,9 +74,7 @@ def attention(
 
 @inspect.command()
 @options.text_options
-@options.top_option
-@options.json_option
-@options.model_options
+@options.ranking_options
 def lens(text: str | None, file: Path | None, top: int, as_json: bool, **flags: Any) -> None:
     """Show what would follow TEXT if the model stopped after each layer."""
     setup, text = options.setup_from(flags), options.read_input(text, file)
@@ -96,9 +94,7 @@ def lens(text: str | None, file: Path | None, top: int, as_json: bool, **flags: 
 
 @inspect.command()
 @click.argument("expression", nargs=-1, required=True)
-@options.top_option
-@options.json_option
-@options.model_options
+@options.ranking_options
 def neighbours(expression: tuple[str, ...], top: int, as_json: bool, **flags: Any) -> None:
     """List the tokens nearest to `lizard`, or to `king - man + woman`."""
     wanted = options.setup_from(flags).options

@@ -54,6 +54,7 @@ def _open_app(flags: dict[str, Any], **launch: Any) -> None:
 @click.pass_context
 def glasschat(
     click_context: click.Context,
+    /,
     resume: bool,
     no_save: bool,
     file: Path | None,

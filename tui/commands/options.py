@@ -65,7 +65,7 @@ model_options = _together(
         help="auto is exact up to 1 GB of weights, then q8.",
     ),
     click.option("--device", help="For the torch backend: cpu, cuda or mps."),
-    click.option("--threads", type=int, metavar="N", help="Default: the physical cores."),
+    click.option("--threads", type=int, metavar="N", help="Default: the physical cores, up to 16."),
     click.option(
         "--context", type=int, metavar="N", help="Default: the model's most, up to 8,192."
     ),
@@ -96,6 +96,9 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print one JS
 top_option = click.option(
     "--top", type=click.IntRange(0), default=10, metavar="N", help=SETTINGS["top"].help
 )
+
+
+ranking_options = _together(top_option, json_option, model_options)
 
 
 def given(flags: dict[str, Any]) -> dict[str, Any]:

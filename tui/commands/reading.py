@@ -53,9 +53,7 @@ def tokenize(text: str | None, file: Path | None, as_json: bool, **flags: Any) -
 
 @click.command()
 @options.text_options
-@options.json_option
-@options.top_option
-@options.model_options
+@options.ranking_options
 def score(text: str | None, file: Path | None, as_json: bool, top: int, **flags: Any) -> None:
     """Show how probable each token of TEXT was."""
     setup, text = options.setup_from(flags), options.read_input(text, file)

@@ -137,6 +137,21 @@ class Chat:
 
         self.enqueue(answer)
 
+    def dictate(self, text: str, parent: Node) -> None:
+        """A reply in the user's own words, scored token by token and open to be continued."""
+        check_text(text)
+        self.stop()
+        reply = self.new_reply(parent)
+
+        async def write() -> None:
+            try:
+                await self.write(reply, (text,), count=0)
+            finally:
+                if reply.text != text:
+                    self._listener.give_back(text)
+
+        self.enqueue(write)
+
     def branch(self, reply: Node, index: int) -> tuple[Node, tuple[str, ...]]:
         """A reply that may grow after token `index`, and any text to write into it first."""
         assert reply.parent is not None

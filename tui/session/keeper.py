@@ -19,6 +19,7 @@ class Keeper:
         self._listener = listener
         self._timer: asyncio.TimerHandle | None = None
         self._unsaved: dict[Conversation, None] = {}
+        self._deleted: set[str] = set()
         self.problem: str | None = None
         try:
             self.store = Store(store_path() if save else None)
@@ -42,7 +43,8 @@ class Keeper:
             self._listener.say(str(error), error=True)
 
     def note(self, conversation: Conversation) -> None:
-        self._unsaved[conversation] = None
+        if conversation.id not in self._deleted:  # a reply being stopped may still report in
+            self._unsaved[conversation] = None
         self._timer = self._timer or asyncio.get_running_loop().call_later(SAVE_SECONDS, self.flush)
 
     def flush(self) -> None:
@@ -66,6 +68,7 @@ class Keeper:
                 self.problem = None
 
     def forget(self, conversation: Conversation) -> None:
+        self._deleted.add(conversation.id)
         self._unsaved.pop(conversation, None)
 
     def release_steps(self, conversation: Conversation) -> None:

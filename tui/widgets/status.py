@@ -30,7 +30,7 @@ def status_line(chat: Chat, width: int, palette: Palette) -> list[Text]:
         parts.append(
             f"{'context ' * (width > 96)}{gauge}{node.context_tokens:,} / {info.context:,}"
         )
-        parts += ["cut"] * bool(node.dropped)
+        parts += ["oldest dropped"] * bool(node.dropped)
     if chat.speed:
         parts.append(f"{chat.speed:,.0f} tok/s")
     return [spread(left, Text.assemble((" · ".join(parts), palette.muted)), width)]

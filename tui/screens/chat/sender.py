@@ -42,9 +42,7 @@ class Sender:
         elif not text.strip():
             raise UsageError("The message is empty. Type something first.")
         elif edited and edited.role == "assistant":
-            chat.stop()
-            reply = chat.new_reply(parent)
-            chat.enqueue(lambda: chat.write(reply, (text,), count=0))
+            chat.dictate(text, parent)
         else:
             chat.send(text, parent, paused=paused)
             if composer.box.text and composer.box.sent[-1:] != [composer.box.text]:
