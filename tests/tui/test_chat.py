@@ -7,6 +7,7 @@ from textual import events
 
 from glasschat.engine import Message
 from glasschat.tui.conversations.tree import Node
+from glasschat.tui.session.link import Link
 from tests.support import tiny
 from tests.support.app import WORDY, running
 
@@ -42,6 +43,17 @@ async def test_typing_works_while_loading_and_is_sent_when_ready(folder):
         assert app.typed == "hi"
         os.kill(app.chat.link.process_id, signal.SIGCONT)
         await app.until(lambda: app.leaf.reason)
+        assert (app.leaf.parent.text, app.typed) == ("hi", "")
+
+
+async def test_a_message_typed_before_loading_begins_is_sent(folder, monkeypatch):
+    held, load = [], Link.load
+    monkeypatch.setattr(Link, "load", lambda *arguments: held.append(arguments))
+    async with running(folder, wait=False, **WORDY) as app:
+        await app.until(lambda: held)
+        await app.pilot.press("h", "i", "enter")
+        load(*held[0])
+        await app.until(lambda: app.leaf.reason, 20)
         assert (app.leaf.parent.text, app.typed) == ("hi", "")
 
 

@@ -20,13 +20,14 @@ class Link:
         self._listener, self._on_loaded = listener, on_loaded
         self._client: EngineClient | None = None
         self._loading: asyncio.Task[None] | None = None
+        self._begun = False  # keys can arrive before the first paint, which loading waits for
         self.options = ModelOptions()
         self.info: ModelInfo | None = None
         self.progress: Progress | None = None
 
     @property
     def loading(self) -> bool:
-        return self._loading is not None
+        return self._loading is not None or not self._begun
 
     @property
     def process_id(self) -> int | None:
@@ -66,6 +67,7 @@ class Link:
         if self._client:
             self._client.close()
         self._client = self._loading = self.info = self.progress = None
+        self._begun = True
 
     def ready(self) -> ModelInfo:
         if self.info is None:
