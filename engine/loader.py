@@ -18,7 +18,7 @@ from glasschat.engine.sampling.settings import suggested_by
 from glasschat.engine.text.tokenizer import Tokenizer
 from glasschat.weights.checkpoint import Checkpoint, open_checkpoint
 from glasschat.weights.errors import CheckpointError, GlasschatError, UsageError
-from glasschat.weights.progress import Reporter
+from glasschat.weights.progress import Progress, Reporter
 from glasschat.weights.sources.catalogue import downloaded_folders
 
 if TYPE_CHECKING:
@@ -142,9 +142,12 @@ def _speculator(
         identical = draft.text.tokenizer_json == main.text.tokenizer_json
         return identical or Tokenizer(draft.text).fingerprint == tokenizer.fingerprint
 
+    def report_draft(progress: Progress) -> None:
+        report(progress._replace(task=f"Draft model: {progress.task}"))
+
     def load(draft: Checkpoint) -> tuple[Speculator, str]:
         check_fits(draft, DRAFT_PRECISION, 0, on_torch=False)
-        small = _cpu_backend(draft, DRAFT_PRECISION, tokenizer, backend.threads, report)
+        small = _cpu_backend(draft, DRAFT_PRECISION, tokenizer, backend.threads, report_draft)
         return Speculator(Cache(draft, small), share(draft), draft.spec.max_context), draft.name
 
     if wanted != "auto":

@@ -10,10 +10,15 @@ as it comes up, knowing what inputs it meets:
 4. That scale is the one, of several tried, with the least squared error.
 """
 
-from functools import cache
+from collections.abc import Callable, Iterator
+from concurrent.futures import Executor, ThreadPoolExecutor
+from functools import cache, partial
+from itertools import islice
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
@@ -32,35 +37,56 @@ from glasschat.weights.progress import Progress, Reporter
 # The best even spacing of 2^bits levels for a normal distribution, in standard deviations.
 SPACING = {4: 0.3352, 5: 0.1881, 6: 0.1041, 7: 0.0569, 8: 0.0308}
 SPACINGS_TRIED = (0.84, 0.92, 1.0, 1.1, 1.25)
+BANDS_IN_MEMORY = 64
+Band = tuple[int, NDArray[Any]]
+T = TypeVar("T")
 
 
 def convert(
     checkpoint: Checkpoint, packed: PackedWeights, sample: list[int], threads: int, report: Reporter
 ) -> None:
-    torch.set_num_threads(threads)
     sample = sample[: checkpoint.spec.max_context]
     work = Pass(embed(checkpoint, sample, 0), position=0, outputs=len(sample))
-    with torch.inference_mode():
-        converter = _Converter(checkpoint, packed, work, report)
-        forward(converter, checkpoint.spec, torch.from_numpy(work.embeddings))
+    # Threads take a band each. Torch's own meet after every small step, and crawl on a busy CPU.
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        with ThreadPoolExecutor(threads) as pool:
+            converter = _Converter(checkpoint, packed, work, pool, report)
+            forward(converter, checkpoint.spec, torch.from_numpy(work.embeddings))
+    finally:
+        torch.set_num_threads(before)
 
 
 class _Converter(TorchOperations):
-    def __init__(self, checkpoint: Checkpoint, packed: PackedWeights, work: Pass, report: Reporter):
+    def __init__(
+        self,
+        checkpoint: Checkpoint,
+        packed: PackedWeights,
+        work: Pass,
+        pool: Executor,
+        report: Reporter,
+    ) -> None:
         vectors = {name: torch.from_numpy(read_vector(checkpoint, name)) for name in packed.vectors}
         super().__init__(checkpoint.spec, vectors, work, cache=None)
-        self._checkpoint, self._packed, self._report = checkpoint, packed, report
+        self._checkpoint, self._packed, self._pool, self._report = checkpoint, packed, pool, report
         self._done = 0
+
+    def _each_band(self, function: Callable[[Band], T], tensor: tensors.Tensor) -> Iterator[T]:
+        bands = tensor.bands(PANEL_ROWS)
+        while some := list(islice(bands, BANDS_IN_MEMORY)):
+            yield from self._pool.map(function, some)
 
     def linear(self, x: Tensor, name: str) -> Tensor:
         matrix, tensor = self._packed.matrices[name], self._checkpoint.tensors[f"{name}.weight"]
-        weight_power, mean, products = torch.zeros(x.shape[1]), torch.zeros(x.shape[1]), []
-        for _, rows in tensor.bands(PANEL_ROWS * 16):
-            band = torch.from_numpy(tensors.widen(rows))
-            weight_power += band.square().sum(0) / matrix.rows
-            mean += band.sum(0) / matrix.rows
-            products.append(functional.linear(x[: 0 if name == "head" else None], band))
-        input_power = x.square().mean(0)
+
+        def survey(band: Band) -> tuple[Tensor, Tensor]:
+            rows = torch.from_numpy(tensors.widen(band[1]))
+            moments = torch.stack([rows.sum(0), rows.square().sum(0)]) / matrix.rows
+            return moments, functional.linear(x[: 0 if name == "head" else None], rows)
+
+        moments, products = zip(*self._each_band(survey, tensor), strict=True)
+        (mean, weight_power), input_power = torch.stack(moments).sum(0), x.square().mean(0)
         if not (weight_power + input_power).isfinite().all():
             raise CheckpointError(
                 f"The weights in or before {name} are not all finite numbers. "
@@ -68,20 +94,16 @@ class _Converter(TorchOperations):
             )
         # What all rows of the head share moves every logit alike, which changes no probability.
         shared = mean * (name == "head" and not self.spec.logit_cap and not tensor.code_bits)
-        _convert_matrix(matrix, tensor, shared, (weight_power - shared**2).abs(), input_power)
+        factors = _weigh_columns(matrix, (weight_power - shared**2).abs(), input_power)
+        list(self._each_band(partial(_pack_band, matrix, tensor, shared, factors), tensor))
         self._done += 1
         task = f"Converting to {self._packed.precision}"
         self._report(Progress(task, self._done, len(self._packed.matrices)))
         return torch.cat(products, 1) + self.weights.get(f"{name}.bias", 0)
 
 
-def _convert_matrix(
-    matrix: Matrix,
-    tensor: tensors.Tensor,
-    shared: Tensor,
-    weight_power: Tensor,
-    input_power: Tensor,
-) -> None:
+def _weigh_columns(matrix: Matrix, weight_power: Tensor, input_power: Tensor) -> Tensor:
+    """Sets the wide columns and the inputs' multipliers, and returns the weights' own."""
     layout, form = matrix.layout, matrix.layout.format
     assert isinstance(form, IntegerFormat)
     wide = (weight_power * input_power).topk(layout.wide).indices
@@ -94,24 +116,30 @@ def _convert_matrix(
     matrix.wide_columns[:] = wide.numpy()
     multipliers = narrow if form.grouped else narrow / balance
     matrix.multipliers[:] = pad_to(multipliers.numpy(), layout.padded_columns)
+    return balance * narrow
 
-    for first, stored in tensor.bands(PANEL_ROWS):
-        count = round_up(len(stored), PANEL_ROWS)
-        rows = torch.from_numpy(pad_to(tensors.widen(stored), count, layout.columns)) - shared
-        panels = matrix.panels[first // PANEL_ROWS : (first + count) // PANEL_ROWS]
-        kept = WIDE_FORMAT.pack(rows[:, wide].half().numpy())
-        panels[:, : layout.steps_start] = kept.reshape(len(panels), -1).view(np.uint8)
-        if form.grouped:
-            coded = tensor.codes().floats(first, first + len(stored))
-            own_codes, affine = np.hsplit(pad_to(coded, count, coded.shape[1]), [layout.columns])
-            steps = form.pack(own_codes.astype(np.uint8), *np.hsplit(affine, 2))
-        else:
-            padding = (0, layout.padded_columns - layout.columns)
-            rotated = _rotate(functional.pad(rows * (balance * narrow), padding), layout.rotation)
-            codes, scales = _round(rotated, form.bits)
-            steps = form.pack(codes.numpy())
-            panels[:, layout.steps_end :] = scales.numpy().reshape(len(panels), -1).view(np.uint8)
-        panels[:, layout.steps_start : layout.steps_end] = steps
+
+def _pack_band(
+    matrix: Matrix, tensor: tensors.Tensor, shared: Tensor, factors: Tensor, band: Band
+) -> None:
+    (first, stored), layout, form = band, matrix.layout, matrix.layout.format
+    assert isinstance(form, IntegerFormat)
+    count = round_up(len(stored), PANEL_ROWS)
+    rows = torch.from_numpy(pad_to(tensors.widen(stored), count, layout.columns)) - shared
+    panels = matrix.panels[first // PANEL_ROWS : (first + count) // PANEL_ROWS]
+    kept = WIDE_FORMAT.pack(rows[:, torch.from_numpy(matrix.wide_columns)].half().numpy())
+    panels[:, : layout.steps_start] = kept.reshape(len(panels), -1).view(np.uint8)
+    if form.grouped:
+        coded = tensor.codes().floats(first, first + len(stored))
+        own_codes, affine = np.hsplit(pad_to(coded, count, coded.shape[1]), [layout.columns])
+        steps = form.pack(own_codes.astype(np.uint8), *np.hsplit(affine, 2))
+    else:
+        padding = (0, layout.padded_columns - layout.columns)
+        rotated = _rotate(functional.pad(rows * factors, padding), layout.rotation)
+        codes, scales = _round(rotated, form.bits)
+        steps = form.pack(codes.numpy())
+        panels[:, layout.steps_end :] = scales.numpy().reshape(len(panels), -1).view(np.uint8)
+    panels[:, layout.steps_start : layout.steps_end] = steps
 
 
 @cache
