@@ -23,8 +23,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from glasschat.engine.backends.base import Pass, embed, read_vector
-from glasschat.engine.backends.cpu.kernels.formats import PANEL_ROWS, IntegerFormat
-from glasschat.engine.backends.cpu.kernels.kernel import round_up
+from glasschat.engine.backends.cpu.jit.language import LANES
+from glasschat.engine.backends.cpu.kernels.formats import IntegerFormat
 from glasschat.engine.backends.cpu.kernels.linear import WIDE_FORMAT
 from glasschat.engine.backends.cpu.packed import Matrix, PackedWeights, pad_to
 from glasschat.engine.backends.eager import TorchOperations
@@ -73,7 +73,7 @@ class _Converter(TorchOperations):
         self._done = 0
 
     def _each_band(self, function: Callable[[Band], T], tensor: tensors.Tensor) -> Iterator[T]:
-        bands = tensor.bands(PANEL_ROWS)
+        bands = tensor.bands(4 * LANES)
         while some := list(islice(bands, BANDS_IN_MEMORY)):
             yield from self._pool.map(function, some)
 
@@ -124,11 +124,11 @@ def _pack_band(
 ) -> None:
     (first, stored), layout, form = band, matrix.layout, matrix.layout.format
     assert isinstance(form, IntegerFormat)
-    count = round_up(len(stored), PANEL_ROWS)
+    strips = matrix.strips_of(first, len(stored))
+    count = len(strips) * LANES
     rows = torch.from_numpy(pad_to(tensors.widen(stored), count, layout.columns)) - shared
-    panels = matrix.panels[first // PANEL_ROWS : (first + count) // PANEL_ROWS]
     kept = WIDE_FORMAT.pack(rows[:, torch.from_numpy(matrix.wide_columns)].half().numpy())
-    panels[:, : layout.steps_start] = kept.reshape(len(panels), -1).view(np.uint8)
+    strips[:, : layout.steps_start] = kept.reshape(len(strips), -1).view(np.uint8)
     if form.grouped:
         coded = tensor.codes().floats(first, first + len(stored))
         own_codes, affine = np.hsplit(pad_to(coded, count, coded.shape[1]), [layout.columns])
@@ -138,8 +138,8 @@ def _pack_band(
         rotated = _rotate(functional.pad(rows * factors, padding), layout.rotation)
         codes, scales = _round(rotated, form.bits)
         steps = form.pack(codes.numpy())
-        panels[:, layout.steps_end :] = scales.numpy().reshape(len(panels), -1).view(np.uint8)
-    panels[:, layout.steps_start : layout.steps_end] = steps
+        strips[:, layout.steps_end :] = scales.numpy().reshape(len(strips), -1).view(np.uint8)
+    strips[:, layout.steps_start : layout.steps_end] = steps
 
 
 @cache

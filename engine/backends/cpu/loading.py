@@ -4,7 +4,8 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from glasschat.engine.backends.cpu.kernels.formats import PANEL_ROWS, FloatFormat, IntegerFormat
+from glasschat.engine.backends.cpu.jit.language import LANES
+from glasschat.engine.backends.cpu.kernels.formats import FloatFormat, IntegerFormat
 from glasschat.engine.backends.cpu.kernels.linear import Layout
 from glasschat.engine.backends.cpu.packed import Matrix, PackedWeights, pad_to
 from glasschat.weights import converted, disk_cache
@@ -39,17 +40,18 @@ def choose_layouts(checkpoint: Checkpoint, precision: str) -> dict[str, Layout]:
         form = IntegerFormat(bits[name.rpartition(".")[2]])
         if precision == "q4" and tensor.code_bits:
             form = IntegerFormat(tensor.code_bits, grouped=True)
-        layouts[name] = Layout(form, columns, wide=min(16 if columns < 768 else 32, columns // 2))
+        wide = min(16 if columns < 768 else 32, columns // 4 * 2)
+        layouts[name] = Layout(form, columns, wide)
     return layouts
 
 
 def _pack_floats(matrix: Matrix, tensor: Tensor) -> None:
     form, columns = matrix.layout.format, matrix.layout.padded_columns
     assert isinstance(form, FloatFormat)
-    for first, rows in tensor.bands(PANEL_ROWS):
-        panels = matrix.panels[first // PANEL_ROWS :][: -(-len(rows) // PANEL_ROWS)]
-        words = form.pack(pad_to(rows, len(panels) * PANEL_ROWS, columns))
-        panels.view(words.dtype).reshape(words.shape)[:] = words
+    for first, rows in tensor.bands(LANES):
+        strips = matrix.strips_of(first, len(rows))
+        words = form.pack(pad_to(rows, len(strips) * LANES, columns))
+        strips.view(words.dtype).reshape(words.shape)[:] = words
 
 
 def converted_path(checkpoint: Checkpoint, precision: str) -> Path:

@@ -8,9 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from glasschat.engine.backends.base import read_vector
-from glasschat.engine.backends.cpu.kernels.formats import PANEL_ROWS, IntegerFormat
+from glasschat.engine.backends.cpu.jit.language import LANES
+from glasschat.engine.backends.cpu.kernels.formats import IntegerFormat
 from glasschat.engine.backends.cpu.kernels.kernel import round_up
-from glasschat.engine.backends.cpu.kernels.linear import Layout
+from glasschat.engine.backends.cpu.kernels.linear import UNIT_ROWS, Layout
 from glasschat.engine.backends.cpu.memory import allocate
 from glasschat.weights.checkpoint import Checkpoint
 from glasschat.weights.tensors import Floats
@@ -22,13 +23,16 @@ class Matrix:
     rows: int
     multipliers: Floats  # applied to the input's columns before they are rounded
     wide_columns: NDArray[np.int32]
-    panels: NDArray[np.uint8]  # [panel, bytes]
+    strips: NDArray[np.uint8]  # [strip, bytes]
+
+    def strips_of(self, first_row: int, rows: int) -> NDArray[np.uint8]:
+        return self.strips[first_row // LANES : round_up(first_row + rows, LANES) // LANES]
 
 
 def _part_sizes(layout: Layout, rows: int) -> tuple[int, int, int]:
     multipliers = 4 * layout.padded_columns if isinstance(layout.format, IntegerFormat) else 0
-    panels = round_up(rows, PANEL_ROWS) // PANEL_ROWS * layout.panel_bytes
-    return multipliers, round_up(4 * layout.wide, 64), panels
+    strips = round_up(rows, UNIT_ROWS) // LANES * layout.strip_bytes
+    return multipliers, round_up(4 * layout.wide, 64), strips
 
 
 def packed_size(checkpoint: Checkpoint, layouts: Mapping[str, Layout]) -> int:
@@ -58,17 +62,17 @@ class PackedWeights:
             layout, parts = layouts[name], []
             for size in _part_sizes(layout, rows):
                 parts.append(self.memory[end : (end := end + size)])
-            multipliers, wide, panels = parts
+            multipliers, wide, strips = parts
             self.matrices[name] = Matrix(
                 layout,
                 rows,
                 multipliers.view(np.float32),
                 wide.view(np.int32)[: layout.wide],
-                panels.reshape(-1, layout.panel_bytes),
+                strips.reshape(-1, layout.strip_bytes),
             )
         self.vectors: dict[str, Floats] = {}
         for name, tensor in checkpoint.tensors.items():
             if len(tensor.shape) == 1:
                 vector = read_vector(checkpoint, name)
-                length = round_up(len(vector), PANEL_ROWS) if ".bias" in name else len(vector)
+                length = round_up(len(vector), UNIT_ROWS) if ".bias" in name else len(vector)
                 self.vectors[name] = pad_to(vector, length)

@@ -12,7 +12,7 @@ from glasschat.engine.backends.base import Probe
 from glasschat.engine.backends.cpu.kernels import attention, rows
 from glasschat.engine.backends.cpu.kernels.formats import IntegerFormat
 from glasschat.engine.backends.cpu.kernels.kernel import Job, Kernel
-from glasschat.engine.backends.cpu.kernels.linear import Linear
+from glasschat.engine.backends.cpu.kernels.linear import STREAMS, Linear
 from glasschat.engine.backends.cpu.kernels.quantise import Quantise
 from glasschat.engine.backends.cpu.packed import PackedWeights
 from glasschat.weights.spec import ModelSpec, Rotary
@@ -99,9 +99,9 @@ class Recorder:
         if isinstance(layout.format, IntegerFormat):
             preparation = matrix.multipliers, matrix.wide_columns
             x = self._result(layout.input_width, Quantise(layout), x, *preparation)
-        stage = Stage(self._rows, len(matrix.panels), ALL_TOKENS, matrix.panels)
-        kernel = Linear(layout, biased=bias is not None)
-        self._shared(stage, kernel, result, x, matrix.panels, 0 if bias is None else bias)
+        stage = Stage(self._rows, len(matrix.strips) // STREAMS, ALL_TOKENS, matrix.strips)
+        operands = result, x, matrix.strips, stage.units, 0 if bias is None else bias
+        self._shared(stage, Linear(layout, biased=bias is not None), *operands)
         return result
 
     def split(self, x: Rows, widths: Sequence[int]) -> Sequence[Rows]:

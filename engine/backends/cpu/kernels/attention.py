@@ -43,7 +43,10 @@ MASKED = -1e30
 
 @dataclass(frozen=True)
 class Heads:
-    """A block holds, per layer and key head: keys [width][position], values [position][width]."""
+    """A block holds keys and then values for each layer and key head, both as strips.
+
+    Keys have a position to a lane and a step for every few columns. For values it is the reverse.
+    """
 
     count: int
     kv_count: int
@@ -92,17 +95,18 @@ class Store(Kernel):
 
     def emit(self, isa: Isa, work: Work) -> None:
         heads, position = self.heads, work.job[Job.POSITION] + work.unit
-        element, slot = F16 if heads.cache_dtype == "F16" else F32, position % BLOCK
+        element = F16 if heads.cache_dtype == "F16" else F32
+        slot, lane = position % BLOCK, position % LANES
         for head in loop(heads.kv_count):
             address = heads.keys_address(work, work.number(2), position // BLOCK, head)
-            keys = Pointer.to(element, address) + slot
-            values = Pointer.to(element, address + heads.keys_bytes) + slot * heads.padded
+            keys = Pointer.to(element, address) + (slot - lane) * heads.padded + lane
+            values = Pointer.to(element, address + heads.keys_bytes) + slot * LANES
             key, value = (work.row(operand) + head * heads.width for operand in (0, 1))
             for column in loop(heads.width):
-                keys[column * BLOCK] = key[column].convert("fptrunc", element)
+                keys[column * LANES] = key[column].convert("fptrunc", element)
             for at, lanes in vectors(heads.width):
                 loaded = value.load(at, lanes)
-                values.store(at, loaded.convert("fptrunc", F16) if element == F16 else loaded)
+                values[at * BLOCK] = loaded.convert("fptrunc", F16) if element == F16 else loaded
 
 
 @dataclass(frozen=True)
@@ -177,9 +181,13 @@ class _Unit:
         )
         filled = minimum(self.end - block * BLOCK, BLOCK)
 
-        def strips(address: Value, strip: Value, count: int, step_items: int) -> Strips:
-            start = Pointer.to(I8, address) + strip * form.strip_bytes
-            return Strips(form, start, count, step_items * heads.item_bytes, upcoming - keys)
+        key_steps = -(-heads.width // form.columns)
+        value_steps = (filled + (form.columns - 1)) // form.columns
+
+        def strips(address: Value, strip: Value, count: int, columns: int) -> Strips:
+            spacing = columns * LANES * heads.item_bytes
+            start = Pointer.to(I8, address) + strip * spacing
+            return Strips(form, start, count, spacing, upcoming - keys)
 
         for first, size in token_tiles(self.rows, min(TILE_ROWS, isa.float_sums)):
             queries = [self.queries + (first + row) * heads.padded for row in range(size)]
@@ -187,14 +195,14 @@ class _Unit:
             scores = [self.scores + row * BLOCK for row in range(size)]
             for strip, count in strip_tiles(BLOCK // LANES, size, isa.float_sums):
                 with when(strip * LANES < filled):
-                    sums = multiply(isa, strips(keys, strip, count, BLOCK), queries, heads.width)
-                    _store_tile(scores, strip, sums)
+                    some = strips(keys, strip, count, heads.padded)
+                    _store_tile(scores, strip, multiply(isa, some, queries, key_steps))
             for row in loop(size):
                 self._weigh(first + row, self.scores + row * BLOCK, block)
             for strip, count in strip_tiles(heads.padded // LANES, size, isa.float_sums):
-                values = strips(keys + heads.keys_bytes, strip, count, heads.padded)
+                values = strips(keys + heads.keys_bytes, strip, count, BLOCK)
                 so_far = [[s.load((strip + n) * LANES) for n in range(count)] for s in states]
-                _store_tile(states, strip, multiply(isa, values, scores, filled, so_far))
+                _store_tile(states, strip, multiply(isa, values, scores, value_steps, so_far))
 
     def _weigh(self, row: Value, scores: Pointer, block: Value) -> None:
         """Turn a block's scores into weights, rescaling the sums so far if the peak rises."""

@@ -22,8 +22,6 @@ from glasschat.engine.backends.cpu.jit.language import (
     Value,
 )
 
-PANEL_STRIPS = 2
-PANEL_ROWS = PANEL_STRIPS * LANES
 GROUP = 32  # columns in a step of integer weights
 
 
@@ -35,29 +33,26 @@ class FloatFormat:
 
     @property
     def columns(self) -> int:
-        # Two bfloat16 share a lane: a shift or a mask makes either a float32.
-        return 2 if self.dtype == "BF16" else 1
+        return 1 if self.dtype == "F32" else 2
 
     words = columns
-
-    @property
-    def strip_bytes(self) -> int:
-        return VECTOR_BYTES // 2 if self.dtype == "F16" else VECTOR_BYTES
+    step_bytes = VECTOR_BYTES
 
     def pack(self, rows: NDArray[Any]) -> NDArray[Any]:
-        """→ [panel, step, row], as a view to be copied into place."""
+        """→ [strip, vector, row], as a view to be copied into place."""
         words = np.ascontiguousarray(rows).view(np.uint16 if self.dtype == "F16" else np.uint32)
-        return words.reshape(-1, PANEL_ROWS, words.shape[1]).transpose(0, 2, 1)
+        return words.reshape(len(rows) // LANES, LANES, -1).transpose(0, 2, 1)
 
     def unpack(self, isa: Isa, step: Pointer) -> Iterator[Value]:
         if self.dtype == "BF16":
+            # Two bfloat16 share a lane: a shift or a mask makes either a float32.
             pair = step.of(I32).load()
             yield (pair << 16).bits_as(F32)
             yield (pair & 0xFFFF0000).bits_as(F32)
+        elif self.dtype == "F16":
+            yield from (isa.widen_half(step.of(I16).load(at)) for at in (0, LANES))
         else:
-            yield (
-                isa.widen_half(step.of(I16).load()) if self.dtype == "F16" else step.of(F32).load()
-            )
+            yield step.of(F32).load()
 
 
 @dataclass(frozen=True)
@@ -75,7 +70,7 @@ class IntegerFormat:
     words = GROUP // 4  # 32-bit words of input to a step
 
     @property
-    def strip_bytes(self) -> int:
+    def step_bytes(self) -> int:
         return (self.bits + self.grouped) * VECTOR_BYTES
 
     def _pieces(self) -> Iterator[list[tuple[int, int, int, int]]]:
@@ -94,20 +89,18 @@ class IntegerFormat:
                     spread, filled = [], 0
 
     def pack(self, codes: NDArray[np.uint8], *affine: NDArray[np.float32]) -> NDArray[np.uint8]:
-        """→ [panel, bytes]. `affine` is the groups' scales and offsets, [row, group] each."""
+        """→ [strip, bytes]. `affine` is the groups' scales and offsets, [row, group] each."""
         steps = codes.shape[1] // GROUP
-        words = codes.view(np.uint32).reshape(-1, PANEL_STRIPS, LANES, steps, 8)
-        words = np.ascontiguousarray(words.transpose(4, 0, 3, 1, 2))
+        words = codes.view(np.uint32).reshape(-1, LANES, steps, 8)
+        words = np.ascontiguousarray(words.transpose(3, 0, 2, 1))
         planes = np.zeros((self.bits + self.grouped, *words.shape[1:]), np.uint32)
         for vector, pieces in zip(words, self._pieces(), strict=True):
             for plane, at, source, length in pieces:
                 planes[plane] |= (vector >> source & _byte_mask(length)) << at
         if self.grouped:
-            halves = np.stack(affine).astype(np.float16).reshape(2, -1, PANEL_STRIPS, LANES, steps)
-            planes[-1].view(np.float16).reshape(-1, steps, PANEL_STRIPS, 2, LANES)[:] = (
-                halves.transpose(1, 4, 2, 0, 3)
-            )
-        return planes.transpose(1, 2, 3, 0, 4).reshape(words.shape[1], -1).view(np.uint8)
+            halves = np.stack(affine).reshape(2, -1, LANES, steps).transpose(1, 3, 0, 2)
+            planes[-1].view(np.float16).reshape(halves.shape)[:] = halves
+        return planes.transpose(1, 2, 0, 3).reshape(words.shape[1], -1).view(np.uint8)
 
     def unpack(self, isa: Isa, step: Pointer) -> Iterator[Value]:
         for pieces in self._pieces():

@@ -1,4 +1,8 @@
-"""Multiplying by a weight matrix, one panel of 32 rows to a unit of work."""
+"""Multiplying by a weight matrix.
+
+A unit of work is one strip from each half of the matrix. A thread that goes from unit to unit so
+reads two long streams, and a core fetches two faster than one.
+"""
 
 from dataclasses import dataclass
 
@@ -6,8 +10,6 @@ from glasschat.engine.backends.cpu.jit.isa import Isa
 from glasschat.engine.backends.cpu.jit.language import F32, I8, I32, LANES, Pointer, Value
 from glasschat.engine.backends.cpu.kernels.formats import (
     GROUP,
-    PANEL_ROWS,
-    PANEL_STRIPS,
     FloatFormat,
     Format,
     IntegerFormat,
@@ -22,7 +24,9 @@ from glasschat.engine.backends.cpu.kernels.tile import (
     token_tiles,
 )
 
-PREFETCH_BYTES = 6144
+STREAMS = 2
+UNIT_ROWS = STREAMS * LANES
+PREFETCH_BYTES = 2560
 WIDE_FORMAT = FloatFormat("F16")
 MAX_ROTATION = 256
 
@@ -31,7 +35,7 @@ MAX_ROTATION = 256
 class Layout:
     """How a matrix is packed.
 
-    A panel of floats is just its steps. A panel of integers is: the `wide` columns that are kept
+    A strip of floats is just its steps. A strip of integers is: the `wide` columns that are kept
     in float16, the steps, and, unless grouped, a float32 scale for each row. The input that meets
     it is laid out to match: the wide values, the bytes, and then their scale and sum.
     """
@@ -55,16 +59,16 @@ class Layout:
 
     @property
     def steps_start(self) -> int:
-        return self.wide * PANEL_STRIPS * WIDE_FORMAT.strip_bytes
+        return self.wide // WIDE_FORMAT.columns * WIDE_FORMAT.step_bytes
 
     @property
     def steps_end(self) -> int:
-        return self.steps_start + self.steps * PANEL_STRIPS * self.format.strip_bytes
+        return self.steps_start + self.steps * self.format.step_bytes
 
     @property
-    def panel_bytes(self) -> int:
+    def strip_bytes(self) -> int:
         row_scales = isinstance(self.format, IntegerFormat) and not self.format.grouped
-        return self.steps_end + row_scales * PANEL_ROWS * 4
+        return self.steps_end + row_scales * LANES * 4
 
     @property
     def input_width(self) -> int:
@@ -77,7 +81,7 @@ class Layout:
 
 @dataclass(frozen=True)
 class Linear(Kernel):
-    """Operands: result, input, panels and, if `biased`, the bias."""
+    """Operands: result, input, strips, how many are in a stream and, if `biased`, the bias."""
 
     layout: Layout
     biased: bool
@@ -87,39 +91,43 @@ class Linear(Kernel):
         room = isa.float_sums
         if isinstance(form, IntegerFormat):
             room = isa.integer_sums // (1 + form.grouped)
-        panel = work.row(2, 0).of(I8) + work.unit * layout.panel_bytes
-        stride = row_stride(layout.input_width)
-        for first, size in token_tiles(work.tokens, room if room < 12 else room // PANEL_STRIPS):
+        stride, units = row_stride(layout.input_width), work.number(3)
+        for first, size in token_tiles(work.tokens, room if room < 12 else room // STREAMS):
             inputs = [work.row(1, 0) + first * stride + token * stride for token in range(size)]
-            for strip, count in strip_tiles(PANEL_STRIPS, size, room):
-                for token, row in enumerate(self._tile(isa, panel, strip, count, inputs)):
+            for stream, count in strip_tiles(STREAMS, size, room):
+                strip = work.unit + stream * units
+                start = work.row(2, 0).of(I8) + strip * layout.strip_bytes
+                sums = self._tile(isa, start, count, units * layout.strip_bytes, inputs)
+                for token, row in enumerate(sums):
                     for n, total in enumerate(row):
-                        at = work.unit * PANEL_ROWS + (strip + n) * LANES
-                        result = total + work.row(3, 0).load(at) if self.biased else total
+                        at = (strip + n * units) * LANES
+                        result = total + work.row(4, 0).load(at) if self.biased else total
                         work.row(0, first + token).store(at, result)
 
     def _tile(
-        self, isa: Isa, panel: Pointer, strip: Value, count: int, rows: list[Pointer]
+        self, isa: Isa, start: Pointer, count: int, spacing: Value, rows: list[Pointer]
     ) -> Sums:
         layout, form = self.layout, self.layout.format
 
         def strips(form: Format, offset: int) -> Strips:
-            start = panel + offset + strip * form.strip_bytes
-            return Strips(form, start, count, PANEL_STRIPS * form.strip_bytes, PREFETCH_BYTES)
+            return Strips(form, start + offset, count, spacing, PREFETCH_BYTES)
 
         narrow = [row + layout.wide for row in rows]
         sums = multiply(isa, strips(form, layout.steps_start), narrow, layout.steps)
         if isinstance(form, IntegerFormat) and not form.grouped:
             # A code stands for (2·code - top) times its row's scale.
             top = (1 << form.bits) - 1 - 2 * isa.code_shift(form.bits)
-            scales = (panel + layout.steps_end).of(F32) + strip * LANES
-            (scales.of(I8) + PREFETCH_BYTES).prefetch()
+            ends = [start + n * spacing + layout.steps_end for n in range(count)]
+            scales = [end.of(F32).load() for end in ends]
+            for end in ends:
+                (end + PREFETCH_BYTES).prefetch()
             for token, row in enumerate(rows):
                 scale, total = row[layout.input_width - 2], row.of(I32)[layout.input_width - 1]
                 sums[token] = [
-                    (dot * 2 - total * top).convert("sitofp", F32) * scales.load(n * LANES) * scale
-                    for n, dot in enumerate(sums[token])
+                    (dot * 2 - total * top).convert("sitofp", F32) * row_scales * scale
+                    for dot, row_scales in zip(sums[token], scales, strict=True)
                 ]
         if layout.wide:
-            sums = multiply(isa, strips(WIDE_FORMAT, 0), rows, layout.wide, sums)
+            steps = layout.wide // WIDE_FORMAT.columns
+            sums = multiply(isa, strips(WIDE_FORMAT, 0), rows, steps, sums)
         return sums

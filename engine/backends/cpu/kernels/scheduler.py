@@ -7,6 +7,7 @@ A stage ends when its units are done, not when all threads arrive: a late thread
 
 from dataclasses import dataclass
 from enum import IntEnum
+from itertools import product
 
 from glasschat.engine.backends.cpu.jit.isa import Isa
 from glasschat.engine.backends.cpu.jit.language import (
@@ -25,10 +26,11 @@ from glasschat.engine.backends.cpu.jit.language import (
     when,
 )
 from glasschat.engine.backends.cpu.kernels.kernel import Job, Kernel, Work
+from glasschat.engine.backends.cpu.kernels.linear import STREAMS
 
 SPINS_BEFORE_YIELDING = 2000
 YIELDS_BEFORE_SLEEPING = 4000
-WARM_BYTES = 256 << 10
+WARM_BYTES = 128 << 10  # of each stream
 
 
 class Stage(IntEnum):
@@ -89,15 +91,17 @@ def _await_stage(
     isa: Isa, stage: Pointer, done: Pointer, units: Value, thread: Value, threads: Value
 ) -> None:
     """Spend the wait fetching the weights that this thread will need next."""
-    share = stage[Stage.NEXT_WEIGHTS_BYTES] // threads
+    stream = stage[Stage.NEXT_WEIGHTS_BYTES] // STREAMS
+    share = stream // threads
     weights = Pointer.to(I8, stage[Stage.NEXT_WEIGHTS]) + share * thread
     fetched, spins = Variable(0), Variable(0)
     with repeat_while(lambda: done.atomic_load() < units):
         fetching = fetched.value < minimum(share, WARM_BYTES)
         with when(fetching):
-            for line in range(8):
-                (weights + fetched.value + line * VECTOR_BYTES).prefetch(locality=2)
-            fetched.value += 8 * VECTOR_BYTES
+            for line, number in product(range(4), range(STREAMS)):
+                ahead = weights + stream * number + fetched.value + line * VECTOR_BYTES
+                ahead.prefetch(locality=2)
+            fetched.value += 4 * VECTOR_BYTES
         with when(fetching.equals(0)):
             _wait_a_moment(isa, spins)
 

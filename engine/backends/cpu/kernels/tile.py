@@ -32,12 +32,12 @@ GROUPED_INPUT_WORDS = GROUP // 4 + 2  # a group's bytes, their scale, and their 
 
 @dataclass(frozen=True)
 class Strips:
-    """`count` neighbouring strips of weights."""
+    """`count` strips of weights. Each is read straight through, which memory is quickest at."""
 
     format: Format
     start: Pointer
     count: int
-    step_bytes: int
+    spacing: Operand  # in bytes
     prefetch: Operand  # how many bytes ahead to ask memory for
 
 
@@ -74,10 +74,10 @@ def multiply(
     zero = splat(I32 if isinstance(form, IntegerFormat) and not grouped else F32, 0)
     sums = [[Variable(v) for v in row] for row in initial or [[zero] * weights.count] * len(inputs)]
     for step in loop(steps):
-        start = weights.start + step * weights.step_bytes
-        strips = [start + strip * form.strip_bytes for strip in range(weights.count)]
-        lines = range(0, weights.count * form.strip_bytes, VECTOR_BYTES)
-        ahead = [start + weights.prefetch + line for line in lines]
+        start = weights.start + step * form.step_bytes
+        strips = [start + strip * weights.spacing for strip in range(weights.count)]
+        lines = range(0, form.step_bytes, VECTOR_BYTES)
+        ahead = [strip + weights.prefetch + line for line in lines for strip in strips]
         totals = [[total.value for total in row] for row in sums]
         if isinstance(form, IntegerFormat) and grouped:
             words = [row + step * GROUPED_INPUT_WORDS for row in inputs]
@@ -101,7 +101,7 @@ def _step(
     sums = list(sums)
     for word, vectors in enumerate(zip(*(form.unpack(isa, s) for s in strips), strict=True)):
         # Spread out: a burst of prefetches fills the CPU's queue and stalls the arithmetic.
-        for line in ahead[word :: form.words]:
+        for line in ahead[len(ahead) * word // form.words : len(ahead) * (word + 1) // form.words]:
             line.prefetch()
         for token, row in enumerate(inputs):
             x = row.of(I32 if integer else F32)[word].broadcast()
