@@ -121,7 +121,7 @@ _AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512vnni")
 ISAS = (
     Isa("avx512-vnni", "x86_64", _AVX512, 16, 24, 24, _dot_vnni),
     Isa("avx-vnni", "x86_64", (*_AVX2, "avxvnni"), 8, 6, 4, _dot_vnni),
-    Isa("avx2", "x86_64", _AVX2, 8, 6, 4, _dot_avx2, _signed_dot_avx2),
+    Isa("avx2", "x86_64", _AVX2, 8, 6, 6, _dot_avx2, _signed_dot_avx2),
     Isa("portable", "x86_64", (), 16, 2, 2, _dot_portable, _dot_portable),
     Isa("arm-dot", "aarch64", ("dotprod",), 4, 6, 4, _dot_arm, _dot_arm),
     Isa("arm-portable", "aarch64", (), 16, 6, 2, _dot_portable, _dot_portable),
