@@ -53,7 +53,9 @@ def token_tiles(tokens: Value, most: int) -> Iterator[tuple[Value, int]]:
 
 def strip_tiles(strips: int, tokens: int, sums: int) -> Iterator[tuple[Value, int]]:
     """Cover `strips` strips with (first, count), as many at once as the registers hold."""
-    count = max(n for n in (1, 2, 4) if n == 1 or (n * tokens <= sums and n <= strips))
+    spare = sums // 6  # for weights, which stay in registers while several tokens use them
+    fitting = (n for n in (2, 4) if n * tokens + (tokens > 1) * max(0, n - spare) <= sums)
+    count = max((n for n in fitting if n <= strips), default=1)
     whole = strips - strips % count
     for first in loop(whole, step=count):
         yield first, count
