@@ -26,7 +26,6 @@ from glasschat.engine.backends.cpu.kernels.tile import (
 
 STREAMS = 2
 UNIT_ROWS = STREAMS * LANES
-PREFETCH_BYTES = 2560
 WIDE_FORMAT = FloatFormat("F16")
 MAX_ROTATION = 256
 
@@ -110,7 +109,7 @@ class Linear(Kernel):
         layout, form = self.layout, self.layout.format
 
         def strips(form: Format, offset: int) -> Strips:
-            return Strips(form, start + offset, count, spacing, PREFETCH_BYTES)
+            return Strips(form, start + offset, count, spacing, isa.prefetch_bytes)
 
         narrow = [row + layout.wide for row in rows]
         sums = multiply(isa, strips(form, layout.steps_start), narrow, layout.steps)
@@ -120,7 +119,7 @@ class Linear(Kernel):
             ends = [start + n * spacing + layout.steps_end for n in range(count)]
             scales = [end.of(F32).load() for end in ends]
             for end in ends:
-                (end + PREFETCH_BYTES).prefetch()
+                (end + isa.prefetch_bytes).prefetch()
             for token, row in enumerate(rows):
                 scale, total = row[layout.input_width - 2], row.of(I32)[layout.input_width - 1]
                 sums[token] = [
