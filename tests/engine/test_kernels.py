@@ -16,6 +16,7 @@ from glasschat.engine.backends.cpu.kernels.formats import FloatFormat, IntegerFo
 from glasschat.engine.backends.cpu.kernels.linear import Layout, Linear
 from glasschat.engine.backends.cpu.kernels.quantise import Quantise
 from glasschat.engine.backends.cpu.loading import converted_path
+from glasschat.engine.backends.cpu.memory import address
 from tests.support import tiny
 
 IDS = tiny.random_ids(700)
@@ -46,6 +47,26 @@ def test_each_instruction_set_matches_the_reference(isa, tmp_path, monkeypatch):
         assert all(
             np.array_equal(model.cache.logits(IDS[:n]), logits[n - 1]) for n in (1, 3, 10, 11, 130)
         )
+
+
+@pytest.mark.parametrize("bits", [7, 8])
+@pytest.mark.parametrize("isa", runnable_isas(), ids=lambda isa: isa.name)
+def test_the_largest_codes_and_inputs_do_not_overflow(isa, bits):
+    layout, top = Layout(IntegerFormat(bits), 64), (1 << bits) - 1
+    codes = np.repeat(np.array([top, 0], np.uint8), 16 * 64).reshape(32, 64)
+    strips = np.hstack([layout.format.pack(codes), np.ones((2, 16), np.float32).view(np.uint8)])
+    spike, ones, rounded, result = np.zeros((4, 64), np.float32)
+    ones[:] = 1
+
+    def run(kernel, *operands):
+        table = np.array([(o if isinstance(o, int) else address(o), 0) for o in operands])
+        compiler.Entry(compiler.link([kernel], isa)[kernel])(0, address(table), 0, 1)
+
+    for sign in (1, -1):
+        spike[0] = sign  # which the rotation spreads, at full size, over every column
+        run(Quantise(layout), rounded, spike, ones, 0)
+        run(Linear(layout, biased=False), result, rounded, strips, 1)
+        np.testing.assert_allclose(result[:32], sign * (2.0 * codes - top).sum(1), rtol=0.01)
 
 
 @pytest.mark.parametrize("isa", ISAS, ids=lambda isa: isa.name)

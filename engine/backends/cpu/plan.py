@@ -93,6 +93,8 @@ class Plan:
     def run(self, work: Pass, blocks: list[tuple[int, Any]], heads: int) -> dict[str, Floats]:
         tokens, recording = len(work.embeddings), self._recording
         table = np.array([start for start, _ in blocks], np.int64)
+        wanted = work.outputs or work.probe
+        stages = len(recording.stages) if wanted else recording.caching_stages
         with self._crew.lock:
             self._entrance[:tokens] = work.embeddings
             for rotary, turns in self._turns:
@@ -100,7 +102,7 @@ class Plan:
             for rows in recording.scores.values():
                 self._view(rows).fill(MASKED)
             self._counters.fill(0)
-            self._job[: Job.STAGES] = work.position, tokens, work.outputs, address(table)
+            self._job[: Job.STAGES] = work.position, tokens, work.outputs, address(table), stages
             self._crew.run(self._job_address)
             results = {
                 name: self._view(rows)[: work.outputs if name == LOGITS else tokens].copy()

@@ -67,6 +67,7 @@ class Recorder:
         self._rows = Job.TOKENS
         self._row_stage: Stage | None = None
         self.stages: list[Stage] = []
+        self.caching_stages = 0  # how many it takes to fill the cache
         self.turns: dict[Rotary, Rows] = {}
         self.tapped: dict[str, Rows] = {}
         self.scores: dict[str, Rows] = {}
@@ -116,6 +117,7 @@ class Recorder:
     def attend(self, queries: Rows, keys: Rows, values: Rows, layer: int) -> Rows:
         spec, heads, name = self._spec, self._heads, f"{layer}.scores"
         self._per_token(attention.Store(heads), keys, values, layer)
+        self.caching_stages = len(self.stages)
         states = Rows.new(heads.count * attention.PARTS * heads.state_width)
         operands: list[Operand] = [states, queries, layer]
         probed = name in self._probe.taps or bool(self._probe.hidden)

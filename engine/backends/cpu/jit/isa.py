@@ -35,18 +35,11 @@ def _dot_vnni(total: Value, weights: Value, inputs: Value) -> Value:
 
 
 def _dot_avx2(total: Value, weights: Value, inputs: Value) -> Value:
-    """For weights of up to 128, two of whose products cannot saturate 16 bits."""
+    """Pairs of products must fit in 16 bits: see `Isa.pairs_can_overflow`."""
     ones = constants(I16, [1] * 16)
     operands = weights.bits_as(I8), inputs.bits_as(I8)
     pairs = intrinsic("llvm.x86.avx2.pmadd.ub.sw", ones.raw.type, *operands)
     return total + intrinsic("llvm.x86.avx2.pmadd.wd", total.raw.type, pairs, ones)
-
-
-def _signed_dot_avx2(total: Value, weights: Value, inputs: Value) -> Value:
-    """Moves the weights' signs over to the inputs."""
-    w, x = weights.bits_as(I8), inputs.bits_as(I8)
-    size, signed = (intrinsic("llvm.x86.avx2.psign.b", w.raw.type, v, w) for v in (w, x))
-    return _dot_avx2(total, size, signed)
 
 
 def _dot_arm(total: Value, weights: Value, inputs: Value) -> Value:
@@ -71,7 +64,7 @@ class Isa:
     float_sums: int = field(repr=False)
     integer_sums: int = field(repr=False)
     register_dot: Dot = field(repr=False)
-    signed_dot: Dot | None = field(default=None, repr=False)
+    signed_weights: bool = field(default=False, repr=False)
     prefetch_bytes: int = field(default=1280, repr=False)  # how far ahead, in each stream
 
     @property
@@ -80,7 +73,11 @@ class Isa:
 
     def code_shift(self, bits: int) -> int:
         """What `dot` takes off each code: without an unsigned product, whole bytes go signed."""
-        return 128 if bits == 8 and self.signed_dot else 0
+        return 128 if bits == 8 and self.signed_weights else 0
+
+    def pairs_can_overflow(self, bits: int) -> bool:
+        """If so, each pair of inputs must be scaled to add up to no more than a byte holds."""
+        return bits == 8 and self.register_dot is _dot_avx2
 
     def dot(self, bits: int, total: Value, codes: Value, inputs: Value) -> Value:
         if total.lanes > self.register_lanes:
@@ -90,8 +87,8 @@ class Isa:
                 for at in (0, half)
             )
             return low.shuffle(range(total.lanes), high)
-        if self.signed_dot and self.code_shift(bits):
-            return self.signed_dot(total, codes ^ 0x80808080, inputs)
+        if self.code_shift(bits):
+            codes ^= 0x80808080
         return self.register_dot(total, codes, inputs)
 
     def multiply_add(self, total: Operand, a: Value, b: Operand) -> Value:
@@ -122,10 +119,10 @@ _AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512vnni")
 ISAS = (
     Isa("avx512-vnni", "x86_64", _AVX512, 16, 24, 24, _dot_vnni, prefetch_bytes=3072),
     Isa("avx-vnni", "x86_64", (*_AVX2, "avxvnni"), 8, 6, 4, _dot_vnni),
-    Isa("avx2", "x86_64", _AVX2, 8, 6, 6, _dot_avx2, _signed_dot_avx2),
-    Isa("portable", "x86_64", (), 16, 2, 2, _dot_portable, _dot_portable),
-    Isa("arm-dot", "aarch64", ("dotprod",), 4, 6, 4, _dot_arm, _dot_arm),
-    Isa("arm-portable", "aarch64", (), 16, 6, 2, _dot_portable, _dot_portable),
+    Isa("avx2", "x86_64", _AVX2, 8, 6, 6, _dot_avx2),
+    Isa("portable", "x86_64", (), 16, 2, 2, _dot_portable, signed_weights=True),
+    Isa("arm-dot", "aarch64", ("dotprod",), 4, 6, 4, _dot_arm, signed_weights=True),
+    Isa("arm-portable", "aarch64", (), 16, 6, 2, _dot_portable, signed_weights=True),
 )
 
 

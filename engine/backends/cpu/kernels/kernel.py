@@ -15,10 +15,11 @@ class Job(IntEnum):
     TOKENS = 1
     OUTPUTS = 2  # how many of the last tokens need logits
     BLOCKS = 3  # address of the table of cache blocks
-    STAGES = 4
-    STAGE_COUNT = 5
-    COUNTERS = 6
-    THREADS = 7
+    STAGES_TO_RUN = 4
+    STAGES = 5
+    STAGE_COUNT = 6
+    COUNTERS = 7
+    THREADS = 8
 
 
 @dataclass(frozen=True)

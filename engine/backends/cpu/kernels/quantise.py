@@ -1,6 +1,7 @@
 """Rounding a token's activations to bytes, to meet integer weights."""
 
 from dataclasses import dataclass
+from functools import partial
 
 from glasschat.engine.backends.cpu.jit.isa import Isa
 from glasschat.engine.backends.cpu.jit.language import (
@@ -34,7 +35,9 @@ class Quantise(Kernel):
         layout, out, row, multipliers = self.layout, work.row(0), work.row(1), work.row(2)
         for slot in loop(layout.wide):
             out[slot] = row[work.row(3).of(I32)[slot].convert("zext", I64)]
-        grouped = isinstance(layout.format, IntegerFormat) and layout.format.grouped
+        assert isinstance(layout.format, IntegerFormat)
+        grouped = layout.format.grouped
+        round_to_bytes = partial(_round_to_bytes, paired=isa.pairs_can_overflow(layout.format.bits))
         block = GROUP if grouped else layout.rotation
         mixed = Pointer.local(F32, layout.padded_columns)
         for start in loop(layout.padded_columns, step=block):
@@ -47,11 +50,11 @@ class Quantise(Kernel):
         if grouped:
             for step in loop(layout.steps):
                 words = out + layout.wide + step * GROUPED_INPUT_WORDS
-                scale, total = _round_to_bytes(words.of(I8), mixed + step * GROUP, GROUP)
+                scale, total = round_to_bytes(words.of(I8), mixed + step * GROUP, GROUP)
                 words[GROUP // 4] = scale
                 words[GROUP // 4 + 1] = scale * total.convert("sitofp", F32)
         else:
-            scale, total = _round_to_bytes((out + layout.wide).of(I8), mixed, layout.padded_columns)
+            scale, total = round_to_bytes((out + layout.wide).of(I8), mixed, layout.padded_columns)
             out[layout.input_width - 2] = scale
             out.of(I32)[layout.input_width - 1] = total
 
@@ -70,12 +73,15 @@ def _hadamard(isa: Isa, values: list[Value]) -> list[Value]:
     return [value]
 
 
-def _round_to_bytes(out: Pointer, values: Pointer, count: int) -> tuple[Value, Value]:
+def _round_to_bytes(out: Pointer, values: Pointer, count: int, paired: bool) -> tuple[Value, Value]:
     """Returns the bytes' scale and their sum."""
     # Compared as integers, a NaN is the largest of all, and so reaches the result.
     largest, total = Variable(splat(F32, 1e-30).bits_as(I32)), Variable(splat(I32, 0))
     for at in loop(count, step=LANES):
-        largest.value = maximum(largest.value, absolute(values.load(at)).bits_as(I32))
+        some = values.load(at)
+        neighbours = some.shuffle([lane ^ 1 for lane in range(LANES)])
+        for bound in (some, some + neighbours)[: 1 + paired]:
+            largest.value = maximum(largest.value, absolute(bound).bits_as(I32))
     scale = largest.value.fold(maximum).bits_as(F32) / 127
     inverse = scale.like(1) / scale
     for at in loop(count, step=LANES):

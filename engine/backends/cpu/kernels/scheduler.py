@@ -62,7 +62,7 @@ def _wait_a_moment(isa: Isa, spins: Variable) -> None:
 def _run_pass(isa: Isa, job_address: Value, thread: Value) -> None:
     job = Pointer.to(I64, job_address)
     threads, stages = job[Job.THREADS], job[Job.STAGE_COUNT]
-    for number in loop(stages):
+    for number in loop(job[Job.STAGES_TO_RUN]):
         stage = Pointer.to(I64, job[Job.STAGES]) + number * len(Stage)
         calls, tokens = Pointer.to(I64, stage[Stage.CALLS]), job[stage[Stage.ROWS]]
         batch = stage[Stage.UNIT_TOKENS]
