@@ -53,8 +53,8 @@ def test_each_instruction_set_matches_the_reference(isa, tmp_path, monkeypatch):
 @pytest.mark.parametrize("isa", runnable_isas(), ids=lambda isa: isa.name)
 def test_the_largest_codes_and_inputs_do_not_overflow(isa, bits):
     layout, top = Layout(IntegerFormat(bits), 64), (1 << bits) - 1
-    codes = np.repeat(np.array([top, 0], np.uint8), 16 * 64).reshape(32, 64)
-    strips = np.hstack([layout.format.pack(codes), np.ones((2, 16), np.float32).view(np.uint8)])
+    codes = np.repeat(np.array([top, 0], np.uint8), 32 * 64).reshape(64, 64)
+    strips = np.hstack([layout.format.pack(codes), np.ones((4, 16), np.float32).view(np.uint8)])
     spike, ones, rounded, result = np.zeros((4, 64), np.float32)
     ones[:] = 1
 
@@ -66,7 +66,7 @@ def test_the_largest_codes_and_inputs_do_not_overflow(isa, bits):
         spike[0] = sign  # which the rotation spreads, at full size, over every column
         run(Quantise(layout), rounded, spike, ones, 0)
         run(Linear(layout, biased=False), result, rounded, strips, 1)
-        np.testing.assert_allclose(result[:32], sign * (2.0 * codes - top).sum(1), rtol=0.01)
+        np.testing.assert_allclose(result, sign * (2.0 * codes - top).sum(1), rtol=0.01)
 
 
 @pytest.mark.parametrize("isa", ISAS, ids=lambda isa: isa.name)

@@ -24,6 +24,7 @@ RECIPE_FILES = (
     "convert.py",
     "packed.py",
     "kernels/formats.py",
+    "kernels/kernel.py",
     "kernels/linear.py",
 )
 

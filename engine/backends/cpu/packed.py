@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from glasschat.engine.backends.base import read_vector
 from glasschat.engine.backends.cpu.jit.language import LANES
 from glasschat.engine.backends.cpu.kernels.formats import IntegerFormat
-from glasschat.engine.backends.cpu.kernels.kernel import round_up
-from glasschat.engine.backends.cpu.kernels.linear import UNIT_ROWS, Layout
+from glasschat.engine.backends.cpu.kernels.kernel import UNIT_ROWS, round_up
+from glasschat.engine.backends.cpu.kernels.linear import Layout
 from glasschat.engine.backends.cpu.memory import allocate
 from glasschat.weights.checkpoint import Checkpoint
 from glasschat.weights.tensors import Floats

@@ -11,13 +11,11 @@ from numpy.typing import NDArray
 from glasschat.engine.backends.base import Probe
 from glasschat.engine.backends.cpu.kernels import attention, rows
 from glasschat.engine.backends.cpu.kernels.formats import IntegerFormat
-from glasschat.engine.backends.cpu.kernels.kernel import Job, Kernel
-from glasschat.engine.backends.cpu.kernels.linear import STREAMS, Linear
+from glasschat.engine.backends.cpu.kernels.kernel import STREAMS, Job, Kernel
+from glasschat.engine.backends.cpu.kernels.linear import UNIT_TOKENS, Linear
 from glasschat.engine.backends.cpu.kernels.quantise import Quantise
 from glasschat.engine.backends.cpu.packed import PackedWeights
 from glasschat.weights.spec import ModelSpec, Rotary
-
-ALL_TOKENS = 1 << 30
 
 
 @dataclass(eq=False)
@@ -100,7 +98,7 @@ class Recorder:
         if isinstance(layout.format, IntegerFormat):
             preparation = matrix.multipliers, matrix.wide_columns
             x = self._result(layout.input_width, Quantise(layout), x, *preparation)
-        stage = Stage(self._rows, len(matrix.strips) // STREAMS, ALL_TOKENS, matrix.strips)
+        stage = Stage(self._rows, len(matrix.strips) // STREAMS, UNIT_TOKENS, matrix.strips)
         operands = result, x, matrix.strips, stage.units, 0 if bias is None else bias
         self._shared(stage, Linear(layout, biased=bias is not None), *operands)
         return result

@@ -65,7 +65,7 @@ class Isa:
     integer_sums: int = field(repr=False)
     register_dot: Dot = field(repr=False)
     signed_weights: bool = field(default=False, repr=False)
-    prefetch_bytes: int = field(default=1280, repr=False)  # how far ahead, in each stream
+    prefetch_bytes: int = field(default=512, repr=False)  # how far ahead, in each stream
 
     @property
     def has_half_and_fma(self) -> bool:
@@ -117,7 +117,7 @@ _AVX2 = ("avx2", "fma", "f16c")
 _AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512vnni")
 # Fastest first.
 ISAS = (
-    Isa("avx512-vnni", "x86_64", _AVX512, 16, 24, 24, _dot_vnni, prefetch_bytes=3072),
+    Isa("avx512-vnni", "x86_64", _AVX512, 16, 24, 24, _dot_vnni, prefetch_bytes=1536),
     Isa("avx-vnni", "x86_64", (*_AVX2, "avxvnni"), 8, 6, 4, _dot_vnni),
     Isa("avx2", "x86_64", _AVX2, 8, 6, 6, _dot_avx2),
     Isa("portable", "x86_64", (), 16, 2, 2, _dot_portable, signed_weights=True),

@@ -37,7 +37,7 @@ from glasschat.engine.backends.cpu.kernels.tile import Strips, multiply, strip_t
 BLOCK = 128
 PARTS = 4
 TILE_ROWS = 6
-UNIT_ROWS = 48
+UNIT_QUERIES = 48
 MASKED = -1e30
 
 
@@ -80,7 +80,7 @@ class Heads:
 
     @property
     def unit_tokens(self) -> int:
-        return max(1, UNIT_ROWS // self.group)
+        return max(1, UNIT_QUERIES // self.group)
 
     def keys_address(self, work: Work, layer: Value, block: Value, kv_head: Value) -> Value:
         start = Pointer.to(I64, work.job[Job.BLOCKS])[block]

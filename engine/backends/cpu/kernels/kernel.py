@@ -5,7 +5,10 @@ from dataclasses import dataclass
 from enum import IntEnum
 
 from glasschat.engine.backends.cpu.jit.isa import Isa
-from glasschat.engine.backends.cpu.jit.language import F32, I64, Operand, Pointer, Value
+from glasschat.engine.backends.cpu.jit.language import F32, I64, LANES, Operand, Pointer, Value
+
+STREAMS = 4  # a matrix is read at this many places at once
+UNIT_ROWS = STREAMS * LANES  # so its rows, and the results they give, are padded to this
 
 
 class Job(IntEnum):
@@ -57,4 +60,4 @@ def round_up(count: int, multiple: int) -> int:
 
 def row_stride(width: int) -> int:
     """Floats per row of a buffer. The spare line keeps rows out of each other's cache sets."""
-    return round_up(width, 32) + 16
+    return round_up(width, UNIT_ROWS) + LANES

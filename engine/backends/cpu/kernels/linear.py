@@ -1,20 +1,20 @@
 """Multiplying by a weight matrix.
 
-A unit of work is one strip from each half of the matrix. A thread that goes from unit to unit so
-reads two long streams, and a core fetches two faster than one.
+A unit of work is one strip from each quarter of the matrix, for some of the tokens. A thread that
+goes from unit to unit so reads four long streams, which a core fetches faster than one.
 """
 
 from dataclasses import dataclass
 
 from glasschat.engine.backends.cpu.jit.isa import Isa
-from glasschat.engine.backends.cpu.jit.language import F32, I8, I32, LANES, Pointer, Value
+from glasschat.engine.backends.cpu.jit.language import F32, I8, I32, LANES, Pointer, Value, minimum
 from glasschat.engine.backends.cpu.kernels.formats import (
     GROUP,
     FloatFormat,
     Format,
     IntegerFormat,
 )
-from glasschat.engine.backends.cpu.kernels.kernel import Kernel, Work, round_up, row_stride
+from glasschat.engine.backends.cpu.kernels.kernel import STREAMS, Kernel, Work, round_up, row_stride
 from glasschat.engine.backends.cpu.kernels.tile import (
     GROUPED_INPUT_WORDS,
     Strips,
@@ -24,8 +24,7 @@ from glasschat.engine.backends.cpu.kernels.tile import (
     token_tiles,
 )
 
-STREAMS = 2
-UNIT_ROWS = STREAMS * LANES
+UNIT_TOKENS = 48
 WIDE_FORMAT = FloatFormat("F16")
 MAX_ROTATION = 256
 
@@ -91,10 +90,14 @@ class Linear(Kernel):
         if isinstance(form, IntegerFormat):
             room = isa.integer_sums // (1 + form.grouped)
         stride, units = row_stride(layout.input_width), work.number(3)
-        for first, size in token_tiles(work.tokens, room if room < 12 else room // STREAMS):
+        batches = (work.tokens + (UNIT_TOKENS - 1)) // UNIT_TOKENS
+        earlier = work.unit % batches * UNIT_TOKENS
+        tokens = minimum(work.tokens - earlier, UNIT_TOKENS)
+        for offset, size in token_tiles(tokens, room if room < 12 else room // 2):
+            first = earlier + offset
             inputs = [work.row(1, 0) + first * stride + token * stride for token in range(size)]
             for stream, count in strip_tiles(STREAMS, size, room):
-                strip = work.unit + stream * units
+                strip = work.unit // batches + stream * units
                 start = work.row(2, 0).of(I8) + strip * layout.strip_bytes
                 sums = self._tile(isa, start, count, units * layout.strip_bytes, inputs)
                 for token, row in enumerate(sums):

@@ -25,12 +25,11 @@ from glasschat.engine.backends.cpu.jit.language import (
     repeat_while,
     when,
 )
-from glasschat.engine.backends.cpu.kernels.kernel import Job, Kernel, Work
-from glasschat.engine.backends.cpu.kernels.linear import STREAMS
+from glasschat.engine.backends.cpu.kernels.kernel import STREAMS, Job, Kernel, Work
 
 SPINS_BEFORE_YIELDING = 2000
 YIELDS_BEFORE_SLEEPING = 4000
-WARM_BYTES = 128 << 10  # of each stream
+WARM_BYTES = 64 << 10  # of each stream
 
 
 class Stage(IntEnum):
