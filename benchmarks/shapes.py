@@ -1,6 +1,8 @@
 """Each family's real layer shapes, with random weights: does any fall off the fast path?"""
 
+import math
 import tempfile
+import time
 from pathlib import Path
 
 import torch
@@ -28,6 +30,7 @@ SHAPES = {
     "GPT-2": ("gpt2", 768, 3072, 12, 12, 64, 12),
     "odd widths": ("llama", 1000, 2730, 10, 5, 100, 12),
 }
+SCORED = 384
 EVERY_STAGE = Sampling(
     top_k=0,
     top_p=0.95,
@@ -77,15 +80,15 @@ def measure(
         model = load(
             write(Path(folder), shape, vocabulary), precision="q8", threads=threads, draft="off"
         )
-        speed = max(measure_speed(model, 512, 64, sampling=sampling) for _ in range(3))
-        spec, read = model.info.spec, footprint(model.checkpoint, "q8", 32)
-        products = sum(
-            rows * columns
-            for part, (rows, columns) in spec.matrix_shapes().items()
-            if part != "head"
-        )
-        share = speed[1] * read / read_bandwidth(read, threads)
-        row(name, f"{speed[1]:,.0f}", f"{share:.0%}", f"{speed[0] * products / threads / 1e9:.0f}")
+        decode = max(measure_speed(model, 0, 64, sampling=sampling)[1] for _ in range(3))
+        read = footprint(model.checkpoint, "q8", 32)
+        share = decode * read / read_bandwidth(read, threads)
+        # With logits for every token, or a prompt would skip most of its last layer.
+        started = time.perf_counter()
+        list(model.new_cache().passes(list(range(SCORED)), 0))
+        products = SCORED * sum(map(math.prod, model.info.spec.matrix_shapes().values()))
+        rate = products / (time.perf_counter() - started) / threads
+        row(name, f"{decode:,.0f}", f"{share:.0%}", f"{rate / 1e9:.0f}")
 
 
 if __name__ == "__main__":
@@ -94,7 +97,7 @@ if __name__ == "__main__":
         "shape, at q8",
         "decode, tokens a second",
         "share of read bandwidth",
-        "prefill, billion products a second a thread",
+        "scoring, billion products a second a thread",
     )
     with fresh_home(share_caches=False):
         for label, sizes in SHAPES.items():

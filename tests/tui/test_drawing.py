@@ -39,6 +39,12 @@ def test_streamed_markdown_reads_as_if_drawn_at_once(size):
     assert whole[:4] == ["Title", "", "Roses are red,", "violets <b>blue</b>."]
 
 
+def test_code_without_a_fence_keeps_its_indentation():
+    code = ["def f(s):", "    if s:", "        return 1"]
+    lines = drawn(["\n".join(code)])
+    assert ["".join(s.text for s in line).rstrip() for line in lines] == code
+
+
 def test_code_is_highlighted():
     (line,) = drawn(["```python\ndef f(): return 1\n```"])
     assert len({segment.style.color for segment in line if segment.text.strip()}) > 2

@@ -6,6 +6,7 @@ from functools import cache
 from typing import ClassVar
 
 from markdown_it import MarkdownIt
+from markdown_it.rules_inline import StateInline
 from rich import markdown
 from rich.console import Console, ConsoleOptions, RenderResult
 from rich.segment import Segment
@@ -22,6 +23,19 @@ LONG_LINE = 3000
 # With HTML off, tags such as <think> are text like any other.
 _PARSER = MarkdownIt("commonmark", {"html": False}).enable(["strikethrough", "table"])
 _OUTLINER = MarkdownIt("commonmark", {"html": False}).enable("table").disable("inline")
+
+
+def _plain_newline(state: StateInline, silent: bool) -> bool:
+    """A poem keeps its lines, and code without a fence keeps its indentation."""
+    if state.src[state.pos] != "\n":
+        return False
+    if not silent:
+        state.push("hardbreak", "br", 0)
+    state.pos += 1
+    return True
+
+
+_PARSER.inline.ruler.at("newline", _plain_newline)
 
 
 class _Heading(markdown.Heading):
@@ -53,8 +67,6 @@ class _Markdown(markdown.Markdown):
         )
         for token in (child for block in self.parsed for child in block.children or ()):
             token.content = safe(token.content)  # an entity may spell a control character
-            if token.type == "softbreak":  # a poem keeps its lines
-                token.type = "hardbreak"
 
 
 @cache
