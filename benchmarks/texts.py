@@ -1,4 +1,4 @@
-"""Prompts and texts to measure on. None is the calibration text, and none was used in tuning."""
+"""Prompts and texts to measure on. None is the calibration text."""
 
 import colorsys
 import fractions

@@ -20,12 +20,12 @@ async def main() -> None:
             picture = re.sub(r"@font-face \{.*?\}", "", app.app.export_screenshot(), flags=re.S)
             (DOCS / "images" / f"{name}.svg").write_text(picture)
 
-        await app.send("Write a Python function that reverses a string. No explanation.")
+        await app.send("Reverse a string in Python. Reply with only a Markdown code block.")
         app.chat.changes["max_tokens"] = 24
         await app.send("Now describe a lighthouse in one sentence.")
-        await app.press("ctrl+t", "home", "n")
+        await app.press("ctrl+t", "home", *["right"] * 6)
         save("chat")
-        await app.press("n", "l")
+        await app.press("right", "right", "l")
         save("step")
         await app.press("ctrl+s")
         save("sampler")

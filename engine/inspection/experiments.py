@@ -27,9 +27,8 @@ def shift(model: Model, before: Floats, after: Floats) -> Shift:
         )
 
     divergence = max(0.0, float((p * (old.logprobs() - new.logprobs())).sum()))
-    return Shift(
-        divergence, movers(largest(np.maximum(p, q), LISTED)), movers(largest(abs(p - q), LISTED))
-    )
+    moved = tuple(m for m in movers(largest(abs(p - q), LISTED)) if m.before != m.after)
+    return Shift(divergence, movers(largest(np.maximum(p, q), LISTED)), moved)
 
 
 def what_if(

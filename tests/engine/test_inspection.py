@@ -76,6 +76,7 @@ def test_what_if_equals_surgery_on_the_reference(folder, backend):
         .log_softmax(0)
         .numpy()
     )
+    assert what_if(model, IDS, heads=[], layers=[], hidden=[]).movers == ()
     shift = what_if(model, IDS, heads=[(1, 2)], layers=[2], hidden=[137])
     assert shift.divergence == pytest.approx(tiny.divergence(before, after), rel=1e-3)
     assert abs(shift.movers[0].after - shift.movers[0].before) == pytest.approx(

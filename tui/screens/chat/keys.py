@@ -27,7 +27,7 @@ STEPPING_FOOTER = {
     "undo": "undo",
     "back": "back",
     "pick": "pick",
-    "resume": "resume",
+    "resume": "run",
     "inspect_here": "inspect",
     "stop": "leave",
     "show_help": "help",
