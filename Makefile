@@ -3,13 +3,21 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
+# These check what is saved within a second, so they get the machine to themselves.
+ON_THE_CLOCK := tests/tui/test_terminal.py
+
 .PHONY: run test lint format
 
 run: $(VENV)/installed
 	$(BIN)/glasschat $(ARGS)
 
 test: lint
+ifdef ARGS
 	$(BIN)/pytest $(ARGS)
+else
+	OMP_WAIT_POLICY=passive $(BIN)/pytest -n 2 --dist worksteal --ignore $(ON_THE_CLOCK)
+	$(BIN)/pytest $(ON_THE_CLOCK)
+endif
 
 lint: $(VENV)/installed-dev $(VENV)/types
 	$(BIN)/ruff check .

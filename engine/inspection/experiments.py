@@ -15,6 +15,7 @@ from glasschat.weights.progress import Reporter, ignore_progress
 from glasschat.weights.tensors import Floats
 
 LISTED = 10
+ROUNDING = 1e-5  # a probability that changes by less has not moved
 
 
 def shift(model: Model, before: Floats, after: Floats) -> Shift:
@@ -27,8 +28,9 @@ def shift(model: Model, before: Floats, after: Floats) -> Shift:
         )
 
     divergence = max(0.0, float((p * (old.logprobs() - new.logprobs())).sum()))
-    moved = tuple(m for m in movers(largest(abs(p - q), LISTED)) if m.before != m.after)
-    return Shift(divergence, movers(largest(np.maximum(p, q), LISTED)), moved)
+    moved = largest(change := abs(p - q), LISTED)
+    leaders = largest(np.maximum(p, q), LISTED)
+    return Shift(divergence, movers(leaders), movers(moved[change[moved] > ROUNDING]))
 
 
 def what_if(

@@ -16,7 +16,7 @@ from glasschat.weights.tensors import Tensor
 # Bits a weight, by part. The largest matrix, `mlp_in`, suffers least from rounding.
 BITS = {
     "q8": {"qkv": 8, "attention_out": 8, "mlp_in": 7, "mlp_out": 8, "head": 8},
-    "q4": {"qkv": 5, "attention_out": 4, "mlp_in": 4, "mlp_out": 5, "head": 6},
+    "q4": {"qkv": 5, "attention_out": 5, "mlp_in": 4, "mlp_out": 5, "head": 6},
 }
 CALIBRATION = Path(__file__).with_name("calibration.txt")
 RECIPE_FILES = (
