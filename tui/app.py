@@ -11,6 +11,7 @@ from textual.app import App, SystemCommand
 from textual.binding import Binding, BindingType
 from textual.screen import Screen
 from textual.theme import BUILTIN_THEMES, Theme
+from textual.widget import AwaitMount
 
 from glasschat.tui.actions import ACTIONS
 from glasschat.tui.conversations.exchange import to_markdown
@@ -55,7 +56,8 @@ class GlassApp(App[None], inherit_bindings=False):
         self.main = ChatScreen(self._settings, self._launch)
         return self.main
 
-    def on_mount(self) -> None:
+    async def on_mount(self) -> None:
+        await AwaitMount(self.main, [self.main])  # keys wait until there is a box to take them
         self.theme_changed_signal.subscribe(self, self._keep_theme)
 
     def _keep_theme(self, theme: Theme) -> None:

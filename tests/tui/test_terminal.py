@@ -81,6 +81,16 @@ def test_ctrl_c_in_any_phase(folder, tmp_path, command, delay):
         assert (app.restored, b"Traceback" in app.output, all_gone(engines)) == (True, False, True)
 
 
+def test_keys_pressed_before_the_first_paint_count(folder, home):
+    with Terminal("-m", folder) as app:
+        while b"\x1b[?2004h" not in app.output:  # the terminal has just been taken over
+            app.read(0.002)
+        app.send("early")
+        app.wait_for("early", 20)
+        app.child.sendintr()
+        assert app.status() == 130
+
+
 def test_generate_ends_cleanly_on_an_interrupt_a_closed_pipe_and_a_full_disk(folder):
     command = [GLASSCHAT, "generate", "the cat", "--json", "-m", folder, *map(str, ENDLESS)]
     pipes = {

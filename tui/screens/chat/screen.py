@@ -63,6 +63,7 @@ class ChatScreen(Screen[None]):
         yield Footer(compact=True, show_command_palette=False)
 
     def on_mount(self) -> None:
+        self.set_focus(self.composer.box)  # AUTO_FOCUS comes too late for the very first keys
         self.opener.start()
 
     def on_unmount(self) -> None:
