@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from functools import partial
 from typing import Any, ClassVar
 
+from textual import events
 from textual.app import App, SystemCommand
 from textual.binding import Binding, BindingType
 from textual.screen import Screen
@@ -56,8 +57,12 @@ class GlassApp(App[None], inherit_bindings=False):
         self.main = ChatScreen(self._settings, self._launch)
         return self.main
 
-    async def on_mount(self) -> None:
-        await AwaitMount(self.main, [self.main])  # keys wait until there is a box to take them
+    async def on_event(self, event: events.Event) -> None:
+        if isinstance(event, events.Key | events.Paste) and not self.main.is_mounted:
+            await AwaitMount(self.main, [self.main])  # until there is a box to take it
+        await super().on_event(event)
+
+    def on_mount(self) -> None:
         self.theme_changed_signal.subscribe(self, self._keep_theme)
 
     def _keep_theme(self, theme: Theme) -> None:
