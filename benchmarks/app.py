@@ -37,7 +37,7 @@ from glasschat.tui.conversations.database import store_path
 from glasschat.tui.conversations.store import Store
 from glasschat.tui.conversations.tree import Conversation, Node
 from glasschat.weights.checkpoint import open_checkpoint
-from glasschat.weights.paths import own_folder
+from glasschat.weights.common.paths import own_folder
 
 LEFT, BACKSPACE, STEP_MODE, ESCAPE = "\x1b[D", "\x7f", "\x14", "\x1b"
 STEADY = ("--seed", 1, "--ban", "<|im_end|>", "--draft", "off")

@@ -14,8 +14,8 @@ from glasschat.engine.options import ModelInfo, ModelOptions
 from glasschat.engine.sampling.settings import Sampling
 from glasschat.engine.steps import Candidate, Message, Step, ToolCall
 from glasschat.engine.text.message_files import read_messages
-from glasschat.weights.errors import CheckpointError, GlasschatError, UsageError
-from glasschat.weights.progress import Progress, Reporter, ignore_progress
+from glasschat.weights.common.errors import CheckpointError, GlasschatError, UsageError
+from glasschat.weights.common.progress import Progress, Reporter, ignore_progress
 
 if TYPE_CHECKING:
     from glasschat.engine.model import Model

@@ -11,8 +11,8 @@ import numpy as np
 
 from glasschat.engine.backends.base import LOGITS, Backend, Pass, Probe, embed
 from glasschat.weights.checkpoint import Checkpoint
-from glasschat.weights.errors import CheckpointError
-from glasschat.weights.progress import Progress, Reporter, ignore_progress
+from glasschat.weights.common.errors import CheckpointError
+from glasschat.weights.common.progress import Progress, Reporter, ignore_progress
 from glasschat.weights.tensors import Floats
 
 RECENT_LOGITS = 24

@@ -6,7 +6,7 @@ from glasschat.engine.backends.cpu.loading import choose_layouts
 from glasschat.engine.backends.cpu.packed import packed_size
 from glasschat.engine.machine import available_memory
 from glasschat.weights.checkpoint import Checkpoint
-from glasschat.weights.errors import CheckpointError
+from glasschat.weights.common.errors import CheckpointError
 from glasschat.weights.spec import ModelSpec
 
 EXACT_UP_TO = 10**9  # bytes of weights

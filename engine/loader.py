@@ -13,8 +13,8 @@ from glasschat.engine.options import ModelInfo, ModelOptions
 from glasschat.engine.sampling.settings import suggested_by
 from glasschat.engine.text.tokenizer import Tokenizer
 from glasschat.weights.checkpoint import Checkpoint, open_checkpoint
-from glasschat.weights.errors import CheckpointError, GlasschatError, UsageError
-from glasschat.weights.progress import Progress, Reporter
+from glasschat.weights.common.errors import CheckpointError, GlasschatError, UsageError
+from glasschat.weights.common.progress import Progress, Reporter
 from glasschat.weights.sources.catalogue import downloaded_folders
 
 if TYPE_CHECKING:

@@ -35,8 +35,8 @@ from glasschat.engine.text.message_files import read_messages, to_prompt
 from glasschat.engine.text.template import ChatTemplate
 from glasschat.engine.text.tokenizer import Tokenizer
 from glasschat.weights.checkpoint import Checkpoint
-from glasschat.weights.errors import UsageError
-from glasschat.weights.progress import Reporter, ignore_progress
+from glasschat.weights.common.errors import UsageError
+from glasschat.weights.common.progress import Reporter, ignore_progress
 
 # Text, token ids, messages in any shape that `read_messages` knows, or the path of a file of them.
 AnyPrompt = str | Path | Mapping[str, Any] | Iterable[Any]

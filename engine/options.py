@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from glasschat.engine.sampling.settings import Sampling
-from glasschat.weights.errors import UsageError
-from glasschat.weights.progress import Reporter
+from glasschat.weights.common.errors import UsageError
+from glasschat.weights.common.progress import Reporter
 from glasschat.weights.spec import ModelSpec
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"

@@ -8,7 +8,7 @@ from pathlib import Path
 from glasschat.engine.footprint import default_context, footprint, free_memory, usual_precision
 from glasschat.engine.options import Available
 from glasschat.weights.checkpoint import Checkpoint, open_checkpoint
-from glasschat.weights.errors import GlasschatError
+from glasschat.weights.common.errors import GlasschatError
 from glasschat.weights.sources.catalogue import RECOMMENDED, downloaded_repos, gguf_files
 
 # A model that has not been opened is judged by its size: this much more goes to its cache.

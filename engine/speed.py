@@ -8,7 +8,7 @@ from glasschat.engine.model import Model
 from glasschat.engine.sampling.report import describe
 from glasschat.engine.sampling.sampler import Sampler
 from glasschat.engine.sampling.settings import Sampling
-from glasschat.weights.errors import UsageError
+from glasschat.weights.common.errors import UsageError
 
 REPORTED = 10
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
-from glasschat.weights.errors import UsageError
+from glasschat.weights.common.errors import UsageError
 
 ROLES = ("system", "user", "assistant", "tool")
 MAX_INPUT_BYTES = 4 << 20

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from glasschat.engine.steps import MAX_INPUT_BYTES
 from glasschat.engine.text.files import decode, read_bytes
-from glasschat.weights.atomic import write_file
+from glasschat.weights.common.atomic import write_file
 
 
 class TextFile:

@@ -12,8 +12,8 @@ from glasschat.engine.options import DEFAULT_MODEL, ModelOptions
 from glasschat.engine.sampling.settings import SETTINGS, Sampling, with_preset
 from glasschat.engine.text.files import read_text
 from glasschat.tui.files import TextFile
-from glasschat.weights.errors import GlasschatError, UsageError
-from glasschat.weights.paths import own_folder
+from glasschat.weights.common.errors import GlasschatError, UsageError
+from glasschat.weights.common.paths import own_folder
 from glasschat.weights.sources.names import same_model
 
 OPTIONS = {f.name for f in fields(ModelOptions)}

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from glasschat.weights.architecture.families import Naming
+from glasschat.weights.common.errors import CheckpointError
 from glasschat.weights.contents import Contents
-from glasschat.weights.errors import CheckpointError
 from glasschat.weights.spec import ModelSpec
 from glasschat.weights.tensors import STORAGE, Reordered, Sliced, Stacked, Tensor, Transposed
 

@@ -4,8 +4,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from glasschat.weights.assembly import assemble
+from glasschat.weights.common.errors import UsageError
+from glasschat.weights.common.progress import Reporter, ignore_progress
 from glasschat.weights.contents import TextSetup
-from glasschat.weights.errors import UsageError
 from glasschat.weights.files import read_text, stamp
 from glasschat.weights.formats import layout
 from glasschat.weights.formats.adapter import Adapter
@@ -17,7 +18,6 @@ from glasschat.weights.formats.folder_text import (
 )
 from glasschat.weights.formats.gguf_model import read_gguf
 from glasschat.weights.formats.gguf_text import NO_TEMPLATE, read_gguf_text
-from glasschat.weights.progress import Reporter, ignore_progress
 from glasschat.weights.sources.adapters import base_model, locate_with_adapter
 from glasschat.weights.sources.locate import Located, locate
 from glasschat.weights.sources.selection import Need

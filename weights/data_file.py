@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from glasschat.weights.errors import CheckpointError
+from glasschat.weights.common.errors import CheckpointError
 
 SAMPLES = 64
 SAMPLE_BYTES = 256

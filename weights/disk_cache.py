@@ -5,8 +5,8 @@ from pathlib import Path
 
 from xxhash import xxh3_128
 
-from glasschat.weights.atomic import replacing
-from glasschat.weights.paths import own_folder
+from glasschat.weights.common.atomic import replacing
+from glasschat.weights.common.paths import own_folder
 
 CHECKSUM_BYTES = 16
 READ_BYTES = 512 << 10  # small enough to be summed while still in the CPU's cache

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from glasschat.weights.errors import CheckpointError
+from glasschat.weights.common.errors import CheckpointError
 
 MAX_TEXT_BYTES = 256 << 20
 REPAIR = "Replace the file, or delete the model's folder and download it again."

@@ -8,7 +8,7 @@ from urllib.request import getproxies
 import httpx2
 from socksio import SOCKSError
 
-from glasschat.weights.errors import GlasschatError
+from glasschat.weights.common.errors import GlasschatError
 
 LOCAL_NAMES = ("localhost", "localhost.localdomain", "ip6-localhost", "ip6-loopback")
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from glasschat.engine.decoder import Operations, forward
 from glasschat.weights.checkpoint import Checkpoint
-from glasschat.weights.errors import UsageError
+from glasschat.weights.common.errors import UsageError
 from glasschat.weights.spec import ModelSpec, Rotary
 from glasschat.weights.tensors import Floats
 

@@ -10,8 +10,8 @@ from torch.nn import functional
 
 from glasschat.engine.backends.base import LOGITS, Pass, Probe, read_vector
 from glasschat.weights.checkpoint import Checkpoint
-from glasschat.weights.errors import UsageError
-from glasschat.weights.progress import Progress, Reporter
+from glasschat.weights.common.errors import UsageError
+from glasschat.weights.common.progress import Progress, Reporter
 from glasschat.weights.spec import Activation, ModelSpec, Rotary
 from glasschat.weights.tensors import Floats
 

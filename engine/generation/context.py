@@ -10,7 +10,7 @@ from functools import lru_cache
 from typing import Protocol
 
 from glasschat.engine.steps import Message
-from glasschat.weights.errors import UsageError
+from glasschat.weights.common.errors import UsageError
 
 REFILL = 2 / 3  # how full a truncation leaves the space
 

@@ -9,8 +9,8 @@ from glasschat.engine.sampling.report import describe
 from glasschat.engine.sampling.sampler import Sampled, Sampler
 from glasschat.engine.steps import Step, Token
 from glasschat.engine.text.tokenizer import Tokenizer
-from glasschat.weights.errors import UsageError
-from glasschat.weights.progress import Reporter
+from glasschat.weights.common.errors import UsageError
+from glasschat.weights.common.progress import Reporter
 
 Fitted = tuple[list[int], int]
 

@@ -7,7 +7,7 @@ from typing import Protocol
 from glasschat.engine.sampling.settings import Sampling
 from glasschat.engine.steps import FINISHED, Reason, Step, Token
 from glasschat.engine.text.stream import TextStream
-from glasschat.weights.errors import UsageError
+from glasschat.weights.common.errors import UsageError
 
 FORCED_AT_ONCE = 20  # fewer than the cache keeps logits for
 

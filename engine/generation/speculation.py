@@ -13,7 +13,7 @@ from statistics import median
 
 from glasschat.engine.cache import Cache, common_prefix
 from glasschat.engine.sampling.sampler import Sampler
-from glasschat.weights.progress import Reporter
+from glasschat.weights.common.progress import Reporter
 from glasschat.weights.tensors import Floats
 
 MOST_GUESSES = 7

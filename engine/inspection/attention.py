@@ -7,8 +7,8 @@ import numpy as np
 from glasschat.engine.backends.base import Probe
 from glasschat.engine.inspection.results import HeadProfile
 from glasschat.engine.model import Model
-from glasschat.weights.errors import UsageError
-from glasschat.weights.progress import Reporter, ignore_progress
+from glasschat.weights.common.errors import UsageError
+from glasschat.weights.common.progress import Reporter, ignore_progress
 from glasschat.weights.spec import ModelSpec
 from glasschat.weights.tensors import Floats
 

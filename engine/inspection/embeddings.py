@@ -12,7 +12,7 @@ from glasschat.engine.sampling.pool import largest
 from glasschat.engine.steps import check_text
 from glasschat.engine.text.tokenizer import Tokenizer
 from glasschat.weights.checkpoint import Checkpoint
-from glasschat.weights.errors import UsageError
+from glasschat.weights.common.errors import UsageError
 from glasschat.weights.tensors import Floats, widen
 
 MAX_WORDS = 64

@@ -10,8 +10,8 @@ from glasschat.engine.inspection.results import Mover, Shift
 from glasschat.engine.model import Model
 from glasschat.engine.sampling.pool import Indices, largest
 from glasschat.engine.sampling.sampler import whole_pool
-from glasschat.weights.errors import UsageError
-from glasschat.weights.progress import Reporter, ignore_progress
+from glasschat.weights.common.errors import UsageError
+from glasschat.weights.common.progress import Reporter, ignore_progress
 from glasschat.weights.tensors import Floats
 
 LISTED = 10

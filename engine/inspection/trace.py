@@ -12,7 +12,7 @@ from glasschat.engine.inspection.results import Contribution, Glimpse, LensLayer
 from glasschat.engine.model import Model
 from glasschat.engine.sampling.report import describe
 from glasschat.engine.sampling.sampler import whole_pool
-from glasschat.weights.progress import Reporter, ignore_progress
+from glasschat.weights.common.progress import Reporter, ignore_progress
 from glasschat.weights.tensors import Floats, widen
 
 QUERY_SIDE = ("queries", "rotated_queries", "mixed")

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, fields, replace
 from numbers import Integral
 from typing import Any, NamedTuple
 
-from glasschat.weights.errors import UsageError
+from glasschat.weights.common.errors import UsageError
 
 
 class SettingError(UsageError):

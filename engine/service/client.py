@@ -13,8 +13,8 @@ from typing import Any, NamedTuple, TypeVar
 
 from glasschat.engine.sampling.settings import SettingError
 from glasschat.engine.service.requests import Request
-from glasschat.weights.errors import GlasschatError
-from glasschat.weights.progress import Progress, Reporter, ignore_progress
+from glasschat.weights.common.errors import GlasschatError
+from glasschat.weights.common.progress import Progress, Reporter, ignore_progress
 
 T = TypeVar("T")
 STOPPED = (

@@ -19,8 +19,8 @@ from glasschat.engine.sampling.sampler import Sampler
 from glasschat.engine.service import requests as ask
 from glasschat.engine.steps import Candidate, Step, Token, check_text
 from glasschat.weights import converted
-from glasschat.weights.errors import GlasschatError, UsageError
-from glasschat.weights.progress import Reporter
+from glasschat.weights.common.errors import GlasschatError, UsageError
+from glasschat.weights.common.progress import Reporter
 from glasschat.weights.tensors import Floats
 
 if TYPE_CHECKING:

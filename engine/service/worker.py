@@ -12,8 +12,8 @@ from typing import Any
 from glasschat.engine.sampling.settings import SettingError
 from glasschat.engine.service.client import Finished
 from glasschat.engine.service.requests import Request, Write
-from glasschat.weights.errors import GlasschatError
-from glasschat.weights.progress import Progress
+from glasschat.weights.common.errors import GlasschatError
+from glasschat.weights.common.progress import Progress
 
 PROGRESS_SECONDS = 0.1
 

@@ -12,7 +12,7 @@ from glasschat.engine.text.disguise import Disguise
 from glasschat.engine.text.template import ChatTemplate
 from glasschat.engine.text.tokenizer import Tokenizer
 from glasschat.engine.text.turns import Turn, choose_call_style, parse_tools, to_turn
-from glasschat.weights.errors import CheckpointError
+from glasschat.weights.common.errors import CheckpointError
 
 Encode = Callable[[Sequence[Message]], list[int]]
 _EMPTY_THOUGHT = re.compile(r"(?:</?think>\s*){1,2}\Z")

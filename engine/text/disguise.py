@@ -9,7 +9,7 @@ from itertools import groupby
 from typing import Any
 
 from glasschat.engine.text.tokenizer import Tokenizer
-from glasschat.weights.errors import UsageError
+from glasschat.weights.common.errors import UsageError
 
 MAX_DEPTH = 100  # of a tool call's arguments
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from glasschat.engine.steps import MAX_INPUT_BYTES
-from glasschat.weights.errors import UsageError
+from glasschat.weights.common.errors import UsageError
 
 
 @contextmanager

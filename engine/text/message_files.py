@@ -9,7 +9,7 @@ from typing import Any, BinaryIO
 from glasschat.engine.steps import FINISHED, Message, Prompt
 from glasschat.engine.text.files import decode, opened, too_large
 from glasschat.engine.text.messages import MEDIA_KEYS, first_given, folded_keys, to_messages
-from glasschat.weights.errors import UsageError
+from glasschat.weights.common.errors import UsageError
 
 EXPORT_FORMAT = "glasschat-conversation"
 EXPORT_VERSIONS = (1, 2)

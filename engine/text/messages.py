@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from glasschat.engine.steps import ROLES, Message, ToolCall, check_unicode
-from glasschat.weights.errors import UsageError
+from glasschat.weights.common.errors import UsageError
 
 ROLE_ALIASES = {
     "human": "user",

@@ -18,7 +18,7 @@ from jinja2.ext import Extension, loopcontrols
 from jinja2.parser import Parser
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-from glasschat.weights.errors import CheckpointError, UsageError
+from glasschat.weights.common.errors import CheckpointError, UsageError
 
 DEADLINE_SECONDS = 2.0
 SPARE_CHARACTERS = 16 << 20  # beyond twice the messages' own length

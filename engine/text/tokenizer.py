@@ -8,8 +8,8 @@ import numpy as np
 import tokenizers
 
 from glasschat.weights import disk_cache
+from glasschat.weights.common.errors import CheckpointError, UsageError
 from glasschat.weights.contents import TextSetup
-from glasschat.weights.errors import CheckpointError, UsageError
 from glasschat.weights.files import REPAIR
 
 # Byte-level vocabularies spell the bytes that do not print with the characters from U+0100 on.

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from glasschat.engine.steps import Message, ToolCall
 from glasschat.engine.text.messages import REASONING_KEYS
-from glasschat.weights.errors import CheckpointError, UsageError
+from glasschat.weights.common.errors import CheckpointError, UsageError
 
 Turn = dict[str, Any]
 # Renders turns, with the tools on offer or None.

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from glasschat.weights.errors import UsageError
+from glasschat.weights.common.errors import UsageError
 
 HEAD_WIDTH = 32
 MAX_CORPUS_BYTES = 64 << 20

@@ -23,9 +23,9 @@ from glasschat.weights import disk_cache
 from glasschat.weights.architecture.config import Config
 from glasschat.weights.architecture.describe import describe
 from glasschat.weights.architecture.families import FAMILIES
-from glasschat.weights.atomic import write_file
-from glasschat.weights.errors import GlasschatError, UsageError
-from glasschat.weights.progress import Progress, Reporter
+from glasschat.weights.common.atomic import write_file
+from glasschat.weights.common.errors import GlasschatError, UsageError
+from glasschat.weights.common.progress import Progress, Reporter
 
 END = "<|endoftext|>"
 STATE_FILE = "training_state.safetensors"

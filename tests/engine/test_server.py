@@ -9,7 +9,7 @@ from glasschat.engine import Message, Sampling, load
 from glasschat.engine.loader import open_model
 from glasschat.engine.options import ModelOptions
 from glasschat.engine.steps import Token
-from glasschat.weights.progress import ignore_progress
+from glasschat.weights.common.progress import ignore_progress
 from tests.support import tiny
 from tests.support.app import running
 

@@ -17,7 +17,7 @@ from glasschat.engine import GlasschatError
 from glasschat.tui.files import TextFile
 from glasschat.tui.settings import save_setting
 from glasschat.tui.widgets.exact_document import ExactDocument
-from glasschat.weights.atomic import write_file
+from glasschat.weights.common.atomic import write_file
 from tests.support import unprivileged
 from tests.support.app import running
 

@@ -3,7 +3,7 @@
 import pytest
 
 from glasschat.engine.text.template import ChatTemplate
-from glasschat.weights.errors import UsageError
+from glasschat.weights.common.errors import UsageError
 from glasschat.weights.formats.go_syntax import UnsupportedTemplateError
 from glasschat.weights.formats.ollama_template import GoTemplate
 

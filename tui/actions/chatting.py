@@ -9,7 +9,7 @@ from glasschat.tui.conversations.tree import Conversation
 from glasschat.tui.screens.history import HistoryScreen
 from glasschat.tui.screens.models import ModelsScreen
 from glasschat.tui.screens.system_prompt import SystemPromptScreen
-from glasschat.weights.errors import UsageError
+from glasschat.weights.common.errors import UsageError
 
 if TYPE_CHECKING:
     from glasschat.tui.screens.chat.screen import ChatScreen

@@ -13,7 +13,7 @@ from glasschat.tui.drawing.tokens import COLOURINGS
 from glasschat.tui.screens.dialogs import Ask
 from glasschat.tui.screens.vocabulary import VocabularyScreen
 from glasschat.tui.session.stepper import END
-from glasschat.weights.errors import UsageError
+from glasschat.weights.common.errors import UsageError
 
 if TYPE_CHECKING:
     from glasschat.tui.screens.chat.screen import ChatScreen

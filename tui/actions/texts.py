@@ -18,8 +18,8 @@ from glasschat.tui.drawing.text import plural
 from glasschat.tui.files import TextFile
 from glasschat.tui.screens.dialogs import Ask, Choose
 from glasschat.tui.widgets.composer import Attachment
-from glasschat.weights.atomic import AlreadyExistsError, write_file
-from glasschat.weights.errors import GlasschatError, UsageError
+from glasschat.weights.common.atomic import AlreadyExistsError, write_file
+from glasschat.weights.common.errors import GlasschatError, UsageError
 
 if TYPE_CHECKING:
     from glasschat.tui.screens.chat.screen import ChatScreen

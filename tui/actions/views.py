@@ -16,7 +16,7 @@ from glasschat.tui.screens.context import ContextScreen
 from glasschat.tui.screens.dialogs import Reader
 from glasschat.tui.screens.inspector.screen import InspectorScreen
 from glasschat.tui.screens.sampler import SamplerScreen
-from glasschat.weights.errors import UsageError
+from glasschat.weights.common.errors import UsageError
 
 if TYPE_CHECKING:
     from glasschat.tui.screens.chat.screen import ChatScreen

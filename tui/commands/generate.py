@@ -20,7 +20,7 @@ from glasschat.tui.commands.output import (
     progress,
     write,
 )
-from glasschat.weights.errors import GlasschatError, UsageError
+from glasschat.weights.common.errors import GlasschatError, UsageError
 
 if TYPE_CHECKING:
     from glasschat.engine.generation.loop import Generation

@@ -12,8 +12,8 @@ from glasschat.tui.conversations import exchange
 from glasschat.tui.conversations.database import store_path
 from glasschat.tui.conversations.store import Store
 from glasschat.tui.drawing.text import one_line, when_label
-from glasschat.weights.atomic import AlreadyExistsError, write_file
-from glasschat.weights.errors import GlasschatError
+from glasschat.weights.common.atomic import AlreadyExistsError, write_file
+from glasschat.weights.common.errors import GlasschatError
 
 limit_option = click.option("--limit", type=click.IntRange(1, 10**9), default=50, show_default=True)
 

@@ -8,7 +8,7 @@ from typing import BinaryIO
 
 from glasschat.engine.steps import MAX_INPUT_BYTES, check_text
 from glasschat.engine.text import files
-from glasschat.weights.errors import UsageError
+from glasschat.weights.common.errors import UsageError
 
 STANDARD_INPUT = Path("-")
 

@@ -17,7 +17,7 @@ from glasschat.tui.commands.output import (
     show,
     terminal_width,
 )
-from glasschat.weights.errors import UsageError
+from glasschat.weights.common.errors import UsageError
 
 
 @click.group()

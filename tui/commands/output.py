@@ -13,7 +13,7 @@ from glasschat.engine.steps import Candidate
 from glasschat.engine.text.notices import control_token_notice
 from glasschat.tui.drawing.text import progress_label, safe
 from glasschat.tui.settings import Setup
-from glasschat.weights.progress import Progress
+from glasschat.weights.common.progress import Progress
 
 if TYPE_CHECKING:
     from rich.text import Text

@@ -22,7 +22,7 @@ from glasschat.tui.commands.output import (
     write,
 )
 from glasschat.tui.drawing.text import plural, token_label
-from glasschat.weights.errors import UsageError
+from glasschat.weights.common.errors import UsageError
 
 
 @click.command()

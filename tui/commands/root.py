@@ -20,7 +20,7 @@ from glasschat.tui.commands import (
 )
 from glasschat.tui.commands.output import notice, progress, write
 from glasschat.tui.settings import load_settings
-from glasschat.weights.errors import GlasschatError, UsageError
+from glasschat.weights.common.errors import GlasschatError, UsageError
 
 TOUR_SENTENCE = "The ball rolled off the blue table"
 

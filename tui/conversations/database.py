@@ -11,8 +11,8 @@ from tempfile import TemporaryDirectory
 
 from glasschat.tui.conversations import schema
 from glasschat.tui.conversations.codec import DAMAGE
-from glasschat.weights.errors import GlasschatError
-from glasschat.weights.paths import own_folder
+from glasschat.weights.common.errors import GlasschatError
+from glasschat.weights.common.paths import own_folder
 
 BUSY_SECONDS = 2
 

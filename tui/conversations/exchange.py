@@ -18,8 +18,8 @@ from glasschat.tui.drawing.text import (
     surprise_level,
     token_label,
 )
-from glasschat.weights.atomic import is_stream
-from glasschat.weights.errors import UsageError
+from glasschat.weights.common.atomic import is_stream
+from glasschat.weights.common.errors import UsageError
 
 MAX_IMPORT_BYTES = 256 << 20
 SUFFIXES = {

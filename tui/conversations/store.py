@@ -12,7 +12,7 @@ from glasschat.engine.steps import Step
 from glasschat.tui.conversations import codec
 from glasschat.tui.conversations.database import connect, explained
 from glasschat.tui.conversations.tree import Conversation, Node
-from glasschat.weights.errors import UsageError
+from glasschat.weights.common.errors import UsageError
 
 CHUNK = 32  # steps to a row
 _OWN_FIELDS = ("title", "system", "raw", "created", "updated", "draft", "document")

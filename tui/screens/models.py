@@ -10,7 +10,7 @@ from glasschat.engine.service.client import EngineClient
 from glasschat.engine.service.requests import ConvertedCopies, ListModels
 from glasschat.tui.drawing.text import model_row, one_line, size_label
 from glasschat.tui.screens.dialogs import Choose, Picker
-from glasschat.weights.errors import GlasschatError
+from glasschat.weights.common.errors import GlasschatError
 
 
 class Choice(NamedTuple):

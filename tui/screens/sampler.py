@@ -31,7 +31,7 @@ from glasschat.tui.drawing.text import same_width_safe
 from glasschat.tui.screens.dialogs import Choose, Page, show_notice
 from glasschat.tui.session.chat import Chat
 from glasschat.tui.widgets.lines import Drawing
-from glasschat.weights.errors import GlasschatError
+from glasschat.weights.common.errors import GlasschatError
 
 SWITCHES = {"on": True, "off": False, "true": True, "false": False}
 PARAMETER_OF = {

@@ -15,7 +15,7 @@ from glasschat.tui.conversations.tree import Conversation, Node
 from glasschat.tui.session.keeper import Keeper
 from glasschat.tui.session.link import Link
 from glasschat.tui.session.listener import Listener
-from glasschat.weights.errors import GlasschatError
+from glasschat.weights.common.errors import GlasschatError
 
 MOST_WAITING_JOBS = 16  # a held key must not run on for long after it is let go
 SAME_NUMBER = 1e-3  # torch sums in another order when the batch changes

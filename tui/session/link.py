@@ -9,8 +9,8 @@ from glasschat.engine.options import ModelInfo, ModelOptions
 from glasschat.engine.service.client import STOPPED, EngineClient
 from glasschat.engine.service.requests import Load, Request
 from glasschat.tui.session.listener import Listener
-from glasschat.weights.errors import GlasschatError
-from glasschat.weights.progress import Progress
+from glasschat.weights.common.errors import GlasschatError
+from glasschat.weights.common.progress import Progress
 
 T = TypeVar("T")
 

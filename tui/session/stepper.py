@@ -11,7 +11,7 @@ from glasschat.tui.conversations.tree import Node
 from glasschat.tui.drawing.tokens import is_surprising
 from glasschat.tui.session.chat import Chat
 from glasschat.tui.session.listener import Listener
-from glasschat.weights.errors import GlasschatError, UsageError
+from glasschat.weights.common.errors import GlasschatError, UsageError
 
 END = 1 << 30  # a cursor that stays at the end as the reply grows
 RATES = (0.5, 1, 2, 4, 8, 16, 32)

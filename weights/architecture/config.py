@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
-from glasschat.weights.errors import CheckpointError
+from glasschat.weights.common.errors import CheckpointError
 
 T = TypeVar("T")
 MAX_SIZE = 1 << 24

@@ -10,7 +10,7 @@ import numpy as np
 
 from glasschat.weights import assembly
 from glasschat.weights.architecture.families import FAMILIES
-from glasschat.weights.errors import CheckpointError
+from glasschat.weights.common.errors import CheckpointError
 from glasschat.weights.formats.adapted_tensors import PlusProduct, Rescaled, Residual, WithRows
 from glasschat.weights.formats.adapter_config import ADVICE, SUBTRACTING_STARTS, AdapterConfig
 from glasschat.weights.formats.layout import (

@@ -10,8 +10,8 @@ from glasschat.weights.architecture.config_json import (
     describe_config_json,
 )
 from glasschat.weights.architecture.families import FAMILIES, Naming
+from glasschat.weights.common.errors import CheckpointError
 from glasschat.weights.contents import Contents
-from glasschat.weights.errors import CheckpointError
 from glasschat.weights.files import read_json
 from glasschat.weights.formats import layout
 from glasschat.weights.formats.tensor_files import read_tensors, without_wrappers

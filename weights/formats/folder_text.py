@@ -7,8 +7,8 @@ from tokenizers import Tokenizer, normalizers, pre_tokenizers
 
 from glasschat.weights import disk_cache
 from glasschat.weights.architecture.config import Config
+from glasschat.weights.common.errors import CheckpointError
 from glasschat.weights.contents import TextSetup
-from glasschat.weights.errors import CheckpointError
 from glasschat.weights.files import REPAIR, check_is_data, read_json, read_text, stamp
 from glasschat.weights.formats import layout
 from glasschat.weights.formats.bpe import byte_level_bpe

@@ -9,7 +9,7 @@ from xxhash import xxh3_128_hexdigest
 
 from glasschat.weights import disk_cache
 from glasschat.weights.architecture.config import Config
-from glasschat.weights.errors import CheckpointError
+from glasschat.weights.common.errors import CheckpointError
 from glasschat.weights.files import begins_with, check_is_data, stamp
 
 MAX_ARRAY_ITEMS = 1 << 21

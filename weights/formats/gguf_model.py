@@ -9,8 +9,8 @@ import numpy as np
 
 from glasschat.weights.architecture.families import Naming
 from glasschat.weights.assembly import stack_to
+from glasschat.weights.common.errors import CheckpointError
 from glasschat.weights.contents import Contents
-from glasschat.weights.errors import CheckpointError
 from glasschat.weights.files import stamp
 from glasschat.weights.formats.gguf_header import Header, Keys
 from glasschat.weights.formats.gguf_parts import all_parts, first_part, shared_name

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from glasschat.weights.errors import CheckpointError
+from glasschat.weights.common.errors import CheckpointError
 from glasschat.weights.formats.gguf_header import Header, Keys, read_header
 
 MAX_PARTS = 99_999

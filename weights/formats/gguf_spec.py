@@ -8,7 +8,7 @@ from glasschat.weights.architecture.config import Config
 from glasschat.weights.architecture.describe import MAX_HEAD_WIDTH, MAX_LAYERS
 from glasschat.weights.architecture.families import FAMILIES
 from glasschat.weights.architecture.rotary import TRAINED, divided, read_rotary
-from glasschat.weights.errors import CheckpointError
+from glasschat.weights.common.errors import CheckpointError
 from glasschat.weights.formats.gguf_header import Header, Keys
 from glasschat.weights.spec import Activation, LayerSpec, ModelSpec, Rotary
 from glasschat.weights.tensors import Tensor

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from tokenizers import AddedToken, Tokenizer
 
-from glasschat.weights.errors import CheckpointError
+from glasschat.weights.common.errors import CheckpointError
 from glasschat.weights.formats.bpe import STYLES, byte_level_bpe, open_with, sentencepiece_bpe
 from glasschat.weights.formats.gguf_header import Header, Keys
 

@@ -7,7 +7,7 @@ from typing import Any
 from sentencepiece import SentencePieceProcessor, sentencepiece_model_pb2
 from tokenizers import AddedToken, Regex, Tokenizer, models, normalizers, pre_tokenizers
 
-from glasschat.weights.errors import CheckpointError
+from glasschat.weights.common.errors import CheckpointError
 from glasschat.weights.files import REPAIR
 from glasschat.weights.formats.bpe import possible_merges, sentencepiece_decoder
 

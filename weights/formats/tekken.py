@@ -7,7 +7,7 @@ from gguf.vocab import bytes_to_unicode
 from tokenizers import AddedToken, Tokenizer, models
 
 from glasschat.weights.architecture.config import Config
-from glasschat.weights.errors import CheckpointError
+from glasschat.weights.common.errors import CheckpointError
 from glasschat.weights.files import REPAIR, read_json
 from glasschat.weights.formats.bpe import cut_into_bytes, possible_merges
 

@@ -8,8 +8,8 @@ from typing import Any
 from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 
+from glasschat.weights.common.errors import CheckpointError
 from glasschat.weights.data_file import DataFile
-from glasschat.weights.errors import CheckpointError
 from glasschat.weights.files import REPAIR, check_is_data
 from glasschat.weights.tensors import Stored, Tensor
 

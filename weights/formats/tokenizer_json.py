@@ -8,7 +8,7 @@ from typing import Any
 from tokenizers import AddedToken, Tokenizer, pre_tokenizers
 
 from glasschat.weights.architecture.config import Config
-from glasschat.weights.errors import CheckpointError
+from glasschat.weights.common.errors import CheckpointError
 from glasschat.weights.files import REPAIR
 from glasschat.weights.formats import bpe
 from glasschat.weights.formats.tokenizer_config import FLAGS, Token, TokenizerConfig

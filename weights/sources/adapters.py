@@ -3,10 +3,10 @@
 from contextlib import suppress
 from pathlib import Path
 
-from glasschat.weights.errors import CheckpointError, UsageError
+from glasschat.weights.common.errors import CheckpointError, UsageError
+from glasschat.weights.common.progress import Reporter
 from glasschat.weights.files import read_json
 from glasschat.weights.formats import layout
-from glasschat.weights.progress import Reporter
 from glasschat.weights.sources.locate import Located, locate
 from glasschat.weights.sources.names import local_path, parse_hub_id, snapshot_of
 from glasschat.weights.sources.selection import Need

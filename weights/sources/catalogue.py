@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from glasschat.weights.errors import CheckpointError, GlasschatError, UsageError
+from glasschat.weights.common.errors import CheckpointError, GlasschatError, UsageError
 from glasschat.weights.formats.folder import read_spec
 from glasschat.weights.sources import hub_cache
 from glasschat.weights.sources.names import HubModel, gguf_parts, gguf_stem, parse_hub_id

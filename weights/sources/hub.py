@@ -21,12 +21,12 @@ from huggingface_hub.utils import (  # type: ignore[attr-defined]  # documented,
 )
 from tqdm import tqdm
 
-from glasschat.weights.atomic import replacing
-from glasschat.weights.errors import CheckpointError
+from glasschat.weights.common.atomic import replacing
+from glasschat.weights.common.errors import CheckpointError
+from glasschat.weights.common.progress import Progress, Reporter
 from glasschat.weights.formats import layout
 from glasschat.weights.formats.adapter_config import AdapterConfig
 from glasschat.weights.formats.folder import read_spec
-from glasschat.weights.progress import Progress, Reporter
 from glasschat.weights.proxies import ProxyError
 from glasschat.weights.sources.hub_cache import metadata_path, remember_listing
 from glasschat.weights.sources.hub_client import hub_client

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from glasschat.weights import disk_cache
-from glasschat.weights.errors import CheckpointError
+from glasschat.weights.common.errors import CheckpointError
 from glasschat.weights.files import read_json
 from glasschat.weights.formats import layout
 from glasschat.weights.formats.tokenizer_config import TokenizerConfig

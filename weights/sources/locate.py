@@ -4,9 +4,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from glasschat.weights.errors import CheckpointError
+from glasschat.weights.common.errors import CheckpointError
+from glasschat.weights.common.progress import Reporter
 from glasschat.weights.formats import layout
-from glasschat.weights.progress import Reporter
 from glasschat.weights.sources import hub_cache
 from glasschat.weights.sources.catalogue import find_listed
 from glasschat.weights.sources.names import (

@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from glasschat.weights.errors import CheckpointError, GlasschatError
+from glasschat.weights.common.errors import CheckpointError, GlasschatError
 from glasschat.weights.files import begins_with, read_json
 
 LAYER_PREFIX = "application/vnd.ollama.image."

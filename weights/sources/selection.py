@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 from enum import Flag, auto
 from pathlib import PurePosixPath
 
-from glasschat.weights.errors import CheckpointError
+from glasschat.weights.common.errors import CheckpointError
 from glasschat.weights.formats import layout
 from glasschat.weights.sources.names import HubModel, gguf_parts, gguf_stem, is_gguf
 

@@ -11,7 +11,7 @@ from glasschat.engine.backends.cpu.plan import Plan
 from glasschat.engine.backends.cpu.recorder import Recorder, Rows
 from glasschat.engine.backends.cpu.threads import shared_crew
 from glasschat.engine.decoder import forward
-from glasschat.weights.progress import Reporter, ignore_progress
+from glasschat.weights.common.progress import Reporter, ignore_progress
 from glasschat.weights.spec import ModelSpec
 from glasschat.weights.tensors import Floats
 

@@ -31,8 +31,8 @@ from glasschat.engine.backends.eager import TorchOperations
 from glasschat.engine.decoder import forward
 from glasschat.weights import tensors
 from glasschat.weights.checkpoint import Checkpoint
-from glasschat.weights.errors import CheckpointError
-from glasschat.weights.progress import Progress, Reporter
+from glasschat.weights.common.errors import CheckpointError
+from glasschat.weights.common.progress import Progress, Reporter
 
 # The best even spacing of 2^bits levels for a normal distribution, in standard deviations.
 SPACING = {4: 0.3352, 5: 0.1881, 6: 0.1041, 7: 0.0569, 8: 0.0308}

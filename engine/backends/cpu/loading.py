@@ -10,7 +10,7 @@ from glasschat.engine.backends.cpu.kernels.linear import Layout
 from glasschat.engine.backends.cpu.packed import Matrix, PackedWeights, pad_to
 from glasschat.weights import converted, disk_cache
 from glasschat.weights.checkpoint import Checkpoint
-from glasschat.weights.progress import Progress, Reporter
+from glasschat.weights.common.progress import Progress, Reporter
 from glasschat.weights.tensors import Tensor
 
 # Bits a weight, by part. The largest matrix, `mlp_in`, suffers least from rounding.

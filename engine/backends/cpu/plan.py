@@ -13,7 +13,7 @@ from glasschat.engine.backends.cpu.kernels.kernel import Job, row_stride
 from glasschat.engine.backends.cpu.memory import address, allocate
 from glasschat.engine.backends.cpu.recorder import Buffer, Operand, Recorder, Rows, Stage
 from glasschat.engine.backends.cpu.threads import Crew
-from glasschat.weights.progress import Reporter
+from glasschat.weights.common.progress import Reporter
 from glasschat.weights.tensors import Floats
 
 

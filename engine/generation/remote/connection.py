@@ -9,7 +9,7 @@ from typing import Any
 
 import httpx2
 
-from glasschat.weights.errors import GlasschatError, UsageError
+from glasschat.weights.common.errors import GlasschatError, UsageError
 from glasschat.weights.proxies import ProxyRouter
 
 KEY_VARIABLE = "GLASSCHAT_API_KEY"

@@ -12,8 +12,8 @@ from glasschat.engine.generation.remote.vocabulary import Vocabulary
 from glasschat.engine.options import Available, ModelInfo, ModelOptions
 from glasschat.engine.sampling.settings import Sampling, SettingError, spelled
 from glasschat.engine.steps import Prompt, Token, check_prompt, ends_in_begun_reply
-from glasschat.weights.errors import UsageError
-from glasschat.weights.progress import Reporter, ignore_progress
+from glasschat.weights.common.errors import UsageError
+from glasschat.weights.common.progress import Reporter, ignore_progress
 
 LOCAL_ONLY = (
     "typical_p",

@@ -24,7 +24,7 @@ from glasschat.engine.steps import (
     offered_tools,
 )
 from glasschat.engine.text import thoughts
-from glasschat.weights.errors import UsageError
+from glasschat.weights.common.errors import UsageError
 
 SPARE_TOKENS = 8  # for a character of several tokens, and for marks that the server hides
 MOST_TOKENS = 10_000_000

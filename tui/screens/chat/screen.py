@@ -31,7 +31,7 @@ from glasschat.tui.widgets.lines import Drawing, Pointed
 from glasschat.tui.widgets.panel import Panel
 from glasschat.tui.widgets.status import status_line
 from glasschat.tui.widgets.transcript import Transcript
-from glasschat.weights.errors import GlasschatError, UsageError
+from glasschat.weights.common.errors import GlasschatError, UsageError
 
 NOTICE_SECONDS = 6
 PATIENCE_SECONDS = 0.2  # a step that comes sooner is drawn without “Computing…” flashing first

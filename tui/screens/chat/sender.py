@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from glasschat.engine.text.notices import control_token_notice
 from glasschat.tui.conversations.tree import Node
-from glasschat.weights.errors import UsageError
+from glasschat.weights.common.errors import UsageError
 
 if TYPE_CHECKING:
     from glasschat.tui.screens.chat.screen import ChatScreen

@@ -20,7 +20,7 @@ from glasschat.tui.screens.inspector.state import Focus
 from glasschat.tui.screens.inspector.views import VIEWS, Room
 from glasschat.tui.session.link import Link
 from glasschat.tui.widgets.lines import Drawing, Pointed, TokenText
-from glasschat.weights.errors import UsageError
+from glasschat.weights.common.errors import UsageError
 
 OWN_KEYS = {key for view in VIEWS for key in view.keys}
 TOUR_END = (

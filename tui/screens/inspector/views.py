@@ -14,7 +14,7 @@ from glasschat.tui.drawing.palette import BOLD, Palette
 from glasschat.tui.drawing.text import percent, token_label
 from glasschat.tui.drawing.walk import Journey, stop_lines
 from glasschat.tui.screens.inspector.state import Focus
-from glasschat.weights.errors import UsageError
+from glasschat.weights.common.errors import UsageError
 
 Draw = Callable[[int, Palette], Sequence[Text]]
 WORDS_HELP = """\

@@ -14,7 +14,7 @@ from glasschat.engine.backends.cpu.jit.isa import Isa
 from glasschat.engine.backends.cpu.jit.language import define
 from glasschat.engine.backends.cpu.kernels.kernel import Kernel
 from glasschat.weights import disk_cache
-from glasschat.weights.progress import Progress, Reporter, ignore_progress
+from glasschat.weights.common.progress import Progress, Reporter, ignore_progress
 
 ENTRY = "kernel"
 Entry = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 4)  # a call through ctypes releases the GIL

@@ -22,7 +22,7 @@ from glasschat.engine.backends.cpu.jit.language import (
     intrinsic,
     select,
 )
-from glasschat.weights.errors import UsageError
+from glasschat.weights.common.errors import UsageError
 
 # Each adds to every 32-bit lane of `total` the four products of its bytes in `weights` and
 # `inputs`. Inputs are signed. Weights of up to 7 bits read the same signed or not.

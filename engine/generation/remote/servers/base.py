@@ -10,7 +10,7 @@ from glasschat.engine.generation.remote.connection import Connection
 from glasschat.engine.sampling.settings import Sampling
 from glasschat.engine.steps import Message, ends_in_begun_reply
 from glasschat.engine.text import thoughts
-from glasschat.weights.errors import UsageError
+from glasschat.weights.common.errors import UsageError
 
 MOST_CANDIDATES = 20  # the limit of OpenAI and ollama, and vLLM's by default
 

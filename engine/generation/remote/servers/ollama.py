@@ -21,7 +21,7 @@ from glasschat.engine.generation.remote.servers.base import (
 from glasschat.engine.generation.remote.servers.openai import OpenAiServer, with_reasoning_field
 from glasschat.engine.steps import Message, ends_in_begun_reply
 from glasschat.engine.text import thoughts
-from glasschat.weights.errors import UsageError
+from glasschat.weights.common.errors import UsageError
 
 FIRST_WITH_ODDS = (0, 12, 11)
 FIRST_WITH_PENALTIES = (0, 30, 0)  # before it, the engine that ran most models had none

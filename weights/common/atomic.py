@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from glasschat.weights.errors import GlasschatError
+from glasschat.weights.common.errors import GlasschatError
 
 # These name a file that is open already, which may be a plain one that the shell appends to.
 DESCRIPTOR_FILES = {Path("/dev/stdout"): 1, Path("/dev/stderr"): 2}
