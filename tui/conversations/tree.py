@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 from glasschat.engine.sampling.settings import Sampling
 from glasschat.engine.steps import FINISHED, Message, Prompt, Reason, Step, ToolCall
+from glasschat.tui.conversations.attachments import AttachedPart
 
 TITLE_LENGTH = 60
 # What a `Node` holds of a `Message`, beside its role and text.
@@ -27,6 +28,8 @@ class Node:
     parent: "Node | None" = field(default=None, repr=False)
     children: list["Node"] = field(default_factory=list, repr=False)
     selected: "Node | None" = field(default=None, repr=False)  # the child on the shown path
+    attached: tuple[AttachedPart, ...] = ()  # the parts that `text` begins with
+    rest: str = ""  # of a raw text: what follows the point that its replies continue from
     # For an imported message, as in `Message`:
     reasoning: str = ""
     tool_calls: tuple[ToolCall, ...] = ()
@@ -95,6 +98,7 @@ class Conversation:
     system: str = ""
     raw: bool = False  # plain completion: each first message is a text, and its replies continue it
     draft: str = ""
+    draft_attached: tuple[AttachedPart, ...] = ()
     document: str = ""  # the editor's text, in raw mode
     created: float = field(default_factory=time.time)
     updated: float = field(default_factory=time.time)
@@ -110,6 +114,11 @@ class Conversation:
 
     def path(self) -> list[Node]:
         return self.leaf.lineage()
+
+    def branch_text(self) -> str:
+        """In raw mode: the whole text as the shown branch has it, without later edits."""
+        path = self.path()
+        return "".join(node.text for node in path) + (path[0].rest if path else "")
 
     def shown(self) -> list[Node]:
         """The current branch, after the system prompt."""

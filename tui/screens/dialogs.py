@@ -15,7 +15,7 @@ from glasschat.tui.drawing.palette import Palette
 from glasschat.tui.drawing.text import one_line, safe
 from glasschat.tui.themes import palette_of
 from glasschat.tui.widgets.lines import Drawing
-from glasschat.weights.errors import GlasschatError
+from glasschat.weights.common.errors import GlasschatError
 
 T = TypeVar("T")
 
@@ -61,6 +61,10 @@ class Page(ModalScreen[T | None]):
 
         self.say("")
         self.run_worker(guarded, group=group, exclusive=True)  # type: ignore[arg-type]
+
+    def in_order(self, job: Callable[[], Awaitable[object]]) -> None:
+        """For work whose result the next key may depend on: that key waits for it."""
+        self.attempt(job, "ordered")
 
     def finish(self, result: T | None = None) -> None:
         if self.app.screen is self:  # a second key may arrive before the page is gone
