@@ -1,88 +1,152 @@
-"""The app: themes, the command palette, and a clean exit."""
+"""The app: it passes keys to the session in order, and shows the screen that the state calls for."""
 
 import asyncio
+import inspect
 import signal
 import sys
-from collections.abc import Iterable
 from functools import partial
-from typing import Any, ClassVar
+from typing import ClassVar
 
-from textual import events
-from textual.app import App, SystemCommand
-from textual.binding import Binding, BindingType
-from textual.screen import Screen
-from textual.theme import BUILTIN_THEMES, Theme
-from textual.widget import AwaitMount
+from textual import _xterm_parser, events
+from textual.app import App
+from textual.binding import BindingType
+from textual.theme import BUILTIN_THEMES
 
-from glasschat.tui.actions import ACTIONS
-from glasschat.tui.conversations.exchange import to_text
+from glasschat.tui.actions import HANDLERS, Invocation, views
 from glasschat.tui.drawing.text import safe
+from glasschat.tui.input_queue import InputQueue, is_input
+from glasschat.tui.keymap import ACTIONS
 from glasschat.tui.launch import Launch
-from glasschat.tui.screens.chat.help import key_label
-from glasschat.tui.screens.chat.screen import ChatScreen
-from glasschat.tui.settings import Settings, save_setting
+from glasschat.tui.screens.inspector.screen import InspectorScreen
+from glasschat.tui.screens.main.base import MainScreen
+from glasschat.tui.screens.main.chat import ChatScreen
+from glasschat.tui.screens.main.document import DocumentScreen
+from glasschat.tui.session.session import Session
+from glasschat.tui.settings import Settings
 from glasschat.tui.themes import THEMES
+from glasschat.tui.widgets.bindings import binding, textual_keymap
+from glasschat.tui.widgets.messages import Perform, Submit
+
+# Under the kitty keyboard protocol, an input method sends all the characters that it commits in
+# one sequence. Textual gives up on a sequence after 32 characters, and has no setting for that.
+_xterm_parser._MAX_SEQUENCE_SEARCH_THRESHOLD = 4096
+
+
+def check_settings(settings: Settings) -> None:
+    themes = [*(theme.name for theme in THEMES), *BUILTIN_THEMES]
+    if settings.theme not in themes:
+        problem = f"there is no theme {settings.theme!r}. Choose from {', '.join(themes)}."
+        raise settings.fault("theme", problem)
+    for name, keys in settings.keys.items():
+        if name not in ACTIONS or (keys and not all(map(str.strip, keys.split(",")))):
+            problem = f"{name} = {keys!r} binds no action to a key. docs/keys.md lists them."
+            raise settings.fault(name, problem, "keys")
 
 
 class GlassApp(App[None], inherit_bindings=False):
     CSS_PATH = "app.tcss"
     TITLE = "glasschat"
-    HORIZONTAL_BREAKPOINTS = [(0, "-narrow"), (70, "-usual"), (110, "-wide")]  # noqa: RUF012
-    COMMAND_PALETTE_BINDING = (
-        "ctrl+shift+p"  # ctrl+p is bound with the other keys, to be in the footer
-    )
-    BINDINGS: ClassVar[list[BindingType]] = [Binding("ctrl+q", "quit", "quit", priority=True)]
+    HORIZONTAL_BREAKPOINTS = [(0, "-narrow"), (100, "-usual"), (130, "-wide")]  # noqa: RUF012
+    ENABLE_COMMAND_PALETTE = False
+    BINDINGS: ClassVar[list[BindingType]] = [binding(ACTIONS["quit"])]
 
-    def __init__(self, settings: Settings, launch: Launch) -> None:
+    def __init__(self, session: Session, tour: str | None = None) -> None:
+        self.session = session
+        self.DEFAULT_MODE = self._wanted_mode  # type: ignore[misc]
         super().__init__()
-        themes = [*(theme.name for theme in THEMES), *BUILTIN_THEMES]
-        if settings.theme not in themes:
-            raise settings.fault(
-                "theme", f"there is no theme {settings.theme!r}. Choose from {', '.join(themes)}."
-            )
-        for name, keys in settings.keys.items():
-            if name not in ACTIONS or (keys and not all(map(str.strip, keys.split(",")))):
-                raise settings.fault(
-                    name,
-                    f"{name} = {keys!r} binds no action to a key. docs/keys.md lists them.",
-                    "keys",
-                )
+        self.inputs = InputQueue(self, session, super().on_event)
+        self._tour = tour
+        self._switch_due = False
         for theme in THEMES:
             self.register_theme(theme)
-        self.theme, self._settings, self._launch = settings.theme, settings, launch
+        self.theme = session.settings.theme
         self.animation_level = "none"
-        self.main: ChatScreen
+        self.add_mode("chat", partial(ChatScreen, session))
+        self.add_mode("document", partial(DocumentScreen, session))
 
-    def get_default_screen(self) -> Screen[Any]:
-        self.main = ChatScreen(self._settings, self._launch)
-        return self.main
+    @property
+    def main(self) -> MainScreen:
+        screen = self.screen_stack[0]
+        assert isinstance(screen, MainScreen)
+        return screen
 
-    async def on_event(self, event: events.Event) -> None:
-        if isinstance(event, events.Key | events.Paste) and not self.main.is_mounted:
-            await AwaitMount(self.main, [self.main])  # until there is a box to take it
-        await super().on_event(event)
+    @property
+    def _wanted_mode(self) -> str:
+        return "document" if self.session.state.conversation.raw else "chat"
 
     def on_mount(self) -> None:
-        self.theme_changed_signal.subscribe(self, self._keep_theme)
+        session = self.session
+        self.set_keymap(textual_keymap(session.state.keymap))
+        session.start()
+        session.state.notifier.observe(self._state_changed)
+        self.screen_change_signal.subscribe(self, lambda _: self._switch_when_due(), immediate=True)
+        self.run_worker(self.inputs.run)
 
-    def _keep_theme(self, theme: Theme) -> None:
-        if theme.name != self._settings.theme and self._launch.save:
-            self._settings.theme = theme.name
-            with self.main.guarded():
-                save_setting("theme", theme.name)
+    async def on_unmount(self) -> None:
+        await self.session.close()
 
-    def get_system_commands(self, screen: Screen[Any]) -> Iterable[SystemCommand]:
-        yield SystemCommand("Change the theme", "", self.action_change_theme)
-        yield SystemCommand("Quit", "ctrl+q", self.exit)
-        if screen is self.main:
-            for action in {action.help: action for action in reversed(ACTIONS.values())}.values():
-                key = key_label(self._settings.keys.get(action.name, action.keys))
-                hint = f"{key}, in step mode" if action.stepping else key
-                yield SystemCommand(action.help, hint, partial(self.main.action_do, action.name))
+    async def on_event(self, event: events.Event) -> None:
+        if is_input(event):
+            self.inputs.put(event)
+        else:
+            await super().on_event(event)
+
+    def _state_changed(self) -> None:
+        if not self.is_running:
+            return
+        self._switch_when_due()
+        if isinstance(self.screen, InspectorScreen):
+            self.screen.show_progress()
+        if self._tour and self.session.state.engine.info:
+            sentence = self._tour
+            self._tour = None
+            self.session.intents.submit(lambda: views.tour(self._invocation(sentence)))
+
+    def _switch_when_due(self) -> None:
+        """Not from under a page that is open."""
+        is_due = self.current_mode != self._wanted_mode and len(self.screen_stack) == 1
+        if is_due and not self._switch_due:
+            self._switch_due = True
+            self.session.intents.submit(self._switch, cancellable=False)
+
+    async def _switch(self) -> None:
+        self._switch_due = False
+        if len(self.screen_stack) == 1:
+            await self.switch_mode(self._wanted_mode)
+
+    def _invocation(self, argument: str) -> Invocation:
+        return Invocation(self.session, self, self.main, argument)
+
+    async def _perform(self, name: str, argument: str = "", command: str = "") -> None:
+        session = self.session
+        if command:
+            session.drafter.set_text("")
+        if ACTIONS[name].stepping:  # it may have been chosen from the palette
+            await session.navigator.enter_step_mode()
+        try:
+            if inspect.isawaitable(work := HANDLERS[name](self._invocation(argument))):
+                await work
+        except BaseException:
+            if argument:  # so that a typo can be mended
+                session.drafter.give_back(command)
+            raise
+
+    def action_perform(self, name: str) -> None:
+        self.session.submit(partial(self._perform, name))
+
+    def on_perform(self, message: Perform) -> None:
+        self.session.submit(
+            partial(self._perform, message.action, message.argument, message.command)
+        )
+
+    def on_submit(self, message: Submit) -> None:
+        self.session.submit(message.intent)
 
 
 def run_app(settings: Settings, launch: Launch) -> int:
-    app = GlassApp(settings, launch)
+    check_settings(settings)
+    session = Session(settings, launch)
+    app = GlassApp(session, launch.tour)
 
     def leave(number: int, _: object) -> None:
         if not app.is_running:
@@ -92,13 +156,10 @@ def run_app(settings: Settings, launch: Launch) -> int:
 
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, leave)
-    app.run()
-    keeper = app.main.chat.keeper
-    if keeper.problem and launch.save:
-        # The terminal's scrollback is the last place left to keep it.
-        print(f"glasschat: {keeper.problem} This was not saved:", file=sys.stderr)
-        for conversation in keeper.unsaved or [app.main.chat.conversation]:
-            text = f"{conversation.document}\n" if conversation.raw else to_text(conversation)
-            print(safe(f"\n{text}{conversation.draft}"), file=sys.stderr)
-    keeper.store.close()
+    try:
+        app.run()
+    finally:
+        if rescued := session.storage.close():
+            # The terminal's scrollback is the last place left to keep it.
+            print(safe(rescued), file=sys.stderr)
     return app.return_code or 0

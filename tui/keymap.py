@@ -11,6 +11,10 @@ class Action(NamedTuple):
     help: str
     stepping: bool = False  # its keys work only in step mode
 
+    @property
+    def takes_argument(self) -> bool:
+        return " " in self.command
+
 
 def _stepping(name: str, keys: str, help: str) -> Action:
     return Action(name, keys, "", help, stepping=True)
@@ -123,17 +127,22 @@ ACTIONS = {action.name: action for actions in TASKS.values() for action in actio
 COMMANDS = {action.command.split()[0]: action for action in ACTIONS.values() if action.command}
 
 
+def _split(keys: str) -> list[str]:
+    return [key.strip() for key in keys.split(",") if key.strip()]
+
+
 class Keymap:
     """The keys in force. `keymap["regenerate"]` is what a hint should tell the reader to press."""
 
     def __init__(self, overrides: Mapping[str, str] | None = None) -> None:
         self.overrides = dict(overrides or {})
-        taken = {key.strip() for keys in self.overrides.values() for key in keys.split(",")}
         self._keys: dict[str, list[str]] = {}
         for name, action in ACTIONS.items():
-            defaults = [key for key in action.keys.split(",") if key not in taken]
-            keys = self.overrides[name].split(",") if name in self.overrides else defaults
-            self._keys[name] = [key.strip() for key in keys if key.strip()]
+            # A key given to one action is lost to any other that it would clash with.
+            rivals = (n for n in self.overrides if action.stepping or not ACTIONS[n].stepping)
+            taken = {key for rival in rivals for key in _split(self.overrides[rival])}
+            defaults = [key for key in _split(action.keys) if key not in taken]
+            self._keys[name] = _split(self.overrides[name]) if name in self.overrides else defaults
 
     def keys(self, name: str) -> list[str]:
         return self._keys[name]

@@ -3,23 +3,81 @@
 import asyncio
 import time
 from contextlib import asynccontextmanager
+from functools import partial
 
+from textual import events
+from textual._xterm_parser import XTermParser
+from textual.keys import key_to_character
+
+from glasschat.engine.service.client import EngineClient
 from glasschat.tui.app import GlassApp
 from glasschat.tui.launch import Launch
+from glasschat.tui.session.session import Session
 from glasschat.tui.settings import load_settings
+from tests.support.engine import InProcessEngine
 
 # A random model writes whole words this way, and never ends by itself.
 WORDY = {"regex": "([a-z]{1,5} ){2000}", "max_tokens": 12}
 
 
-class Driver:
-    def __init__(self, pilot):
-        self.pilot, self.app, self.main = pilot, pilot.app, pilot.app.main
-        self.chat, self.stepper = self.main.chat, self.main.stepper
+def key_event(key):
+    character = {"space": " ", "enter": "\r"}.get(key) or key_to_character(key)
+    return events.Key(key, character)
+
+
+def keys_of(text):
+    """As the terminal's parser names them."""
+    return [event.key for event in XTermParser().feed(text)]
+
+
+class SessionDriver:
+    """Needs no screen."""
+
+    def __init__(self, session):
+        self.session = session
+        self.state = session.state
+        self.engine = session.state.engine
+
+    @property
+    def conversation(self):
+        return self.state.conversation
 
     @property
     def leaf(self):
-        return self.chat.conversation.leaf
+        return self.conversation.leaf
+
+    @property
+    def text(self):
+        notice = self.state.notifier.notice
+        return notice.text if notice else ""
+
+    async def until(self, condition, seconds=60):
+        deadline = time.monotonic() + seconds
+        while not condition():
+            assert time.monotonic() < deadline, self.text
+            await asyncio.sleep(0.002)
+
+    def quiet(self):
+        counting = self.session.drafter.counting.running
+        return not (self.session.busy or self.engine.loading or counting)
+
+    async def settle(self):
+        await self.until(self.quiet)
+
+    async def do(self, intent, *arguments, **options):
+        self.session.submit(partial(intent, *arguments, **options))
+        await self.settle()
+
+
+class Driver(SessionDriver):
+    def __init__(self, pilot):
+        super().__init__(pilot.app.session)
+        self.pilot = pilot
+        self.app = pilot.app
+
+    @property
+    def main(self):
+        return self.app.main
 
     @property
     def typed(self):
@@ -30,44 +88,38 @@ class Driver:
         """The whole screen, as the terminal would show it."""
         return "\n".join(strip.text for strip in self.app.screen._compositor.render_strips())
 
-    async def until(self, condition, seconds=60):
-        deadline = time.monotonic() + seconds
-        while not condition():
-            assert time.monotonic() < deadline, self.text
-            await asyncio.sleep(0.005)
-
     async def sees(self, text):
         await self.until(lambda: text in " ".join(self.text.split()), 20)
 
-    def _quiet(self):
-        client = self.chat.link._client
-        pages = [
-            w
-            for w in self.app.workers
-            if w.node is not self.main and w.group != "dialog" and w.node is self.app.screen
-        ]
-        return not (
-            self.chat.busy
-            or self.chat.link.loading
-            or (client and client._jobs)
-            or any(w.is_running for w in pages)
-        )
+    def quiet(self):
+        fetching = any(w.is_running for w in self.app.workers if w.node is self.app.screen)
+        return super().quiet() and self.app.inputs.idle and not fetching
 
     async def settle(self):
         for _ in range(2):
-            await self.until(self._quiet)
+            await self.until(self.quiet)
             await self.pilot.pause(0)
-        await self.pilot.pause()
+        await self.pilot.pause(0)
+
+    def burst(self, *keys):
+        """All at once, as they come over a slow line."""
+        for event in [key_event(key) for key in keys]:
+            self.app.post_message(event)
 
     async def press(self, *keys):
         for key in keys:
-            await self.pilot.press(key)
+            self.burst(key)
             await self.settle()
 
+    async def click(self, text, offset=0):
+        """On the last place where the screen shows it."""
+        await self.until(lambda: text in self.text, 20)
+        y, line = [row for row in enumerate(self.text.splitlines()) if text in row[1]][-1]
+        await self.pilot.click(offset=(line.rindex(text) + offset, y))
+        await self.settle()
+
     async def type(self, text):
-        self.app.focused.insert_text_at_cursor(text) if hasattr(
-            self.app.focused, "insert_text_at_cursor"
-        ) else self.app.focused.insert(text)
+        self.app.post_message(events.Paste(text))
         await self.settle()
 
     async def answer(self, text):
@@ -80,17 +132,36 @@ class Driver:
         await self.press("enter")
 
 
+def make_session(model, launch=None, engine=EngineClient, **flags):
+    flags = ({"model": str(model)} if model else {}) | flags
+    return Session(load_settings(), Launch(flags, **(launch or {})), engine)
+
+
 def make_app(model, launch=None, **flags):
-    return GlassApp(
-        load_settings(), Launch(({"model": str(model)} if model else {}) | flags, **(launch or {}))
-    )
+    return GlassApp(make_session(model, launch, **flags), (launch or {}).get("tour"))
+
+
+@asynccontextmanager
+async def screenless(model, launch=None, **flags):
+    session = make_session(model, launch, **{"engine": InProcessEngine} | flags)
+    driver = SessionDriver(session)
+    session.start()
+    try:
+        await driver.settle()
+        yield driver
+    finally:
+        await session.close()
+        driver.rescued = session.storage.close()
 
 
 @asynccontextmanager
 async def running(model, size=(100, 32), launch=None, wait=True, **flags):
-    async with make_app(model, launch, **flags).run_test(size=size) as pilot:
-        driver = Driver(pilot)
-        if wait:
-            await driver.until(lambda: driver.chat.link.process_id)
-            await driver.settle()
-        yield driver
+    app = make_app(model, launch, **flags)
+    try:
+        async with app.run_test(size=size) as pilot:
+            driver = Driver(pilot)
+            if wait:
+                await driver.settle()
+            yield driver
+    finally:
+        app.session.storage.close()

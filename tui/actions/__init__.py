@@ -1,6 +1,6 @@
-"""Everything that a key or the command palette can do. Importing this registers it all."""
+"""What each action of the keymap does. Importing this registers them all."""
 
 from glasschat.tui.actions import chatting, stepping, texts, views
-from glasschat.tui.actions.registry import ACTIONS, Action
+from glasschat.tui.actions.registry import HANDLERS, Invocation
 
-__all__ = ["ACTIONS", "Action", "chatting", "stepping", "texts", "views"]
+__all__ = ["HANDLERS", "Invocation", "chatting", "stepping", "texts", "views"]

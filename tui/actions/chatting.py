@@ -1,185 +1,112 @@
 """The actions of a plain chat."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
-from glasschat.tui.actions.registry import action, add
-from glasschat.tui.conversations.tree import Conversation
+from glasschat.tui.actions.registry import HANDLERS, Invocation, handler
+from glasschat.tui.screens.dialogs import Choose
 from glasschat.tui.screens.history import HistoryScreen
+from glasschat.tui.screens.main.document import DocumentScreen
 from glasschat.tui.screens.models import ModelsScreen
+from glasschat.tui.screens.palette import PaletteScreen
 from glasschat.tui.screens.system_prompt import SystemPromptScreen
+from glasschat.tui.widgets.messages import Perform
 from glasschat.weights.common.errors import UsageError
 
-if TYPE_CHECKING:
-    from glasschat.tui.screens.chat.screen import ChatScreen
+HANDLERS.update(
+    stop=lambda use: use.session.stop(),
+    continue_reply=lambda use: use.session.sender.continue_reply(),
+    regenerate=lambda use: use.session.regenerate(),
+    previous_branch=lambda use: use.session.navigator.flip(-1),
+    next_branch=lambda use: use.session.navigator.flip(1),
+    earlier_fork=lambda use: use.session.navigator.move_to_fork(-1),
+    later_fork=lambda use: use.session.navigator.move_to_fork(1),
+    new_chat=lambda use: use.session.switcher.start_afresh(),
+    switch_mode=lambda use: use.session.switcher.switch_mode(),
+    save_defaults=lambda use: use.session.tuner.save_as_default(),
+    scroll_up=lambda use: use.screen.scroll_by_page(-1),
+    scroll_down=lambda use: use.screen.scroll_by_page(1),
+    quit=lambda use: use.app.exit(),
+)
 
 
-@action("escape")
-def stop(screen: ChatScreen) -> None:
-    """Stop the reply, cancel a download, or leave step mode or an edit."""
-    chat, stepper = screen.chat, screen.stepper
-    if stepper.active and (chat.writing or stepper.playing):
-        stepper.pause()
-    elif stepper.active:
-        chat.stop()
-        screen.leave_step_mode()
-    elif chat.busy:
-        chat.stop()
-    elif screen.composer.editing:
-        screen.composer.finish()
-    elif screen.sender.waiting:
-        screen.sender.waiting = False
-    elif chat.link.loading:
-        chat.link.close()
-        screen.say("Loading was cancelled. ctrl+r tries again; ctrl+l chooses a model.")
+@handler
+async def edit(use: Invocation) -> None:
+    if isinstance(use.screen, DocumentScreen):
+        await use.session.navigator.leave_step_mode()
+        use.session.set_display(as_tokens=False)
+        use.screen.edit()
+    else:
+        await use.session.drafter.edit_message()
 
 
-@action("ctrl+g")
-def continue_reply(screen: ChatScreen) -> None:
-    """Continue a stopped reply, or a text from the cursor."""
-    chat, leaf = screen.chat, screen.chat.conversation.leaf
-    if chat.writing:
-        return
-    if chat.conversation.raw and not screen.stepper.active:
-        screen.sender.continue_document()
-        return
-    if leaf.parent is None or (leaf.role == "assistant" and leaf.reason not in (None, "length")):
-        raise UsageError("There is no stopped reply to continue.")
-    chat.stop()
-    screen.leave_step_mode()
-    chat.enqueue(
-        lambda: chat.resume(leaf) if leaf.role == "assistant" else chat.write(chat.new_reply(leaf))
+@handler
+async def history(use: Invocation) -> None:
+    page = HistoryScreen(use.session, use.argument)
+    await use.open(page, lambda found: use.session.switcher.open_stored(*found))
+
+
+@handler
+async def models(use: Invocation) -> None:
+    switcher = use.session.switcher
+    engine = use.state.engine
+    page = ModelsScreen(
+        engine.options,
+        switcher.server,
+        engine.client.memory() if engine.client else 0,
+        query=use.argument,
+        accept=bool(use.argument),
+    )
+    await use.open(page, lambda choice: switcher.switch_model(choice.model, choice.server))
+
+
+@handler
+async def system_prompt(use: Invocation) -> None:
+    session = use.session
+    if use.argument:
+        text = session.settings.prompts.get(use.argument, use.argument)
+        await session.tuner.set_system_prompt(text)
+    else:
+        await use.open(SystemPromptScreen(session), session.tuner.set_system_prompt)
+
+
+@handler
+async def theme(use: Invocation) -> None:
+    names = sorted(use.app.available_themes, key=lambda name: not name.startswith("glass"))
+
+    def change(name: str) -> None:
+        if name not in names:
+            raise UsageError(f"There is no theme {name!r:.40}. Choose from {', '.join(names)}.")
+        use.app.theme = name
+        use.session.set_theme(name)
+
+    if use.argument:
+        change(use.argument.lower())
+    else:
+        await use.open(
+            Choose("Theme", names, names.index(use.app.theme)), lambda n: change(names[n])
+        )
+
+
+@handler
+async def palette(use: Invocation) -> None:
+    await use.open(
+        PaletteScreen(use.state.keymap), lambda name: use.app.post_message(Perform(name))
     )
 
 
-@action("ctrl+r")
-def regenerate(screen: ChatScreen) -> None:
-    """Write the reply again as a new branch, or restart a stopped engine."""
-    screen.sender.keep_document_edits()
-    chat, node = screen.chat, screen.stepper.node
-    if chat.link.info is None and not chat.link.loading:
-        chat.link.load(chat.link.options)
-        return
-    if node.parent is None:
-        raise UsageError("There is no reply to regenerate yet.")
-    chat.stop()
-    reply = chat.new_reply(node.parent if node.role == "assistant" else node)
-    screen.leave_step_mode()
-    chat.enqueue(lambda: chat.write(reply))
-
-
-@action("f2,ctrl+up")
-def edit(screen: ChatScreen) -> None:
-    """Edit your last message; again, the one before it."""
-    conversation, editing = screen.chat.conversation, screen.composer.editing
-    earlier = editing.lineage()[:-1] if editing else conversation.path()
-    node = (
-        screen.stepper.node
-        if screen.stepper.active
-        else next((n for n in reversed(earlier) if n.role == "user"), editing)
+def copy_text(use: Invocation, text: str) -> None:
+    use.app.copy_to_clipboard(text)
+    use.state.notifier.say(
+        "Sent to the terminal's clipboard. If it does not arrive, "
+        f"{use.state.keymap['export']} exports to a file."
     )
-    if conversation.raw:
-        screen.leave_step_mode()
-        screen.call_after_refresh(screen.document.focus)
-    elif node is None or node.parent is None:
-        raise UsageError("There is no message to edit yet.")
-    else:
-        screen.leave_step_mode()
-        screen.composer.edit(node)
 
 
-def _flip(screen: ChatScreen, offset: int) -> None:
-    screen.sender.keep_document_edits()
-    screen.stepper.flip(offset)
-
-
-add("previous_branch", "alt+left", "Show the previous branch", lambda screen: _flip(screen, -1))
-add("next_branch", "alt+right", "Show the next branch", lambda screen: _flip(screen, 1))
-
-
-@action("ctrl+n")
-def new_chat(screen: ChatScreen) -> None:
-    """Start a new chat."""
-    screen.opener.start_afresh()
-
-
-@action("")
-def switch_mode(screen: ChatScreen) -> None:
-    """Start afresh in raw completion, or in chat."""
-    screen.opener.wants_raw = not screen.chat.conversation.raw
-    screen.opener.start_afresh()
-
-
-@action("ctrl+o")
-async def history(screen: ChatScreen) -> None:
-    """Search, open, rename and delete conversations."""
-    chat = screen.chat
-
-    def changed(conversation: str, title: str | None) -> None:
-        if conversation == chat.conversation.id and title is not None:
-            chat.conversation.title = title
-        elif conversation == chat.conversation.id:
-            chat.keeper.forget(chat.conversation)
-            screen.opener.open_conversation(
-                Conversation(system=chat.conversation.system, raw=chat.conversation.raw)
-            )
-
-    chat.keeper.flush()
-    chosen = await screen.app.push_screen_wait(HistoryScreen(chat.keeper.store, changed))
-    if chosen and chosen != chat.conversation.id:
-        screen.opener.open_conversation(chat.keeper.store.load(chosen))
-
-
-@action("ctrl+l")
-async def models(screen: ChatScreen) -> None:
-    """Choose or download a model."""
-    if chosen := await screen.app.push_screen_wait(ModelsScreen(screen.opener.server)):
-        screen.opener.switch_model(chosen.model, chosen.server)
-
-
-@action("ctrl+b")
-async def system_prompt(screen: ChatScreen) -> None:
-    """Edit the system prompt, or use a saved one."""
-    conversation = screen.chat.conversation
-    text = await screen.app.push_screen_wait(
-        SystemPromptScreen(conversation.system, screen.settings)
-    )
-    if text is not None and text != conversation.system:
-        conversation.system = text
-        screen.stepper.forget_scores()
-        screen.stepper.settings_changed()
-        screen.chat.changed()
-
-
-@action("pageup")
-def scroll_up(screen: ChatScreen) -> None:
-    """Scroll up."""
-    if screen.document.display:
-        screen.document.action_cursor_page_up()
-    elif screen.transcript.scroll_y:
-        screen.transcript.scroll_page_up(animate=False)
-    else:
-        screen.transcript.show_earlier()
-
-
-@action("pagedown")
-def scroll_down(screen: ChatScreen) -> None:
-    """Scroll down."""
-    if screen.document.display:
-        screen.document.action_cursor_page_down()
-    else:
-        screen.transcript.scroll_page_down(animate=False)
-
-
-@action("ctrl+c")
-def interrupt(screen: ChatScreen) -> None:
-    """Copy the selection; else stop the reply; else quit."""
-    selected = screen.get_selected_text() or getattr(screen.focused, "selected_text", "")
-    if selected:
-        screen.copy(selected)
+@handler
+async def interrupt(use: Invocation) -> None:
+    screen = use.screen
+    if selected := screen.get_selected_text() or getattr(screen.focused, "selected_text", ""):
+        copy_text(use, selected)
         screen.clear_selection()
-    elif screen.chat.writing or screen.stepper.playing:
-        screen.stepper.pause()
+    elif use.state.running:
+        await use.session.navigator.pause()
     else:
-        screen.app.exit(return_code=130)
+        use.app.exit(return_code=130)

@@ -1,35 +1,57 @@
-"""One table of actions feeds the key bindings, the footer, the help page and the palette."""
+"""Joins the names in the keymap to their handlers."""
 
-from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, NamedTuple, TypeVar
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeVar
 
-if TYPE_CHECKING:
-    from glasschat.tui.screens.chat.screen import ChatScreen
+from textual.app import App
 
-Run = Callable[["ChatScreen"], Awaitable[None] | None]
-R = TypeVar("R", bound=Run)
+from glasschat.tui.screens.dialogs import Page
+from glasschat.tui.screens.main.base import MainScreen
+from glasschat.tui.session.session import Session
+from glasschat.tui.session.state import State
 
-
-class Action(NamedTuple):
-    name: str  # as written under [keys] in the settings
-    keys: str
-    help: str
-    run: Run
-    stepping: bool  # its keys work only in step mode
+T = TypeVar("T")
 
 
-ACTIONS: dict[str, Action] = {}
+@dataclass(frozen=True)
+class Invocation:
+    """One use of an action: what it acts on, and what followed its slash command."""
+
+    session: Session
+    app: App[Any]
+    screen: MainScreen
+    argument: str = ""
+
+    @property
+    def state(self) -> State:
+        return self.session.state
+
+    async def open(
+        self,
+        page: Page[T],
+        then: Callable[[T], object] | None = None,
+        *,
+        finally_: Callable[[], object] | None = None,
+    ) -> None:
+        """What follows from its answer is an intent of its own, so the page's keys can get by."""
+
+        def closed(answer: T | None) -> None:
+            if then and answer is not None:
+                self.session.submit(partial(then, answer))
+            if finally_:
+                self.session.intents.submit(finally_)
+
+        await self.app.push_screen(page, closed)
 
 
-def add(name: str, keys: str, help: str, run: Run, *, stepping: bool = False) -> None:
-    ACTIONS[name] = Action(name, keys, help, run, stepping)
+Handler = Callable[[Invocation], object]
+H = TypeVar("H", bound=Handler)
+HANDLERS: dict[str, Handler] = {}
 
 
-def action(keys: str, *, stepping: bool = False) -> Callable[[R], R]:
-    """The function's name and docstring are the action's."""
-
-    def register(run: R) -> R:
-        add(run.__name__, keys, (run.__doc__ or run.__name__).rstrip("."), run, stepping=stepping)
-        return run
-
-    return register
+def handler(function: H) -> H:
+    """It has its action's name."""
+    HANDLERS[function.__name__] = function
+    return function

@@ -1,131 +1,128 @@
 """The actions that move text in and out: clipboard, files and an outside editor."""
 
-from __future__ import annotations
-
-import os
-from pathlib import Path
-from typing import TYPE_CHECKING
+from collections.abc import Awaitable, Callable
+from functools import partial
 
 import click
 from textual.app import SuspendNotSupported
 
-from glasschat.engine.service.requests import CountTokens
-from glasschat.engine.text.files import read_text
-from glasschat.tui.actions.registry import action
+from glasschat.tui.actions.chatting import copy_text
+from glasschat.tui.actions.registry import HANDLERS, Invocation, handler
 from glasschat.tui.conversations import exchange
 from glasschat.tui.drawing.markdown import code_blocks, split_thought
-from glasschat.tui.drawing.text import plural
 from glasschat.tui.files import TextFile
-from glasschat.tui.screens.dialogs import Ask, Choose
-from glasschat.tui.widgets.composer import Attachment
+from glasschat.tui.paths import to_path
+from glasschat.tui.screens.dialogs import Choose
+from glasschat.tui.screens.files import FilePicker
+from glasschat.tui.session.scheduling import Intent
 from glasschat.weights.common.atomic import AlreadyExistsError, write_file
 from glasschat.weights.common.errors import GlasschatError, UsageError
 
-if TYPE_CHECKING:
-    from glasschat.tui.screens.chat.screen import ChatScreen
+Question = Callable[[], Awaitable[None]]
+
+HANDLERS.update(detach=lambda use: use.session.drafter.detach())
 
 
-async def _ask_path(screen: ChatScreen, question: str, value: str = "") -> Path | None:
-    answer = await screen.app.push_screen_wait(Ask(question, value, "a path"))
-    # A file dragged onto a terminal arrives in quotes.
-    return Path(os.path.expanduser(answer.strip().strip("'\""))) if answer else None  # noqa: PTH111
+async def _with_path(
+    use: Invocation,
+    heading: str,
+    act: Callable[[str], Awaitable[Question | None]],
+    value: str = "",
+    *,
+    several: bool = False,
+) -> None:
+    """The path is the command's argument, or else is asked for."""
+    if not use.argument:
+        await use.open(FilePicker(heading, act, value, several=several), lambda ask: ask())
+    elif question := await act(use.argument):
+        await question()
 
 
-async def _confirm(screen: ChatScreen, question: str, verb: str) -> bool:
-    return bool(await screen.app.push_screen_wait(Choose(question, ["Cancel", verb])))
+def _confirmation(use: Invocation, problem: str, overwrite: Intent) -> Question:
+    page = Choose(problem, ["Cancel", "Overwrite it"])
+    return partial(use.open, page, lambda number: number and overwrite())
 
 
-@action("ctrl+y")
-async def copy(screen: ChatScreen) -> None:
-    """Copy the reply, or one of its code blocks."""
-    text = split_thought(screen.stepper.node.text)[1].strip("\n")
+@handler
+async def copy(use: Invocation) -> None:
+    text = split_thought(use.state.node.text)[1].strip("\n")
     if not text:
         raise UsageError("There is nothing to copy yet.")
-    choice: int | None = 0
-    if blocks := code_blocks(text):
-        rows = [f"{language or 'code'}: {code.strip()}" for language, code in blocks]
-        choice = await screen.app.push_screen_wait(Choose("Copy", ["The whole reply", *rows]))
-    if choice is not None:
-        screen.copy(blocks[choice - 1][1] if choice else text)
+    blocks = code_blocks(text)
+    if not blocks:
+        copy_text(use, text)
+        return
+    rows = ["The whole reply", *(f"{kind or 'code'}: {code.strip()}" for kind, code in blocks)]
+    texts = [text, *(code for _, code in blocks)]
+    await use.open(Choose("Copy", rows), lambda number: copy_text(use, texts[number]))
 
 
-async def count_tokens(screen: ChatScreen, text: str) -> int | None:
-    link = screen.chat.link
-    return await link.ask(CountTokens(text)) if link.info and link.info.spec else None
+@handler
+async def attach(use: Invocation) -> None:
+    await _with_path(use, "Attach text files", use.session.drafter.attach_files, several=True)
 
 
-@action("ctrl+f")
-async def attach(screen: ChatScreen) -> None:
-    """Attach a text file to the message."""
-    if path := await _ask_path(screen, "Attach a text file"):
-        text = f"{path.name}:\n{read_text(path)}"
-        tokens, info = await count_tokens(screen, text), screen.chat.link.info
-        screen.composer.attach(Attachment(path.name, text, tokens))
-        if tokens and info and tokens >= info.context:
-            raise UsageError(
-                f"That is {plural(tokens, 'token')}, and the window holds {info.context:,}. f9 "
-                "removes it."
-            )
-
-
-@action("f9")
-def detach(screen: ChatScreen) -> None:
-    """Remove the last attachment."""
-    del screen.composer.attachments[-1:]
-    screen.composer.show_note()
-
-
-@action("f5")
-def outside_editor(screen: ChatScreen) -> None:
-    """Write the message in $EDITOR."""
+@handler
+def outside_editor(use: Invocation) -> None:
+    message = use.state.composition.draft.message
     try:
-        with screen.app.suspend():
+        with use.app.suspend():
             try:
-                text = click.edit(screen.composer.message, extension=".md", require_save=False)
+                text = click.edit(message, extension=".md", require_save=False)
             except (click.ClickException, UnicodeError):
                 text = None  # raising here would leave the app suspended
     except SuspendNotSupported:
         text = None
     if text is None:
         raise GlasschatError("The editor failed, or did not save UTF-8. Check $EDITOR.")
-    screen.composer.set_text(text.removesuffix("\n"))
+    use.session.drafter.set_message(text.removesuffix("\n"))
 
 
-@action("f10")
-async def export(screen: ChatScreen) -> None:
-    """Export the conversation as Markdown, JSON or HTML."""
-    if path := await _ask_path(screen, "Export to a .md, .json or .html file", "chat.md"):
-        content = exchange.EXPORTERS[exchange.format_for(path)](screen.chat.conversation)
+@handler
+async def export(use: Invocation) -> None:
+    async def export_to(typed: str) -> Question | None:
+        path = to_path(typed)
+        content = exchange.EXPORTERS[exchange.format_for(path)](use.state.conversation)
+
+        def write(*, overwrite: bool = True) -> None:
+            write_file(path, content.encode(), overwrite=overwrite, wait=False)
+            use.state.notifier.say(f"Exported to {path.absolute()}.")
+
         try:
-            write_file(path, content.encode(), overwrite=False, wait=False)
+            write(overwrite=False)
         except AlreadyExistsError as error:
-            if not await _confirm(screen, str(error), "Overwrite it"):
-                return
-            write_file(path, content.encode(), overwrite=True, wait=False)
-        screen.say(f"Exported to {path.absolute()}.")
+            return _confirmation(use, str(error), write)
+        return None
+
+    await _with_path(use, "Export to a .md, .json or .html file", export_to, "chat.md")
 
 
-@action("f8")
-async def open_file(screen: ChatScreen) -> None:
-    """Open a text file, to edit and continue it."""
-    if path := await _ask_path(screen, "Open a text file"):
-        screen.opener.open_file(path)
+@handler
+async def open_file(use: Invocation) -> None:
+    switcher = use.session.switcher
+    await _with_path(use, "Open a text file", lambda typed: switcher.open_file(to_path(typed)))
 
 
-@action("f12")
-async def save_file(screen: ChatScreen) -> None:
-    """Save the text of raw completion to its file."""
-    document = screen.document
-    if not screen.chat.conversation.raw:
-        raise UsageError("This is a chat, which is stored as it goes. f10 exports it to a file.")
-    file, question = document.file, "has changed since it was opened"
-    if file is None:
-        if (path := await _ask_path(screen, "Save the text as")) is None:
-            return
-        file, question = TextFile(path), "exists already"
-    if not file.changed_on_disk() or await _confirm(
-        screen, f"{file.path} {question}.", "Overwrite it"
-    ):
-        file.save(document.text)
-        document.file = file
-        screen.say(f"Saved {file.path}.")
+@handler
+async def save_file(use: Invocation) -> None:
+    state = use.state
+    if not state.conversation.raw:
+        raise UsageError(
+            f"This is a chat, which is stored as it goes. {state.keymap['export']} exports it to "
+            "a file."
+        )
+
+    def save(file: TextFile, problem: str) -> Question | None:
+        write = partial(use.session.switcher.save_file, file)
+        if file.changed_on_disk():
+            return _confirmation(use, f"{file.path} {problem}.", write)
+        write()
+        return None
+
+    async def save_as(typed: str) -> Question | None:
+        return save(TextFile(to_path(typed)), "exists already")
+
+    if use.argument or state.file is None:
+        await _with_path(use, "Save the text as", save_as)
+    elif question := save(state.file, "has changed since it was opened"):
+        await question()

@@ -17,7 +17,7 @@ from glasschat.tui.drawing.palette import BOLD, Palette
 from glasschat.tui.drawing.text import one_line, plural, safe, speaker
 from glasschat.tui.drawing.tokens import COLOURINGS, TokenFlow, legend, step_label
 from glasschat.tui.screens.dialogs import Page, Reader, option_list
-from glasschat.tui.session.stepper import Stepper
+from glasschat.tui.session.state import State
 
 DEEPEST_INDENT = 24
 LONGEST_SHOWN = 4000  # characters of a typed message
@@ -59,7 +59,7 @@ def _totals(steps: list[Step], model: str) -> str:
 
 
 def _message_lines(
-    node: Node, skipped: int, stepper: Stepper, width: int, palette: Palette
+    node: Node, skipped: int, state: State, width: int, palette: Palette
 ) -> list[Text]:
     name = Text.assemble((speaker(node.role, node.name), BOLD))
     if not node.ids:
@@ -67,7 +67,7 @@ def _message_lines(
         if (more := len(node.text) - LONGEST_SHOWN) > 0:
             lines += wrapped(f"… {plural(more, 'more character')}", width, palette.muted)
         return lines
-    steps, model = stepper.steps_of(node)[skipped:], stepper.model_of(node)
+    steps, model = state.steps_of(node)[skipped:], state.model_of(node)
     styles = [COLOURINGS[0].style(step, palette) for step in steps]
     return [
         *wrapped(name.append(f"  {_totals(steps, model)}", palette.muted), width),
@@ -77,7 +77,7 @@ def _message_lines(
 
 
 def parting_lines(
-    pair: tuple[Node, Node], stepper: Stepper, width: int, palette: Palette
+    pair: tuple[Node, Node], state: State, width: int, palette: Palette
 ) -> list[Text]:
     paths = [node.lineage() for node in pair]
     depth = min(
@@ -89,10 +89,10 @@ def parting_lines(
     for path in paths:
         lines: list[Text] = []
         for number, node in enumerate(path[depth:]):
-            lines += _message_lines(node, 0 if number else shared, stepper, column, palette)
+            lines += _message_lines(node, 0 if number else shared, state, column, palette)
             lines.append(Text())
         sides.append(lines)
-    before = "".join(step.text for step in stepper.steps_of(first)[:shared])
+    before = "".join(step.text for step in state.steps_of(first)[:shared])
     opening = (
         f"They share {plural(shared, 'token')}: …{one_line(before[-120:])}"
         if shared
@@ -110,9 +110,11 @@ def parting_lines(
 class BranchesScreen(Page[Node]):
     BINDINGS: ClassVar[list[BindingType]] = [Binding("d", "compare", "beside the current one")]
 
-    def __init__(self, root: Node, stepper: Stepper) -> None:
+    def __init__(self, state: State) -> None:
         super().__init__("Branches")
-        self._outline, self._stepper, self._list = list(outline(root)), stepper, option_list()
+        self._state = state
+        self._outline = list(outline(state.conversation.root))
+        self._list = option_list()
         models = dict.fromkeys(node.model for node, _ in self._outline if node.ids)
         self._model_numbers = {model: number for number, model in enumerate(models, 1)}
 
@@ -122,7 +124,7 @@ class BranchesScreen(Page[Node]):
 
     def _has_unscored_tokens(self, node: Node) -> bool:
         """Only a server leaves any, so other replies' steps can stay in the store."""
-        steps = self._stepper.steps_of(node) if node.vocabulary.startswith("server") else []
+        steps = self._state.steps_of(node) if node.vocabulary.startswith("server") else []
         return any(math.isnan(step.logprob) for step in steps)
 
     def _numbers(self, node: Node) -> str:
@@ -141,7 +143,7 @@ class BranchesScreen(Page[Node]):
         yield self._list
 
     def on_mount(self) -> None:
-        current, palette = set(self._stepper.node.lineage()), self.palette
+        current, palette = set(self._state.node.lineage()), self.palette
         rows = []
         for node, guide in self._outline:
             others = (
@@ -159,17 +161,17 @@ class BranchesScreen(Page[Node]):
                 )
             )
         self._list.set_options(rows)
-        self._list.highlighted = [node for node, _ in self._outline].index(self._stepper.node)
+        self._list.highlighted = [node for node, _ in self._outline].index(self._state.node)
 
     @on(OptionList.OptionSelected)
     def _go(self, event: OptionList.OptionSelected) -> None:
         self.finish(self._outline[event.option_index][0])
 
     def action_compare(self) -> None:
-        pair = self._stepper.node, self._outline[self._list.highlighted or 0][0]
+        pair = self._state.node, self._outline[self._list.highlighted or 0][0]
         if pair[0] in pair[1].lineage() or pair[1] in pair[0].lineage():
             self.say("Move to a message on another branch first.")
         else:
             self.app.push_screen(
-                Reader("Side by side", lambda *look: parting_lines(pair, self._stepper, *look))
+                Reader("Side by side", lambda *look: parting_lines(pair, self._state, *look))
             )

@@ -11,8 +11,9 @@ from glasschat.engine.service.requests import Compare, Place
 from glasschat.tui.drawing.candidates import shift_lines
 from glasschat.tui.drawing.text import safe
 from glasschat.tui.screens.dialogs import Page
+from glasschat.tui.session.composition import LONGEST_INLINE
 from glasschat.tui.session.link import Link
-from glasschat.tui.widgets.editors import LONGEST_INLINE, Editor
+from glasschat.tui.widgets.editors import Editor
 from glasschat.tui.widgets.lines import Drawing
 
 TYPING_PAUSE = 0.25

@@ -1,6 +1,7 @@
 """The frame that every other screen is shown in, and two small dialogs."""
 
 from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 from typing import ClassVar, TypeVar
 
 from rich.text import Text
@@ -15,12 +16,16 @@ from glasschat.tui.drawing.palette import Palette
 from glasschat.tui.drawing.text import one_line, safe
 from glasschat.tui.themes import palette_of
 from glasschat.tui.widgets.lines import Drawing
+from glasschat.tui.widgets.messages import Submit
 from glasschat.weights.common.errors import GlasschatError
 
 T = TypeVar("T")
+R = TypeVar("R")
 
 
 class Page(ModalScreen[T | None]):
+    """A screen over the main one, with a heading, a line for failures, and its keys."""
+
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("escape,ctrl+c", "close", "back", key_display="esc")
     ]
@@ -47,24 +52,30 @@ class Page(ModalScreen[T | None]):
     def say(self, message: str, *, error: bool = False) -> None:
         show_notice(self._notice, message, error=error)
 
-    def attempt(self, job: Callable[[], Awaitable[object]], group: str = "view") -> None:
-        """Runs in the background, in place of the group's last job.
-
-        A failure is shown on the page.
-        """
-
-        async def guarded() -> None:
-            try:
+    async def _reporting(self, job: Callable[[], Awaitable[object]]) -> None:
+        try:
+            if self.is_attached:
                 await job()
-            except GlasschatError as error:
-                self.say(str(error), error=True)
+        except GlasschatError as error:
+            self.say(str(error), error=True)
 
+    def attempt(self, job: Callable[[], Awaitable[object]], group: str = "view") -> None:
+        """For what is only drawn: runs in the background, in place of the group's last job."""
         self.say("")
-        self.run_worker(guarded, group=group, exclusive=True)  # type: ignore[arg-type]
+        self.run_worker(partial(self._reporting, job), group=group, exclusive=True)
 
     def in_order(self, job: Callable[[], Awaitable[object]]) -> None:
         """For work whose result the next key may depend on: that key waits for it."""
-        self.attempt(job, "ordered")
+        self.app.post_message(Submit(partial(self._reporting, job)))
+
+    def ask(self, page: "Page[R]", then: Callable[[R], Awaitable[object]]) -> None:
+        """Opens another page over this one, and acts on its answer in order."""
+
+        def answered(answer: R | None) -> None:
+            if answer is not None:
+                self.in_order(partial(then, answer))
+
+        self.app.push_screen(page, answered)
 
     def finish(self, result: T | None = None) -> None:
         if self.app.screen is self:  # a second key may arrive before the page is gone
@@ -75,8 +86,8 @@ class Page(ModalScreen[T | None]):
 
 
 def show_notice(widget: Static, message: str, *, error: bool) -> None:
-    if message or widget.display:
-        widget.update(("✗ " * error) + safe(message))
+    if widget.is_attached and (message or widget.display):
+        widget.update(f"✗ {safe(message)}" if error and message else safe(message))
         widget.set_class(error, "error")
         widget.display = bool(message)
 
@@ -99,12 +110,13 @@ class Ask(Page[str]):
 
 
 class Choose(Page[int]):
-    def __init__(self, question: str, choices: Sequence[str]) -> None:
+    def __init__(self, question: str, choices: Sequence[str], highlighted: int = 0) -> None:
         super().__init__(question, small=True)
-        self._choices = choices
+        self._list = option_list([one_line(choice) for choice in choices])
+        self._list.highlighted = highlighted if choices else None
 
     def content(self) -> ComposeResult:
-        yield option_list([one_line(choice) for choice in self._choices])
+        yield self._list
 
     @on(OptionList.OptionSelected)
     def _answer(self, event: OptionList.OptionSelected) -> None:
@@ -115,17 +127,29 @@ class Picker(Page[T]):
     """A field to type in, over a list that the arrow keys move in."""
 
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("up", "list('cursor_up')", "choose", key_display="↑↓"),
+        Binding("enter", "choose", "choose", key_display="enter", priority=True),
+        Binding("up", "list('cursor_up')", "move", key_display="↑↓"),
         Binding("down", "list('cursor_down')", show=False),
         Binding("pageup", "list('page_up')", show=False, priority=True),
         Binding("pagedown", "list('page_down')", show=False, priority=True),
     ]
 
-    def __init__(self, heading: str, placeholder: str, columns: str = "") -> None:
-        super().__init__(heading)
-        self.field, self.choices = Input(placeholder=placeholder, compact=True), option_list()
+    def __init__(
+        self,
+        heading: str,
+        placeholder: str,
+        columns: str = "",
+        *,
+        small: bool = False,
+        value: str = "",
+    ) -> None:
+        super().__init__(heading, small=small)
+        self.add_class("picker")
+        self.field = Input(one_line(value), placeholder, compact=True)
+        self.choices = option_list()
         self.choices.can_focus = False
         self._columns = Static(columns, markup=False, classes="hint")
+        self._columns.display = bool(columns)
 
     def content(self) -> ComposeResult:
         yield from (self.field, self._columns, self.choices)
@@ -140,7 +164,7 @@ class Picker(Page[T]):
     def chosen(self, number: int | None) -> None:
         raise NotImplementedError
 
-    def on_input_submitted(self) -> None:
+    def action_choose(self) -> None:
         self.chosen(self.choices.highlighted)
 
     def on_option_list_option_selected(self, event: OptionList.OptionSelected) -> None:

@@ -1,89 +1,93 @@
 """Stored conversations: search, open, rename, and delete with undo."""
 
-import json
-from collections.abc import Callable
-from typing import ClassVar
+import re
+from typing import ClassVar, NamedTuple
 
 from rich.text import Text
 from textual.binding import Binding, BindingType
 
-from glasschat.tui.conversations import exchange
-from glasschat.tui.conversations.store import Store, Summary
+from glasschat.tui.conversations.store import Summary
+from glasschat.tui.conversations.tree import Conversation
 from glasschat.tui.drawing.text import one_line, when_label
 from glasschat.tui.screens.dialogs import Ask, Picker
+from glasschat.tui.session.session import Session
 
 
-class HistoryScreen(Picker[str]):
+class Found(NamedTuple):
+    conversation: str
+    message: str  # the id of the one that the search matched, if any
+    word: str
+
+
+class HistoryScreen(Picker[Found]):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("f2", "rename", "rename"),
         Binding("ctrl+d", "delete", "delete", priority=True),
         Binding("ctrl+z", "undo", "undo delete", priority=True),
     ]
 
-    def __init__(self, store: Store, on_change: Callable[[str, str | None], None]) -> None:
-        """`on_change` is told a conversation's new title, or None if it has been deleted."""
-        super().__init__("Conversations", "Search every message")
-        self._store, self._on_change = store, on_change
+    def __init__(self, session: Session, query: str = "") -> None:
+        columns = f"  {'last changed':<16} {'messages':>9}  title"
+        super().__init__("Conversations", "Search every message", columns, value=query)
+        self._session = session
         self._found: list[Summary] = []
-        self._deleted: list[str] = []
+        self._deleted: list[Conversation] = []
 
     def on_mount(self) -> None:
         self.on_input_changed()
 
     def on_input_changed(self) -> None:
-        async def search() -> None:
-            self._list()
+        self.in_order(self._list)
 
-        self.attempt(search)
+    def _row(self, summary: Summary) -> Text:
+        palette = self.palette
+        is_open = summary.id == self._session.state.conversation.id
+        return Text.assemble(
+            ("● " if is_open else "  ", palette.accent),
+            (f"{when_label(summary.updated)} {summary.messages:>9,}  ", palette.muted),
+            one_line(summary.label),
+            (f"  {one_line(summary.excerpt)}", palette.muted),
+        )
 
-    def _list(self, highlighted: int = 0) -> None:
-        self._found, muted = self._store.summaries(self.field.value), self.palette.muted
-        rows = [
-            Text.assemble(
-                (f"{when_label(s.updated)} {s.messages:>4}  ", muted),
-                one_line(s.label),
-                (f"  {one_line(s.excerpt)}", muted),
-            )
-            for s in self._found
-        ]
-        self.fill(rows, highlighted)
-        self.say("" if rows else "No conversations found.")
+    async def _list(self, highlighted: int = 0) -> None:
+        self._found = await self._session.storage.summaries(self.field.value)
+        self.fill([self._row(summary) for summary in self._found], highlighted)
+        self.say("" if self._found else "No conversations found.")
 
     def chosen(self, number: int | None) -> None:
         if number is not None:
-            self.finish(self._found[number].id)
+            word = re.search(r"[^\W_]+", self.field.value)
+            summary = self._found[number]
+            self.finish(Found(summary.id, summary.hit, word[0] if word else ""))
 
     def action_rename(self) -> None:
-        async def rename() -> None:
-            if (number := self.choices.highlighted) is not None:
-                summary = self._found[number]
-                if title := await self.app.push_screen_wait(Ask("New title", summary.label)):
-                    self._store.rename(summary.id, title)
-                    self._on_change(summary.id, title)
-                    self._list(number)
+        if (number := self.choices.highlighted) is None:
+            return
+        summary = self._found[number]
 
-        self.attempt(rename, "rename")
+        async def rename(title: str) -> None:
+            await self._session.switcher.rename(summary.id, title)
+            await self._list(number)
+
+        self.ask(Ask("New title", summary.label), rename)
 
     def action_delete(self) -> None:
         async def delete() -> None:
             if (number := self.choices.highlighted) is not None:
-                conversation = self._store.load(self._found[number].id)
-                self._deleted.append(exchange.to_json(conversation))
-                self._on_change(conversation.id, None)
-                self._store.delete(conversation.id)
-                self._list(number)
+                summary = self._found[number]
+                self._deleted.append(await self._session.switcher.delete(summary.id))
+                await self._list(number)
                 self.say(
-                    f"Deleted “{one_line(conversation.label)}”. ctrl+z brings it back while this "
-                    "page is open."
+                    f"Deleted “{one_line(summary.label)}”. ctrl+z brings it back while this page "
+                    "is open."
                 )
 
-        self.attempt(delete, "change")
+        self.in_order(delete)
 
     def action_undo(self) -> None:
         async def undo() -> None:
             if self._deleted:
-                self._store.save(exchange.from_export(json.loads(self._deleted[-1])))
-                self._deleted.pop()
-                self._list(self.choices.highlighted or 0)
+                self._session.switcher.restore(self._deleted.pop())
+                await self._list(self.choices.highlighted or 0)
 
-        self.attempt(undo, "change")
+        self.in_order(undo)

@@ -3,9 +3,7 @@
 The form is made from the schema.
 """
 
-import json
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from collections.abc import Mapping
 from typing import Any, ClassVar
 
 from textual.app import ComposeResult
@@ -13,27 +11,16 @@ from textual.binding import Binding, BindingType
 from textual.containers import Horizontal, VerticalScroll
 from textual.events import DescendantFocus
 from textual.widgets import Input, Static
-from textual.worker import WorkerCancelled
 
-from glasschat.engine.sampling.settings import (
-    PRESETS,
-    SETTINGS,
-    Sampling,
-    SettingError,
-    expectation,
-    spelled,
-)
-from glasschat.engine.service.requests import CheckSettings
-from glasschat.engine.steps import Step
+from glasschat.engine.sampling.settings import PRESETS, SETTINGS, SettingError, spelled
 from glasschat.tui.drawing.candidates import stage_table
 from glasschat.tui.drawing.charts import wrapped
-from glasschat.tui.drawing.text import same_width_safe
+from glasschat.tui.sampling_text import to_text
 from glasschat.tui.screens.dialogs import Choose, Page, show_notice
-from glasschat.tui.session.chat import Chat
+from glasschat.tui.session.session import Session
 from glasschat.tui.widgets.lines import Drawing
 from glasschat.weights.common.errors import GlasschatError
 
-SWITCHES = {"on": True, "off": False, "true": True, "false": False}
 PARAMETER_OF = {
     "xtc_threshold": "xtc_probability",
     "dry_base": "dry_multiplier",
@@ -42,67 +29,33 @@ PARAMETER_OF = {
 LIST_HINT = ' Write a, b or, to keep spaces, " a", "\\n".'
 
 
-def to_field(value: Any) -> str:
-    if isinstance(value, tuple):
-        return ", ".join(json.dumps(item, ensure_ascii=False) for item in value)
-    if isinstance(value, bool):
-        return "on" if value else "off"
-    return (
-        ""
-        if value is None
-        else f"{value:g}"
-        if isinstance(value, float)
-        else same_width_safe(str(value).replace("\n", " "))
-    )
-
-
-def from_field(name: str, text: str) -> Any:
-    setting = SETTINGS[name]
-    try:
-        if setting.kind is tuple:
-            quoted = text.lstrip().startswith('"')
-            return (
-                json.loads(f"[{text}]")
-                if quoted
-                else [part.strip() for part in text.split(",") if part.strip()]
-            )
-        if not text.strip() and getattr(Sampling, name) is None:
-            return None
-        return SWITCHES[text.strip().lower()] if setting.kind is bool else setting.kind(text)
-    except (ValueError, KeyError, RecursionError):
-        wanted = (
-            "texts in double quotes, with commas between"
-            if setting.kind is tuple
-            else expectation(setting)
-        )
-        raise SettingError(name, f"{spelled(name)} must be {wanted}.") from None
-
-
 class SamplerScreen(Page[None]):
     AUTO_FOCUS = "Input"
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("up", "app.focus_previous", "field", key_display="↑↓", priority=True),
         Binding("down,enter", "app.focus_next", show=False, priority=True),
         Binding("f2", "preset", "presets"),
-        Binding("f4", "reset", "defaults"),
+        Binding("f4", "reset", "model's defaults"),
+        Binding("f12", "save", "save as default"),
     ]
 
-    def __init__(self, chat: Chat, peek: Callable[[Sampling], Awaitable[Step | None]]) -> None:
+    def __init__(self, session: Session) -> None:
         super().__init__("Sampling")
-        self._chat, self._peek = chat, peek
-        values = {name: to_field(getattr(chat.sampling, name)) for name in SETTINGS}
+        self._tuner = session.tuner
+        self._state = state = session.state
+        self._applied = {name: to_text(getattr(state.sampling, name)) for name in SETTINGS}
         self._fields = {
-            name: Input(value, name=name, compact=True) for name, value in values.items()
+            name: Input(value, name=name, compact=True) for name, value in self._applied.items()
         }
         self._problems = {name: Static(markup=False, classes="notice") for name in SETTINGS}
         self._rows = {
             name: Horizontal(Static(spelled(name), classes="label"), field, classes="field")
             for name, field in self._fields.items()
         }
-        self._unavailable = chat.link.info.unavailable if chat.link.info else ()
-        self._applied = values
-        self._before_focus: dict[str, Any] = dict(chat.changes)
-        self._help, self._stages = Static(markup=False, classes="hint"), Drawing()
+        self._unavailable = state.engine.info.unavailable if state.engine.info else ()
+        self._before_focus = state.changes
+        self._help = Static(markup=False, classes="hint")
+        self._stages = Drawing()
 
     def content(self) -> ComposeResult:
         with Horizontal():
@@ -119,12 +72,12 @@ class SamplerScreen(Page[None]):
 
     def _hide_unavailable(self) -> None:
         """One that is set all the same stays in view, so that it can be switched off."""
-        defaults = self._chat.sampling_with({})
+        defaults = self._state.sampling_with({})
         for name in self._unavailable:
-            is_set = getattr(self._chat.sampling, name) != getattr(defaults, name)
+            is_set = getattr(self._state.sampling, name) != getattr(defaults, name)
             self._rows[name].display = is_set
             if is_set:
-                off = to_field(getattr(defaults, name))
+                off = to_text(getattr(defaults, name))
                 remedy = f"Set it to {off}." if off else "Clear it."
                 show_notice(self._problems[name], f"The server lacks this. {remedy}", error=True)
         for name, leader in PARAMETER_OF.items():
@@ -132,46 +85,36 @@ class SamplerScreen(Page[None]):
 
     def on_descendant_focus(self, event: DescendantFocus) -> None:
         if setting := SETTINGS.get(event.widget.name or ""):
-            self._help.update(setting.help + LIST_HINT * (setting.kind is tuple))
-            self._before_focus = dict(self._chat.changes)
+            self._help.update(setting.help + LIST_HINT if setting.kind is tuple else setting.help)
+            self._before_focus = self._state.changes
 
     def on_input_changed(self, event: Input.Changed) -> None:
         name = event.input.name or ""
         if event.value != self._applied[name]:
             self._applied[name] = event.value
-            self.attempt(lambda: self._apply(name, event.value), group=name)
+            self.in_order(lambda: self._apply(name, event.value))
 
     async def _apply(self, name: str, text: str) -> None:
-        chat, problem = self._chat, ""
+        problem = ""
         try:
-            value = from_field(name, text)
-            sampling = chat.sampling_with(chat.changes | {name: value})
-            if name in self._unavailable:
-                # Alone, so that several can be switched off one after another.
-                await chat.link.ask(CheckSettings(chat.sampling_with({name: value})))
-            elif chat.link.info and chat.link.info.spec and SETTINGS[name].kind in (str, tuple):
-                await chat.link.ask(CheckSettings(sampling))
-            chat.changes[name] = value
+            await self._tuner.change(name, text)
         except SettingError as error:
             # Not even the valid values on the way here stay: typing 500 passes through 5 and 50.
-            chat.changes.pop(name, None)
-            chat.changes |= {key: old for key, old in self._before_focus.items() if key == name}
+            self._tuner.replace(self._before_focus)
             problem = str(error)
         show_notice(self._problems[name], problem, error=True)
         self.attempt(self._show_stages)
 
     async def _show_stages(self) -> None:
-        info, excuse = (
-            self._chat.link.info,
-            (
-                "Pause a reply with ctrl+t, and each stage's effect on the token at the cursor "
-                "shows here."
-            ),
+        info = self._state.engine.info
+        excuse = (
+            f"Pause a reply with {self._state.keymap['step_mode']}, and each stage's effect on "
+            "the token at the cursor shows here."
         )
         step = None
         if info and info.spec:
             try:
-                step = await self._peek(self._chat.sampling)
+                step = await self._tuner.preview()
             except GlasschatError as error:
                 excuse = str(error)
         elif info:
@@ -187,26 +130,27 @@ class SamplerScreen(Page[None]):
         else:
             self._stages.show(lambda width, palette: wrapped(excuse, width, palette.muted))
 
-    def _replace(self, changes: dict[str, Any]) -> None:
-        self._chat.changes, self._before_focus = changes, dict(changes)
+    async def _replace(self, changes: Mapping[str, Any]) -> None:
+        self._tuner.replace(changes)
+        self._before_focus = self._state.changes
         for name, field in self._fields.items():
-            field.value = self._applied[name] = to_field(getattr(self._chat.sampling, name))
+            field.value = self._applied[name] = to_text(getattr(self._state.sampling, name))
             show_notice(self._problems[name], "", error=True)
         self._hide_unavailable()
         self.attempt(self._show_stages)
 
     def action_reset(self) -> None:
-        self._replace({})
+        self.in_order(lambda: self._replace({}))
 
     def action_preset(self) -> None:
-        def apply(number: int | None) -> None:
-            if number is not None:
-                self._replace(self._chat.changes | list(PRESETS.values())[number])
+        async def use(number: int) -> None:
+            await self._replace({**self._state.changes, **list(PRESETS.values())[number]})
 
-        self.app.push_screen(Choose("Presets", list(PRESETS)), apply)
+        self.ask(Choose("Presets", list(PRESETS)), use)
 
-    async def action_close(self) -> None:  # type: ignore[override]
-        for worker in [w for w in self.workers if w.node is self and w.group in SETTINGS]:
-            with suppress(WorkerCancelled):
-                await worker.wait()  # a pattern that is still being checked must not be lost
-        self.finish()
+    def action_save(self) -> None:
+        async def save() -> None:
+            self._tuner.save_as_default()
+            self.say("Saved as the default.")
+
+        self.in_order(save)

@@ -6,7 +6,7 @@ from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 
 from glasschat.tui.screens.dialogs import Ask, Choose, Page
-from glasschat.tui.settings import Settings, save_setting
+from glasschat.tui.session.session import Session
 from glasschat.tui.widgets.editors import Editor
 
 
@@ -16,36 +16,35 @@ class SystemPromptScreen(Page[str]):
         Binding("ctrl+s", "save", "save under a name"),
     ]
 
-    def __init__(self, text: str, settings: Settings) -> None:
-        super().__init__("System prompt: it applies when you go back")
-        self._settings = settings
-        self._editor = Editor(text=text, placeholder="Left empty, the model's own default is used.")
+    def __init__(self, session: Session) -> None:
+        super().__init__("System prompt: it applies when you go back", small=True)
+        self._session = session
+        placeholder = "Left empty, the model's own default is used."
+        self._editor = Editor(session.state.conversation.system, placeholder=placeholder)
 
     def content(self) -> ComposeResult:
         yield self._editor
+
+    def on_mount(self) -> None:
+        self._editor.move_cursor(self._editor.document.end)
 
     def action_close(self) -> None:
         self.finish(self._editor.text.strip())
 
     def action_use_saved(self) -> None:
-        async def choose() -> None:
-            prompts = self._settings.prompts
-            if not prompts:
-                self.say("None is saved yet. Write one, and press ctrl+s.")
-            elif (
-                number := await self.app.push_screen_wait(Choose("Saved prompts", list(prompts)))
-            ) is not None:
-                self._editor.replace(
-                    list(prompts.values())[number], (0, 0), self._editor.document.end
-                )
+        prompts = self._session.settings.prompts
 
-        self.attempt(choose)
+        async def use(number: int) -> None:
+            self._editor.replace(list(prompts.values())[number], (0, 0), self._editor.document.end)
+
+        if prompts:
+            self.ask(Choose("Saved prompts", list(prompts)), use)
+        else:
+            self.say("None is saved yet. Write one, and press ctrl+s.")
 
     def action_save(self) -> None:
-        async def save() -> None:
-            if name := await self.app.push_screen_wait(Ask("Save it as")):
-                save_setting(name, self._editor.text, "prompts")
-                self._settings.prompts[name] = self._editor.text
-                self.say(f"Saved. Use it here with ctrl+o, or with --system {name}.")
+        async def save(name: str) -> None:
+            self._session.tuner.save_system_prompt(name, self._editor.text)
+            self.say(f"Saved. Use it with ctrl+o here, /system {name} or --system {name}.")
 
-        self.attempt(save)
+        self.ask(Ask("Save it as"), save)

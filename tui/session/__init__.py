@@ -1,1 +1,1 @@
-"""The state behind the screen, with no widget in it."""
+"""The only writer of the app's state. It has no widget in it, and runs without a screen."""

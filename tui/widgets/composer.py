@@ -1,76 +1,91 @@
-"""The message being written: its text, its attachments, and the message it will replace."""
+"""The framed box, under what goes with the message and what waits to be sent."""
 
-from typing import NamedTuple
-
+from rich.text import Text
 from textual.app import ComposeResult
 from textual.containers import Horizontal, Vertical
 from textual.widgets import Static
 
-from glasschat.tui.conversations.tree import Node
+from glasschat.tui.conversations.attachments import Attachment
+from glasschat.tui.drawing.charts import spread
+from glasschat.tui.drawing.palette import BOLD, Palette
 from glasschat.tui.drawing.text import one_line, plural
-from glasschat.tui.widgets.editors import LONGEST_INLINE, PromptBox
+from glasschat.tui.session.session import Session
+from glasschat.tui.widgets.completions import CompletionMenu
+from glasschat.tui.widgets.lines import Drawing, Pointed
+from glasschat.tui.widgets.prompt_box import PromptBox
+
+MOST_ROWS = 3  # for the attachments, and again for the queue
 
 
-class Attachment(NamedTuple):
-    name: str
-    text: str  # as it goes into the message
-    tokens: int | None = None
+def _size(attachments: tuple[Attachment, ...]) -> str:
+    if any(attachment.tokens is None for attachment in attachments):
+        return plural(sum(len(attachment.text) for attachment in attachments), "character")
+    return plural(sum(attachment.tokens or 0 for attachment in attachments), "token")
 
 
 class Composer(Vertical):
-    def __init__(self) -> None:
+    def __init__(self, session: Session, placeholder: str) -> None:
         super().__init__()
-        self.box = PromptBox(placeholder="Ask anything")
-        self._note = Static(markup=False, id="composer-note")
-        self.attachments: list[Attachment] = []
-        self.editing: Node | None = None
-        self._before_editing = ""
+        self._state = session.state
+        self.menu = CompletionMenu()
+        self.box = PromptBox(session, self.menu)
+        self.box.placeholder = placeholder
+        self._tray = Drawing(self._tray_lines, id="tray")
+        self._tray.display = False
+        self._frame = Horizontal(Static("›", id="prompt-mark"), self.box, id="box-frame")
 
     def compose(self) -> ComposeResult:
-        yield self._note
-        with Horizontal():
-            yield Static("›", id="prompt-mark")
-            yield self.box
+        yield self._tray
+        yield self.menu
+        yield self._frame
 
-    def _joined(self, text: str) -> str:
-        return "\n\n".join(part for part in (*(a.text for a in self.attachments), text) if part)
+    def _tray_rows(self) -> list[tuple[str, str, str]]:
+        """Each a kind, a text and a hint."""
+        state = self._state
+        keymap = state.keymap
+        queued = state.composition.queued
+        when = "the model is ready" if state.engine.loading else "the reply ends"
+        texts = [o.draft.text or ", ".join(a.name for a in o.draft.attachments) for o in queued]
+        if len(texts) > MOST_ROWS:
+            texts[MOST_ROWS - 1 :] = [plural(len(texts) - MOST_ROWS + 1, "more message")]
+        rows = [("Queued", text or "the text so far", "") for text in texts]
+        if rows:
+            rows[0] = "Queued", rows[0][1], f"sent when {when} · {keymap['stop']} holds it back"
+        attachments = state.composition.draft.attachments
+        folded = len(attachments) - MOST_ROWS + 1 if len(attachments) > MOST_ROWS else 0
+        if folded:
+            rows.append(
+                ("Attached", f"{plural(folded, 'file')}, {_size(attachments[:folded])}", "")
+            )
+        for attachment in attachments[folded:]:
+            hint = f"{keymap['detach']} removes" if attachment is attachments[-1] else ""
+            rows.append(("Attached", f"{attachment.name[-40:]}, {_size((attachment,))}", hint))
+        return rows
 
-    @property
-    def message(self) -> str:
-        return self._joined(self.box.text)
+    def _tray_lines(self, width: int, palette: Palette) -> list[Text]:
+        return [
+            spread(
+                Text.assemble((f"{kind:<9}", palette.accent + BOLD), one_line(text)),
+                Text.assemble((hint, palette.muted)),
+                width,
+            )
+            for kind, text, hint in self._tray_rows()
+        ]
 
-    @property
-    def draft(self) -> str:
-        return "\n\n".join(filter(None, (self._joined(self.box.draft), self._before_editing)))
+    def redraw(self) -> None:
+        rows = len(self._tray_rows())
+        if rows or self._tray.display:
+            self._tray.display = bool(rows)
+            self._tray.styles.height = rows
+            self._tray.redraw()
+        title = None
+        if self._state.composition.replaces:
+            title = (
+                f"Editing: enter sends it as a new branch, {self._state.keymap['stop']} gives up"
+            )
+        if title or self._frame.border_title:
+            self._frame.border_title = title and Text(title)
 
-    def set_text(self, text: str) -> None:
-        long = len(text) > LONGEST_INLINE
-        self.attachments = [Attachment("long text", text)] if long else []
-        self.box.replace_all("" if long else text)
-        self.show_note()
-
-    def reset(self, text: str = "") -> None:
-        self.editing, self._before_editing = None, ""
-        self.set_text(text)
-
-    def finish(self) -> None:
-        """After sending, or giving up an edit: what was being typed before the edit comes back."""
-        self.reset(self._before_editing)
-
-    def edit(self, node: Node) -> None:
-        self._before_editing = self._before_editing if self.editing else self.message
-        self.editing = node
-        self.set_text(node.text)
-
-    def attach(self, attachment: Attachment) -> None:
-        self.attachments.append(attachment)
-        self.show_note()
-
-    def show_note(self) -> None:
-        notes = ["Editing: enter sends it as a new branch, esc gives up"] if self.editing else []
-        for name, text, tokens in self.attachments:
-            size = plural(len(text), "character") if tokens is None else plural(tokens, "token")
-            notes.append(f"Attached: {one_line(name, 40)}, {size} (f9 removes)")
-        self._note.update("\n".join(notes))
-        self._note.display = bool(notes)
-        self.post_message(PromptBox.Changed(self.box))
+    def on_pointed(self, event: Pointed) -> None:
+        if event.widget is self.menu:
+            self.box.choose(event.row)

@@ -1,51 +1,55 @@
 """Raw completion's editor. A reply is written into it at the cursor."""
 
-from glasschat.tui.conversations.tree import Node
-from glasschat.tui.files import TextFile
-from glasschat.tui.widgets.editors import Editor
+from typing import ClassVar
+
+from textual.binding import BindingType
+from textual.widgets.text_area import Selection
+
+from glasschat.tui.conversations.tree import Conversation
+from glasschat.tui.session.document import end_of, offset_of
+from glasschat.tui.session.session import Session
+from glasschat.tui.widgets.bindings import bindings
+from glasschat.tui.widgets.editors import StateEditor
 
 
-class Document(Editor):
-    def __init__(self) -> None:
-        super().__init__(
-            placeholder=(
-                "Write here or below, or open a text file with f8. ctrl+g continues from the "
-                "cursor."
-            )
+class DocumentEditor(StateEditor):
+    BINDINGS: ClassVar[list[BindingType]] = bindings(stepping=False)
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._conversation: Conversation | None = None
+        keymap = session.state.keymap
+        placeholder = (
+            f"Write here or below, or open a text file with {keymap['open_file']}. "
+            f"{keymap['continue_reply']} continues from the cursor."
         )
-        self.file: TextFile | None = None
-        self._written = ""  # the text and reply that were last put before the cursor
-        self._shown: tuple[Node, int] | None = None
-        self._after = ""
+        super().__init__(self._edited, placeholder=placeholder)
 
-    def open(self, text: str, leaf: Node) -> None:
-        self.replace_all(text)
-        written = "".join(node.text for node in leaf.lineage())
-        self._shown, self._written = (leaf, len(leaf.text)), written
-        self._after = text[len(written) :] if written and text.startswith(written) else ""
+    def _edited(self, text: str) -> None:
+        self._session.drafter.set_document(text, self.cursor_location)
 
-    @property
-    def untouched(self) -> bool:
-        """Whether the text is still just as the shown branch left it."""
-        return self.text == self._written + self._after
+    def watch_selection(self, selection: Selection) -> None:
+        if not self.showing:
+            self._session.drafter.move_caret(selection.end)
 
-    def split_at_cursor(self) -> str:
-        """Returns the text before the cursor. What is after it stays after the reply."""
-        self._written = self.get_text_range((0, 0), self.cursor_location)
-        self._after = self.text[len(self._written) :]
-        return self._written
-
-    def _location(self, text: str) -> tuple[int, int]:
-        return text.count("\n"), len(text.rpartition("\n")[2])
-
-    def show_branch(self, leaf: Node) -> None:
-        if self._shown == (leaf, len(leaf.text)) or leaf.parent is None:
-            return
-        self._shown, written = (leaf, len(leaf.text)), "".join(node.text for node in leaf.lineage())
-        if written.startswith(self._written):
-            added, at = written[len(self._written) :], self._location(self._written)
-            self.insert(added, at, maintain_selection_offset=False)
+    def put(self, text: str) -> None:
+        """Only what is new is put in, so that the view stays still and undo still works."""
+        state = self._session.state
+        old = self.known_text
+        added = len(text) - len(old)
+        start = offset_of(state.caret, text) - added
+        grew = added > 0 and start >= 0 and text[:start] + text[start + added :] == old
+        if state.conversation is not self._conversation:
+            self.load_text(text)
+        elif grew:
+            self.insert(text[start : start + added], end_of(text[:start]))
         else:
-            self.replace(written + self._after, (0, 0), self.document.end)
-            self.move_cursor(self._location(written))
-        self._written = written
+            self.replace(text, (0, 0), self.document.end)
+        self.move_cursor(state.caret)
+
+    def follow(self) -> None:
+        conversation = self._session.state.conversation
+        if conversation is not self._conversation:
+            self.history.clear()
+        self.show(conversation.document)
+        self._conversation = conversation

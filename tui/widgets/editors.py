@@ -1,22 +1,18 @@
-"""The two places where text is typed: the message box, and the document of raw mode."""
+"""Where text is typed."""
 
-from dataclasses import dataclass
-from typing import Any, ClassVar
+from collections.abc import Callable
+from typing import Any
 
 from rich.text import Text
 from textual import events
-from textual.binding import Binding, BindingType
-from textual.message import Message
 from textual.widgets import TextArea
-from textual.widgets.text_area import DocumentNavigator, WrappedDocument
+from textual.widgets.text_area import DocumentNavigator, Edit, EditResult, WrappedDocument
 
 from glasschat.tui.drawing.text import same_width_safe
 from glasschat.tui.widgets.exact_document import ExactDocument
 
-LONGEST_INLINE = 20_000  # characters; laying out more would stall the screen
 
-
-def _with_line_feeds(pasted: str) -> str:
+def with_line_feeds(pasted: str) -> str:
     """Terminals paste a line's end as a carriage return."""
     return pasted.replace("\r\n", "\n").replace("\r", "\n")
 
@@ -44,72 +40,50 @@ class Editor(TextArea):
         self._cursor_offset = self.wrapped_document.location_to_offset(location)
 
     async def _on_paste(self, event: events.Paste) -> None:
-        event.text = _with_line_feeds(event.text)
+        event.text = with_line_feeds(event.text)
 
     def get_line(self, line_index: int) -> Text:
         return Text(same_width_safe(self.document.get_line(line_index)), end="", no_wrap=True)
 
-    def replace_all(self, text: str) -> None:
+
+class StateEditor(Editor):
+    """Shows a text that the session owns, and reports each edit before anything else can happen.
+
+    Textual's `Changed` message comes later, by when the session may have changed the text too.
+    """
+
+    def __init__(self, on_edit: Callable[[str], None], **options: Any) -> None:
+        self._on_edit = on_edit
+        self.known_text = ""
+        self.showing = True  # the change being made is the session's own
+        super().__init__(**options)
+        self.showing = False
+
+    def _report(self) -> None:
+        if not self.showing and (text := self.text) != self.known_text:
+            self.known_text = text
+            self._on_edit(text)
+
+    def edit(self, edit: Edit) -> EditResult:
+        result = super().edit(edit)
+        self._report()
+        return result
+
+    def undo(self) -> None:
+        super().undo()
+        self._report()
+
+    def redo(self) -> None:
+        super().redo()
+        self._report()
+
+    def put(self, text: str) -> None:
         self.load_text(text)
         self.move_cursor(self.document.end)
 
-
-class PromptBox(Editor):
-    BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("enter", "submit", "send", priority=True, key_display="enter"),
-        Binding("ctrl+j,shift+enter", "newline", "newline", priority=True, key_display="^j"),
-    ]
-
-    class Submitted(Message):
-        pass
-
-    @dataclass
-    class LongPaste(Message):
-        text: str
-
-    def __init__(self, **options: Any) -> None:
-        super().__init__(**options)
-        self.sent: list[str] = []
-        self._back = 0  # how far into `sent` we are
-        self._put_aside = ""
-
-    def action_submit(self) -> None:
-        self._back = 0
-        self.post_message(self.Submitted())
-
-    def action_newline(self) -> None:
-        self.replace("\n", *self.selection, maintain_selection_offset=False)
-
-    async def _on_paste(self, event: events.Paste) -> None:
-        if len(event.text) > LONGEST_INLINE:
-            event.prevent_default()
-            self.post_message(self.LongPaste(_with_line_feeds(event.text)))
-
-    def _recall(self, offset: int) -> bool:
-        if not 0 <= self._back + offset <= len(self.sent):
-            return False
-        if not self._back:
-            self._put_aside = self.text
-        self._back += offset
-        self.replace_all(self.sent[-self._back] if self._back else self._put_aside)
-        return True
-
-    @property
-    def draft(self) -> str:
-        return self._put_aside if self._back and self.text == self.sent[-self._back] else self.text
-
-    def action_cursor_up(self, select: bool = False) -> None:
-        if (
-            select
-            or not self.navigator.is_first_wrapped_line(self.cursor_location)
-            or not self._recall(1)
-        ):
-            super().action_cursor_up(select)
-
-    def action_cursor_down(self, select: bool = False) -> None:
-        if (
-            select
-            or not self.navigator.is_last_wrapped_line(self.cursor_location)
-            or not self._recall(-1)
-        ):
-            super().action_cursor_down(select)
+    def show(self, text: str) -> None:
+        if text != self.known_text:
+            self.showing = True
+            self.put(text)
+            self.known_text = text
+            self.showing = False

@@ -19,14 +19,17 @@ from glasschat.tui.drawing.tokens import TokenFlow
 from glasschat.tui.themes import palette_of
 
 _CONSOLE = Console()
+BLANK = Strip([])
 
 
 def to_strip(line: Text) -> Strip:
-    return Strip(
-        (line if line.spans or not line.style else Text.assemble((line.plain, line.style))).render(
-            _CONSOLE
-        )
-    )
+    if line.style and not line.spans:  # Rich would leave the style out
+        line = Text.assemble((line.plain, line.style))
+    return Strip(line.render(_CONSOLE))
+
+
+def _same(a: Text, b: Text) -> bool:
+    return a == b and a.style == b.style
 
 
 @dataclass
@@ -49,6 +52,10 @@ class LineView(ScrollView, can_focus=False):
     )
     ALLOW_SELECT = False
 
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self._painted: dict[int, Strip] = {}  # by the row of the view that each is in
+
     @property
     def palette(self) -> Palette:
         return palette_of(self.app.current_theme)
@@ -69,9 +76,21 @@ class LineView(ScrollView, can_focus=False):
     def on_resize(self) -> None:
         self.redraw()
 
-    def set_height(self, rows: int) -> None:
+    def set_height(self, rows: int, *, at_end: bool = False) -> None:
+        """Repaints the rows whose strip is no longer the same object."""
         self.virtual_size = Size(0, rows)
-        self.refresh()
+        if at_end:
+            self.scroll_end(animate=False, immediate=True, force=True)
+        top = self.scroll_offset.y
+        width = self.size.width
+        changed = (
+            y for y in range(self.size.height) if self._painted.get(y) is not self._row(top + y)
+        )
+        if regions := [Region(0, y, width, 1) for y in changed]:
+            self.refresh(*regions)
+
+    def _row(self, row: int) -> Strip:
+        return self.strip(row) if row < self.virtual_size.height else BLANK
 
     def reveal(self, row: int) -> None:
         region = Region(0, max(0, row - 1), 1, 3)
@@ -80,8 +99,8 @@ class LineView(ScrollView, can_focus=False):
         )
 
     def render_line(self, y: int) -> Strip:
-        row, style = y + self.scroll_offset.y, self.rich_style
-        strip = self.strip(row) if row < self.virtual_size.height else Strip([])
+        strip = self._painted[y] = self._row(y + self.scroll_offset.y)
+        style = self.rich_style
         return strip.apply_style(style).crop_extend(0, self.columns, style)
 
     def on_click(self, event: events.Click) -> None:
@@ -98,6 +117,7 @@ class Drawing(LineView):
         super().__init__(**options)
         self._draw = draw
         self.lines: Sequence[Text] = ()
+        self._strips: dict[int, Strip] = {}
 
     def show(self, draw: Callable[[int, Palette], Sequence[Text]]) -> None:
         self._draw = draw
@@ -106,14 +126,20 @@ class Drawing(LineView):
     def redraw(self) -> None:
         if self.size.width:
             lines = self._draw(self.columns, self.palette)
-            if lines != self.lines or any(
-                a.style != b.style for a, b in zip(lines, self.lines, strict=True)
-            ):
-                self.lines = lines
-                self.set_height(len(lines))
+            self._strips = {
+                row: strip
+                for row, strip in self._strips.items()
+                if row < len(lines) and _same(lines[row], self.lines[row])
+            }
+            self.lines = lines
+            self.set_height(len(lines))
 
     def strip(self, row: int) -> Strip:
-        return to_strip(self.lines[row]) if row < len(self.lines) else Strip([])
+        if row >= len(self.lines):
+            return BLANK
+        if row not in self._strips:
+            self._strips[row] = to_strip(self.lines[row])
+        return self._strips[row]
 
 
 class TokenText(LineView):
@@ -139,4 +165,4 @@ class TokenText(LineView):
         self.reveal(self.flow.row_of(self._focus))
 
     def strip(self, row: int) -> Strip:
-        return to_strip(self.flow.line(row, self._style)) if row < len(self.flow) else Strip([])
+        return to_strip(self.flow.line(row, self._style)) if row < len(self.flow) else BLANK

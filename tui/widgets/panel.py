@@ -1,148 +1,190 @@
 """The probability panel. In step mode it has the keyboard."""
 
 import math
-from typing import Any
+from functools import partial
+from typing import ClassVar
 
 from rich.text import Text
+from textual.binding import Binding, BindingType
 
 from glasschat.engine.steps import Candidate, Step
 from glasschat.tui.drawing import candidates
-from glasschat.tui.drawing.charts import sparkline, spread, wrapped
+from glasschat.tui.drawing.charts import side_by_side, sparkline, spread, wrapped
 from glasschat.tui.drawing.palette import BOLD, Palette
 from glasschat.tui.drawing.text import one_line
 from glasschat.tui.drawing.tokens import COLOURINGS, FORCED_MARK, legend
-from glasschat.tui.session.chat import Chat
-from glasschat.tui.session.stepper import Stepper
-from glasschat.tui.widgets.lines import Drawing
-from glasschat.tui.widgets.transcript import Transcript
+from glasschat.tui.drawing.unsure import unsure_rows
+from glasschat.tui.session.session import Session
+from glasschat.tui.session.state import Mode
+from glasschat.tui.widgets.bindings import bindings
+from glasschat.tui.widgets.lines import Drawing, Pointed
+from glasschat.tui.widgets.messages import Submit
 
 MOST_SURPRISE = 8  # bits, at the top of the sparkline
 STREAMING_ROWS = 10
+TWO_COLUMNS = 72  # from this width, the notes go beside the candidates
+NOTES_WIDTH = 31
 
 
 def _surprise_line(steps: list[Step], width: int, palette: Palette) -> Text:
-    title, scale = "surprise ", f" 0–{MOST_SURPRISE} bits"
-    bits = [-step.logprob / math.log(2) for step in steps]
-    room = max(1, width - len(title) - len(scale))
-    curve = sparkline([value / MOST_SURPRISE for value in bits], room)
+    title = "surprise "
+    scale = f" 0–{MOST_SURPRISE} bits"
+    shares = [-step.logprob / math.log(2) / MOST_SURPRISE for step in steps]
+    curve = sparkline(shares, max(1, width - len(title) - len(scale)))
     return Text.assemble((title, palette.muted), (curve, palette.accent), (scale, palette.muted))
 
 
+def _title(title: str, remark: str, width: int, palette: Palette) -> Text:
+    return spread(Text.assemble((title, BOLD)), Text.assemble((remark, palette.muted)), width)
+
+
 class Panel(Drawing, can_focus=True, inherit_bindings=False):
-    def __init__(
-        self, chat: Chat, stepper: Stepper, transcript: Transcript, **options: Any
-    ) -> None:
-        super().__init__(self._lines, **options)
-        self._chat, self._stepper, self._transcript = chat, stepper, transcript
-        self._selection: tuple[Step, int] | None = None
-        self.rows: dict[int, Candidate] = {}
+    BINDINGS: ClassVar[list[BindingType]] = [
+        *bindings(stepping=True),
+        *(Binding(str(rank), f"pick({rank})") for rank in range(1, 10)),
+    ]
+
+    def __init__(self, session: Session) -> None:
+        super().__init__(self._lines)
+        self._session = session
+        self._state = session.state
+        # What a click on each row does: pick a candidate, or go to a token.
+        self.rows: dict[int, Candidate | int] = {}
+        self._clickable_width = 0
 
     def allow_focus(self) -> bool:
-        return self._stepper.active
+        return self._state.stepping
 
-    @property
-    def selected(self) -> Candidate | None:
-        """The highlighted candidate: at first, the sampler's own choice."""
-        if (step := self._stepper.step) is None:
-            return None
-        if self._selection and self._selection[0] is step:
-            return candidates.all_candidates(step)[self._selection[1]]
-        return step.chosen
+    def action_pick(self, rank: int) -> None:
+        self.post_message(Submit(partial(self._session.stepper.pick_rank, rank)))
 
-    def move_selection(self, offset: int) -> bool:
-        """False if that would run past the candidates that the step keeps."""
-        step, selected = self._stepper.step, self.selected
-        if step and selected:
-            known = [candidate.id for candidate in candidates.all_candidates(step)]
-            if (number := max(0, known.index(selected.id) + offset)) >= len(known):
-                return False
-            self._selection = step, number
-            self.redraw()
-        return True
+    def on_pointed(self, event: Pointed) -> None:
+        session = self._session
+        node = self._state.node
+        target = self.rows.get(event.row) if event.column < self._clickable_width else None
 
-    def _title(self) -> str:
-        stepper = self._stepper
-        if stepper.playing:
-            return f"Playing, {stepper.rate:g}/s"
-        if self._chat.writing or not stepper.node.parent:
-            return "Next token"
-        if stepper.at_next:
-            return "Next token, paused"
-        total = len(stepper.steps_of(stepper.node))
-        return (
-            f"Token {stepper.index + 1:,} of {total:,}"
-            if stepper.active and total
-            else "Last token"
-        )
+        async def pick(candidate: Candidate) -> None:
+            await session.navigator.enter_step_mode()
+            await session.stepper.pick(candidate)
+
+        if isinstance(target, int):
+            self.post_message(Submit(partial(session.navigator.go_to, node, target)))
+        elif target and not self._state.writing:
+            self.post_message(Submit(partial(pick, target)))
 
     def _lines(self, width: int, palette: Palette) -> list[Text]:
-        stepper, step, info = self._stepper, self._stepper.step, self._chat.link.info
-        entropy = f"entropy {step.entropy:.1f} bits" if step and step.entropy is not None else ""
-        lines = [
-            spread(
-                Text.assemble((self._title(), BOLD)), Text.assemble((entropy, palette.muted)), width
-            )
-        ]
+        state = self._state
         self.rows = {}
+        self._clickable_width = width
+        step = state.step
         if step is None or not step.top:
-            return lines + self._excuse(step, width, palette)
-        foot = self._foot(step, width, palette)
-        room = max(3, self.size.height - len(foot) - 3 - len(stepper.previews))
-        selected = self.selected.id if stepper.active and self.selected else None
+            heading = _title(self._step_title(), "", width, palette)
+            return [heading, *wrapped(self._excuse(step), width, palette.muted)]
+        if not state.stepping and not state.writing:
+            return self._at_rest(width, palette)
+        entropy = "" if step.entropy is None else f"entropy {step.entropy:.1f} bits"
+        lines = [_title(self._step_title(), entropy, width, palette)]
+        room = self.size.height - len(lines)
+        if width < TWO_COLUMNS:
+            notes = [Text(), *self._notes(step, width, palette)][: max(0, room - 6)]
+            return lines + self._candidates(step, width, room - len(notes), palette) + notes
+        self._clickable_width = column = width - NOTES_WIDTH - 3
+        notes = self._notes(step, NOTES_WIDTH, palette)[:room]
+        return lines + side_by_side(self._candidates(step, column, room, palette), notes, column)
+
+    def _at_rest(self, width: int, palette: Palette) -> list[Text]:
+        state = self._state
+        words = state.unsure_words
+        remark = f"{state.keymap['unsure_word']} goes to them" if words else ""
+        lines = [_title("Least certain words", remark, width, palette)]
+        notes = wrapped(self._authorship(), width, palette.muted) if self._authorship() else []
+        if state.display.as_tokens:
+            notes += self._legend(width, palette)
+        if not words:
+            sure = "None: the model gave each word of this reply at least 20%."
+            return [*lines, *wrapped(sure, width, palette.muted), *notes]
+        room = max(2, self.size.height - len(lines) - len(notes))
+        for line, token in unsure_rows(state.steps_of(state.node), words, width, room, palette):
+            if token is not None:
+                self.rows[len(lines)] = token
+            lines.append(line)
+        return lines + notes
+
+    def _step_title(self) -> str:
+        state = self._state
+        if state.mode is Mode.PLAYING:
+            return f"Playing, {state.rate:g}/s"
+        if state.writing or not state.stepping:
+            return "Next token"
+        if state.at_next:
+            return "Next token, paused"
+        total = len(state.steps_of(state.node))
+        return f"Token {state.index + 1:,} of {total:,}" if total else "Tokens"
+
+    def _excuse(self, step: Step | None) -> str:
+        if step:
+            return "No probabilities were computed for this token."
+        if self._session.replies.background.running or (self._state.at_next and self._session.busy):
+            return "Computing…"
+        return "The model's candidates for each token appear here, with their probabilities."
+
+    def _candidates(self, step: Step, width: int, rows: int, palette: Palette) -> list[Text]:
+        state = self._state
+        info = state.engine.info
+        room = max(2, rows - 2 - len(state.previews))
+        highlighted = state.candidate.id if state.stepping and state.candidate else None
         shown = candidates.visible_candidates(
-            step, room if stepper.active else min(room, STREAMING_ROWS), selected
+            step, room if state.stepping else min(room, STREAMING_ROWS), highlighted
         )
         served = step.entropy is None
-        lines.append(candidates.candidate_heading(palette, served=served))
+        lines = [candidates.candidate_heading(palette, served=served, width=width)]
         for candidate in shown:
-            self.rows[len(lines)] = candidate
-            chosen, highlighted = candidate.id == step.id, candidate.id == selected
+            self.rows[len(lines) + 1] = candidate  # under the title
+            chosen = candidate.id == step.id
+            selected = candidate.id == highlighted
             lines.append(
                 candidates.candidate_row(
-                    candidate, width, palette, chosen=chosen, selected=highlighted
+                    candidate, width, palette, chosen=chosen, selected=selected
                 )
             )
-            if candidate.id in stepper.previews:
-                preview = one_line(stepper.previews[candidate.id]) or "(ends)"
+            if candidate.id in state.previews:
+                preview = one_line(state.previews[candidate.id]) or "(ends)"
                 lines.append(Text.assemble((f"     ↳ {preview}", palette.muted)))
-        same = info and not served and stepper.node.vocabulary in ("", info.vocabulary)
-        lines.append(
-            candidates.remainder_row(step, shown, info.vocab_size if info and same else 0, palette)
-        )
-        return lines + foot
-
-    def _excuse(self, step: Step | None, width: int, palette: Palette) -> list[Text]:
-        if step:
-            text = "No probabilities were computed for this token."
-        elif self._chat.busy:
-            text = "Computing…"
-        else:
-            text = "The model's candidates for each token appear here, with their probabilities."
-        return wrapped(f"\n{text}", width, palette.muted)
+        same = info and not served and state.node.vocabulary in ("", info.vocabulary)
+        vocabulary = info.vocab_size if info and same else 0
+        return [*lines, candidates.remainder_row(step, shown, vocabulary, palette, width=width)]
 
     def _authorship(self) -> str:
         """Says whose numbers these are, unless all are those of the model in the status line."""
-        stepper, info = self._stepper, self._chat.link.info
-        model = stepper.other_model(stepper.node)
+        state = self._state
+        info = state.engine.info
+        model = state.other_model(state.node)
         if not model:
             return ""
-        if info and stepper.at_next:
+        if info and state.at_next:
             return f"computed by {one_line(info.label)}; the tokens before by {one_line(model)}"
         return f"computed by {one_line(model)}"
 
-    def _foot(self, step: Step, width: int, palette: Palette) -> list[Text]:
-        stepper, node = self._stepper, self._stepper.node
-        lines = [Text(), *candidates.stage_summary(step, width, palette)]
-        if note := self._authorship():
-            lines += wrapped(note, width, palette.muted)
-        if stepper.active:
+    def _notes(self, step: Step, width: int, palette: Palette) -> list[Text]:
+        state = self._state
+        lines = wrapped(self._authorship(), width, palette.muted) if self._authorship() else []
+        lines += candidates.stage_summary(step, width, palette)
+        if state.stepping:
             lines += candidates.draw_bar(step, width, palette)
-        if stepper.active or self._transcript.as_tokens:
-            steps, colouring = stepper.steps_of(node), COLOURINGS[self._transcript.colouring]
-            lines.append(_surprise_line(steps, width, palette))
-            lines.append(legend(colouring.name, colouring.legend, palette.surprise, palette))
-            if not all(map(colouring.is_known, steps)):
-                lines.append(Text.assemble((f"grey: {colouring.name} unknown", palette.muted)))
-            if any(s.forced for s in steps):
-                lines.append(Text.assemble((f"{FORCED_MARK} marks a forced token", palette.muted)))
+        if state.stepping or state.display.as_tokens:
+            lines += self._legend(width, palette)
+        return lines
+
+    def _legend(self, width: int, palette: Palette) -> list[Text]:
+        state = self._state
+        steps = state.steps_of(state.node)
+        colouring = COLOURINGS[state.display.colouring]
+        lines = [
+            _surprise_line(steps, width, palette),
+            legend(colouring.name, colouring.legend, palette.surprise, palette),
+        ]
+        if not all(map(colouring.is_known, steps)):
+            lines.append(Text.assemble((f"grey: {colouring.name} unknown", palette.muted)))
+        if any(step.forced for step in steps):
+            lines.append(Text.assemble((f"{FORCED_MARK} marks a forced token", palette.muted)))
         return lines

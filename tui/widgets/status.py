@@ -2,42 +2,57 @@
 
 from rich.text import Text
 
+from glasschat.engine.options import ModelInfo
+from glasschat.tui.conversations.tree import Node
 from glasschat.tui.drawing.charts import spread
 from glasschat.tui.drawing.palette import BOLD, Palette
 from glasschat.tui.drawing.text import meter, one_line, progress_label
-from glasschat.tui.session.chat import Chat
+from glasschat.tui.session.engine import EngineConnection
+from glasschat.tui.session.state import State
+
+ROOMY = 96  # columns
 
 
-def status_line(chat: Chat, width: int, palette: Palette) -> list[Text]:
-    link, info = chat.link, chat.link.info
-    options = link.options
-    name = (
-        info.name
-        if info
-        else str(options.server or options.model or options.adapter or options.model_or_default)
-        .rstrip("/")
-        .rpartition("/")[2]
-    )
-    facts = (
-        f" · {info.precision} · {info.backend}" if info else "" if link.loading else " · not loaded"
-    )
-    left = Text.assemble((one_line(name), BOLD), (one_line(facts), palette.muted))
-    if link.progress:
-        return [spread(left, Text.assemble((progress_label(link.progress), palette.accent)), width)]
-    parts = [] if chat.keeper.saving else ["not saved"]
-    node = chat.conversation.leaf
+def _model(engine: EngineConnection, palette: Palette) -> Text:
+    if info := engine.info:
+        name = info.name
+        facts = f" · {info.precision} · {info.backend}"
+    else:
+        options = engine.options
+        named = options.server or options.model or options.adapter or options.model_or_default
+        name = str(named).rstrip("/").rpartition("/")[2]
+        facts = "" if engine.loading else " · not loaded"
+    return Text.assemble((one_line(name), BOLD), (one_line(facts), palette.muted))
+
+
+def _context(node: Node, info: ModelInfo, width: int) -> str:
+    label = "context " if width > ROOMY else ""
+    if node.ids and node.vocabulary != info.vocabulary:  # the count is another model's
+        return f"{label}? / {info.context:,}"
+    gauge = meter(node.context_tokens / info.context, 8 if width > ROOMY else 5)
+    about = "" if info.counts_tokens else "~"
+    return f"{label}{gauge} {about}{node.context_tokens:,} / {info.context:,}"
+
+
+def status_line(state: State, storage_status: str, width: int, palette: Palette) -> list[Text]:
+    engine = state.engine
+    info = engine.info
+    left = _model(engine, palette)
+    if width > ROOMY:
+        left = Text.assemble(("glasschat  ", palette.heading), left)
+    if state.file:
+        left.append(f" · {one_line(state.file.path.name)}", palette.muted)
+    parts = [storage_status] if storage_status else []
+    if engine.progress:
+        parts.append(progress_label(engine.progress))
+        return [spread(left, Text.assemble((" · ".join(parts), palette.accent)), width)]
+    node = state.conversation.leaf
     while node.parent and not node.ids:
         node = node.parent
     if info and info.context:
-        label = "context " if width > 96 else ""
-        if node.ids and node.vocabulary != info.vocabulary:  # the count is another model's
-            parts.append(f"{label}? / {info.context:,}")
-        else:
-            gauge = meter(node.context_tokens / info.context, 8 if width > 96 else 5)
-            about = "" if info.counts_tokens else "~"
-            parts.append(f"{label}{gauge} {about}{node.context_tokens:,} / {info.context:,}")
+        parts.append(_context(node, info, width))
     if info and node.dropped:
         parts.append("oldest dropped")
-    if chat.speed:
-        parts.append(f"{chat.speed:,.0f} tok/s")
+    if state.speed:
+        parts.append(f"{state.speed:,.0f} tok/s")
     return [spread(left, Text.assemble((" · ".join(parts), palette.muted)), width)]

@@ -1,0 +1,45 @@
+"""The engine's real handlers, without a child process."""
+
+import asyncio
+
+from glasschat.engine.service.handlers import Handlers
+from glasschat.engine.service.requests import Load, Write
+from glasschat.weights.common.progress import ignore_progress
+
+_LOADED = {}
+
+
+class InProcessEngine:
+    """Stands in for `EngineClient`. A reply that runs on by itself is written all at once.
+
+    Every other request first waits for `latency()` seconds, as it would for a real engine.
+    """
+
+    def __init__(self, on_death, latency=lambda: 0):
+        self._handlers = Handlers(ignore_progress)
+        self._latency = latency
+        self.may_write = asyncio.Event()  # clear it to keep a reply running
+        self.may_write.set()
+
+    async def stream(self, request, report=ignore_progress):
+        if isinstance(request, Load):
+            await asyncio.sleep(self._latency())
+            if request.options not in _LOADED:
+                info = next(self._handlers.handle(request))
+                _LOADED[request.options] = self._handlers, info
+            self._handlers, info = _LOADED[request.options]
+            yield info
+            return
+        if isinstance(request, Write) and request.count is None:
+            await self.may_write.wait()
+        elif delay := self._latency():
+            await asyncio.sleep(delay)
+        for event in self._handlers.handle(request):
+            if event is not None or not isinstance(request, Write):
+                yield event
+
+    def memory(self):
+        return 0
+
+    def close(self):
+        pass

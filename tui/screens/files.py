@@ -1,0 +1,87 @@
+"""Type a path, complete it, or browse to it."""
+
+import os
+from collections.abc import Awaitable, Callable
+from typing import ClassVar
+
+from rich.text import Text
+from textual.binding import Binding, BindingType
+
+from glasschat.tui import paths
+from glasschat.tui.drawing.text import one_line, size_label
+from glasschat.tui.screens.dialogs import Picker
+from glasschat.tui.session.scheduling import Intent
+
+
+class FilePicker(Picker[Intent]):
+    """It stays open, with what was typed, for as long as `use` fails.
+
+    It closes with whatever `use` returns: a question that is still to be asked, or None.
+    """
+
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("tab", "complete", "complete", priority=True)]
+
+    def __init__(
+        self,
+        heading: str,
+        use: Callable[[str], Awaitable[Intent | None]],
+        value: str = "",
+        *,
+        several: bool = False,
+    ) -> None:
+        placeholder = "Paths, or a pattern such as src/**/*.py" if several else "A path"
+        super().__init__(heading, placeholder, small=True, value=value)
+        self._use = use
+        self._several = several
+        self._entries: list[paths.Entry] = []
+
+    def on_mount(self) -> None:
+        self.on_input_changed()
+
+    def on_input_changed(self) -> None:
+        typed = self.field.value
+        self._entries = paths.completions(typed, several=self._several)
+        if not typed or typed.endswith("/"):
+            self._entries.insert(0, paths.Entry("../", f"{typed}../", None))
+        self.choices.set_options([self._row(entry) for entry in self._entries])
+        self.choices.highlighted = None  # so that enter takes the text as it is
+        self.say("")
+
+    def _row(self, entry: paths.Entry) -> Text:
+        if entry.size is None:
+            return Text.assemble(" " * 9, (one_line(entry.name), self.palette.accent))
+        return Text.assemble(
+            (f"{size_label(entry.size):>7}  ", self.palette.muted), one_line(entry.name)
+        )
+
+    def _type(self, text: str) -> None:
+        self.field.value = text
+        self.field.cursor_position = len(text)
+
+    def action_complete(self) -> None:
+        """As a shell does, as far as the entries agree; from there, to the first of them."""
+        if self.choices.highlighted is not None:
+            completed = self._entries[self.choices.highlighted].completed
+            self._type(completed)
+            return
+        texts = [entry.completed for entry in self._entries if entry.name != "../"]
+        common = os.path.commonprefix(texts)
+        if len(common) > len(self.field.value) or len(texts) == 1:
+            self._type(common)
+        elif texts:
+            self.choices.highlighted = len(self._entries) - len(texts)
+
+    def chosen(self, number: int | None) -> None:
+        if number is not None:
+            self._type(self._entries[number].completed)
+        typed = self.field.value
+        if typed.endswith("/") or not typed.strip():
+            return
+        if os.path.isdir(paths.to_path(typed)):  # noqa: PTH112  # this one never raises
+            self._type(f"{typed}/")
+            return
+
+        async def use() -> None:
+            self.finish(await self._use(typed))
+
+        self.in_order(use)

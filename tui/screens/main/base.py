@@ -1,0 +1,151 @@
+"""What the chat and the document share. They draw the session's state, and send it intents."""
+
+from collections.abc import Iterable
+from typing import ClassVar
+
+from textual.app import ComposeResult
+from textual.containers import Vertical
+from textual.screen import Screen
+from textual.timer import Timer
+from textual.widget import Widget
+from textual.widgets import Static
+
+from glasschat.tui.screens.dialogs import show_notice
+from glasschat.tui.session.notices import Notice
+from glasschat.tui.session.session import Session
+from glasschat.tui.widgets import key_bar
+from glasschat.tui.widgets.composer import Composer
+from glasschat.tui.widgets.lines import Drawing
+from glasschat.tui.widgets.panel import Panel
+from glasschat.tui.widgets.status import status_line
+from glasschat.tui.widgets.transcript import Transcript
+
+NOTICE_SECONDS = 6
+PATIENCE_SECONDS = 0.2  # a step that comes sooner is drawn without “Computing…” flashing first
+
+
+class MainScreen(Screen[None]):
+    RAW: ClassVar[bool]  # the kind of conversation that it shows
+    PLACEHOLDER: ClassVar[str]
+    AUTO_FOCUS = ""
+
+    def __init__(self, session: Session) -> None:
+        super().__init__()
+        self.session = session
+        self.state = state = session.state
+        self.transcript = Transcript(session)
+        self.panel = Panel(session)
+        self.composer = Composer(session, self.PLACEHOLDER)
+        self._status = Drawing(
+            lambda width, palette: status_line(state, session.storage.status, width, palette),
+            id="status",
+        )
+        self._key_bar = key_bar.KeyBar(state, self._hints)
+        self._notice = Static(markup=False, classes="notice")
+        self._shown_notice: Notice | None = None
+        self._notice_timer: Timer | None = None
+        self._patience_timer: Timer | None = None
+        self._was_stepping = False
+        self._redraw_due = False
+
+    def views(self) -> Iterable[Widget]:
+        """Those that may take the place of the transcript."""
+        raise NotImplementedError
+
+    def arrange(self) -> None:
+        """Displays the view that the state calls for."""
+        raise NotImplementedError
+
+    def sync_editors(self) -> None:
+        self.composer.box.show(self.state.composition.draft.text)
+
+    def scroll_by_page(self, direction: int) -> None:
+        self.transcript.scroll_by_page(direction)
+
+    def compose(self) -> ComposeResult:
+        yield self._status
+        with Vertical(id="body"):
+            yield self.transcript
+            yield from self.views()
+            yield self.panel
+            yield self._notice
+            yield self.composer
+        yield self._key_bar
+
+    def on_mount(self) -> None:
+        self.set_focus(self.composer.box)
+        self.state.notifier.observe(self._state_changed)
+        self.sync_editors()
+        self._redraw()
+
+    def on_screen_resume(self) -> None:
+        self._state_changed()
+
+    def on_descendant_focus(self) -> None:
+        self._key_bar.redraw()
+
+    def _state_changed(self) -> None:
+        if not self.composer.box.is_running:  # the app is closing
+            return
+        self.sync_editors()
+        if not self._redraw_due and self.state.conversation.raw == self.RAW:
+            self._redraw_due = True
+            self.call_later(self._redraw)
+
+    def _redraw(self) -> None:
+        state = self.state
+        self._redraw_due = False
+        self.arrange()
+        has_numbers = bool(state.conversation.root.children)
+        self.panel.display = state.stepping or (state.display.panel and has_numbers)
+        self.follow_mode()
+        if self.focused is None or not self.focused.display:
+            self.set_focus(self.composer.box)
+        self._show_notice()
+        self.composer.redraw()
+        awaited = state.at_next and self.session.busy and state.step is None
+        if not awaited or state.engine.progress:
+            self._paint()
+        elif self._patience_timer is None:
+            self._patience_timer = self.set_timer(PATIENCE_SECONDS, self._paint)
+
+    def follow_mode(self) -> None:
+        """The keyboard goes to the panel as step mode begins, and to the box as it ends."""
+        stepping = self.state.stepping
+        if stepping != self._was_stepping:
+            self._was_stepping = stepping
+            self.set_class(stepping, "-stepping")
+            self.set_focus(self.panel if stepping else self.composer.box)
+
+    def _paint(self) -> None:
+        if self._patience_timer:
+            self._patience_timer.stop()
+            self._patience_timer = None
+        if self.state.conversation.raw == self.RAW:
+            for view in (self._status, self.transcript, self.panel, self._key_bar):
+                if view.display:
+                    view.redraw()
+
+    def _show_notice(self) -> None:
+        notice = self.state.notifier.notice
+        if notice is self._shown_notice:
+            return
+        self._shown_notice = notice
+        if self._notice_timer:
+            self._notice_timer.stop()
+        if notice is None:
+            self._hide_notice()
+            return
+        show_notice(self._notice, notice.text, error=notice.error)
+        if not notice.error:
+            self._notice_timer = self.set_timer(NOTICE_SECONDS, self._hide_notice)
+
+    def _hide_notice(self) -> None:
+        show_notice(self._notice, "", error=False)
+
+    def _hints(self) -> key_bar.Hints:
+        if self.focused is self.panel:
+            return key_bar.step_hints(self.state)
+        if self.composer.menu.highlighted:
+            return key_bar.COMPLETING
+        return key_bar.typing_hints(self.state)

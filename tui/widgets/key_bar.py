@@ -1,0 +1,114 @@
+"""The footer: the keys that apply now. Textual's own mounts widgets at every change."""
+
+from collections.abc import Callable
+
+from rich.text import Text
+
+from glasschat.tui.drawing.palette import Palette
+from glasschat.tui.session.state import Mode, State
+from glasschat.tui.widgets.lines import Drawing, Pointed
+from glasschat.tui.widgets.messages import Perform
+
+# Each is an action of the keymap, or a key that has none; the most needed comes first.
+Hints = dict[str, str]
+ALWAYS = {"palette": "commands", "show_help": "help", "quit": "quit"}
+COMPLETING = {"enter": "run", "tab": "complete", "↑↓": "choose", "esc": "close"}
+FIXED_KEYS = ("enter", "tab", "↑↓", "esc", "^j", "/")
+GAP = "  "
+
+
+def step_hints(state: State) -> Hints:
+    if state.mode is Mode.PLAYING:
+        return {"step": "pause", "slower": "slower", "faster": "faster", "resume": "run"}
+    if state.writing:
+        return {"step": "pause", "stop": "pause"}
+    moving = {"step": "step", "undo": "undo"} if state.at_next else {"forward": "next"}
+    running = {"resume": "run"} if state.can_grow(state.conversation.leaf) else {}
+    return {
+        **moving,
+        "back": "back",
+        "pick": "pick",
+        **running,
+        "stop": "leave",
+        "inspect_here": "inspect",
+        "unsure_word": "unsure",
+        "look_ahead": "look ahead",
+        "type_text": "type",
+        "branches": "tree",
+    }
+
+
+def typing_hints(state: State) -> Hints:
+    composition = state.composition
+    conversation = state.conversation
+    leaf = conversation.leaf
+    if composition.replaces:
+        return {"enter": "send as a branch", "^j": "newline", "edit": "earlier", "stop": "give up"}
+    if state.writing:
+        return {"stop": "stop", "step_mode": "pause and step", "enter": "queue"}
+    if state.engine.loading:
+        return {"enter": "send", "^j": "newline", "stop": "cancel"}
+    if state.engine.info is None:
+        return {"regenerate": "try again", "models": "model"}
+    if conversation.raw:
+        return {
+            "continue_reply": "continue",
+            "step_mode": "step",
+            "save_file": "save",
+            "tab": "text or box",
+            "regenerate": "retry",
+        }
+    if composition.draft != ("", ()):
+        return {"enter": "send", "^j": "newline", "step_mode": "step", "attach": "attach"}
+    if leaf.parent is None:
+        return {"enter": "send", "models": "model", "history": "history", "attach": "attach"}
+    stopped = {"continue_reply": "continue"} if state.can_grow(leaf) and leaf.sampling else {}
+    return {
+        **stopped,
+        "unsure_word": "unsure",
+        "step_mode": "step",
+        "regenerate": "retry",
+        "edit": "edit",
+        "inspector": "inspect",
+        "new_chat": "new",
+        "panel": "panel",
+    }
+
+
+class KeyBar(Drawing):
+    def __init__(self, state: State, hints: Callable[[], Hints]) -> None:
+        super().__init__(self._lines)
+        self._keymap = state.keymap
+        self._hints = hints
+        self._actions: list[str] = []  # what a click on each column does
+
+    def _key(self, action: str) -> str:
+        return action if action in FIXED_KEYS else self._keymap.label(action).replace("ctrl+", "^")
+
+    def _fitting(self, hints: Hints, width: int, palette: Palette) -> tuple[Text, list[str]]:
+        line = Text()
+        actions: list[str] = []
+        for action, meaning in hints.items():
+            key = self._key(action)
+            hint = Text.assemble((key, palette.heading), (f" {meaning}{GAP}", palette.muted))
+            if key and line.cell_len + hint.cell_len <= width:
+                line.append_text(hint)
+                actions += [action] * hint.cell_len
+        return line, actions
+
+    def _lines(self, width: int, palette: Palette) -> list[Text]:
+        right, right_actions = self._fitting(ALWAYS, width // 2, palette)
+        right.right_crop(len(GAP))
+        left, left_actions = self._fitting(self._hints(), width - right.cell_len, palette)
+        space = width - right.cell_len - left.cell_len
+        self._actions = [*left_actions, *[""] * space, *right_actions]
+        return [Text.assemble(left, " " * space, right)]
+
+    def on_pointed(self, event: Pointed) -> None:
+        event.stop()
+        action = self._actions[event.column] if event.column < len(self._actions) else ""
+        if action in FIXED_KEYS:
+            named = {"esc": "escape", "^j": "ctrl+j", "↑↓": "down"}
+            self.app.simulate_key(named.get(action, action))
+        elif action:
+            self.post_message(Perform(action))
