@@ -6,27 +6,40 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
-import psutil
-
 MOST_THREADS = 16  # by default: a step is too short to be shared out further
 MEMBERSHIP = Path("/proc/self/cgroup")
 CGROUPS = Path("/sys/fs/cgroup")
+VMSTAT = Path("/proc/vmstat")
 # For cgroups 2 and then 1: the files of the limit and the use, and the prefix in memory.stat.
 MEMORY_FILES = (
     ("memory.max", "memory.current", ""),
     ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_"),
 )
+OOM_FILES = ("memory.events", "memory.oom_control")
 CPU_FILES = (("cpu.max",), ("cpu.cfs_quota_us", "cpu.cfs_period_us"))
 # A file that is missing, or that says "max", sets no limit.
 NO_LIMIT = (OSError, ValueError, LookupError)
 
 
 def available_memory() -> int:
+    import psutil  # the app imports this module as it starts
+
     return min([int(psutil.virtual_memory().available), *_memory_left()])
+
+
+def oom_kills() -> int:
+    """Processes killed for lack of memory: in our control group, or else on the whole machine."""
+    files = [group / name for group in _groups("memory") for name in OOM_FILES]
+    for file in (*files, VMSTAT):
+        with suppress(*NO_LIMIT):
+            return int(_counters(file)["oom_kill"])
+    return 0
 
 
 def usable_cores() -> int:
     """Physical cores: a second thread on a core adds no memory bandwidth."""
+    import psutil
+
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     physical = psutil.cpu_count(logical=False) or MOST_THREADS
     return min(allowed or 1, physical, MOST_THREADS, *_core_quotas())
@@ -52,10 +65,14 @@ def _memory_left() -> Iterator[int]:
                 yield limit - used + _file_cache(group, prefix)
 
 
+def _counters(file: Path) -> dict[str, str]:
+    return dict(map(str.split, file.read_text().splitlines()))
+
+
 def _file_cache(group: Path, prefix: str) -> int:
     """It counts as used, and is given up on demand."""
     with suppress(*NO_LIMIT):
-        counts = dict(map(str.split, (group / "memory.stat").read_text().splitlines()))
+        counts = _counters(group / "memory.stat")
         return sum(int(counts.get(f"{prefix}{age}_file", 0)) for age in ("active", "inactive"))
     return 0
 

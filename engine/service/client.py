@@ -2,107 +2,115 @@
 
 import asyncio
 import itertools
-import socket
-import subprocess
-import sys
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing, suppress
-from multiprocessing.connection import Connection
 from threading import Thread
 from typing import Any, NamedTuple, TypeVar
 
 from glasschat.engine.sampling.settings import SettingError
-from glasschat.engine.service.requests import Request
+from glasschat.engine.service.process import EngineProcess
+from glasschat.engine.service.requests import Finished, Request
 from glasschat.weights.common.errors import GlasschatError
 from glasschat.weights.common.progress import Progress, Reporter, ignore_progress
 
 T = TypeVar("T")
-STOPPED = (
-    "The engine has stopped, perhaps for lack of memory. Nothing is lost: restart it with ctrl+r."
-)
 
 
-class Finished(NamedTuple):
-    error: str | None = None
-    setting: str | None = None
+class EngineStoppedError(GlasschatError):
+    """The engine's process is gone. The message says why."""
+
+
+class _Job(NamedTuple):
+    kind: str
+    events: asyncio.Queue[Any]
 
 
 class EngineClient:
-    def __init__(self, on_death: Callable[[], None] = lambda: None) -> None:
-        ours, theirs = socket.socketpair()
-        with theirs:
-            self.process = subprocess.Popen(
-                [
-                    sys.executable,
-                    "-P",
-                    "-m",
-                    "glasschat.engine.service.worker",
-                    str(theirs.fileno()),
-                ],
-                pass_fds=[theirs.fileno()],
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                start_new_session=True,  # the terminal's signals are the app's to handle
-            )
-        self._connection, self._on_death = Connection(ours.detach()), on_death
-        self._loop, self._numbers = asyncio.get_running_loop(), itertools.count(1)
-        self._jobs: dict[int, asyncio.Queue[Any]] = {}
-        self.alive = True
+    """Starts an engine and sends it requests.
+
+    If it dies, `on_death` is told why and where the log is. `close` is not a death.
+    """
+
+    def __init__(self, on_death: Callable[[str], None] = lambda reason: None) -> None:
+        self.process = EngineProcess()
+        self._on_death = on_death
+        self._loop = asyncio.get_running_loop()
+        self._numbers = itertools.count(1)
+        self._jobs: dict[int, _Job] = {}
+        self._last_kind = "none"
+        self._why_stopped: str | None = None
         Thread(target=self._listen, daemon=True).start()
+
+    @property
+    def alive(self) -> bool:
+        return self._why_stopped is None
+
+    def memory(self) -> int:
+        """The engine's resident bytes, or 0 if it is gone."""
+        import psutil
+
+        if self.process.poll() is None:
+            with suppress(psutil.Error):
+                return int(psutil.Process(self.process.pid).memory_info().rss)
+        return 0
 
     def _listen(self) -> None:
         with suppress(RuntimeError):  # the event loop has closed
-            with suppress(EOFError, OSError):
+            with self.process.events as events, suppress(EOFError, OSError):
                 while True:
-                    self._loop.call_soon_threadsafe(self._deliver, *self._connection.recv())
-            self.process.wait()
-            self._loop.call_soon_threadsafe(self._died)
+                    self._loop.call_soon_threadsafe(self._deliver, *events.recv())
+            if self.alive:
+                kinds = ", ".join(job.kind for job in self._jobs.copy().values())
+                requests = kinds or f"none waiting (last sent: {self._last_kind})"
+                self._loop.call_soon_threadsafe(self._died, self.process.explain_death(requests))
 
-    def _deliver(self, job: int, event: Any) -> None:
-        if job in self._jobs:
-            self._jobs[job].put_nowait(event)
+    def _deliver(self, number: int, event: Any) -> None:
+        if number in self._jobs:
+            self._jobs[number].events.put_nowait(event)
 
-    def _died(self) -> None:
-        unexpected, self.alive = self.alive, False
-        for events in self._jobs.values():
-            events.put_nowait(Finished(STOPPED))
-        if unexpected:
-            self._on_death()
+    def _died(self, reason: str) -> None:
+        if self.alive:
+            self._stop(reason)
+            self._on_death(reason)
 
-    def _send(self, job: int, request: Request[Any] | None) -> None:
-        with suppress(OSError):  # `_died` tells of it
-            self._connection.send((job, request))
+    def _stop(self, reason: str) -> None:
+        self._why_stopped = reason
+        self.process.requests.close()
+        for job in self._jobs.values():
+            job.events.put_nowait(EngineStoppedError(reason))
 
     async def stream(
         self, request: Request[T], report: Reporter = ignore_progress
     ) -> AsyncGenerator[T]:
-        if not self.alive:
-            raise GlasschatError(STOPPED)
-        job = next(self._numbers)
-        events = self._jobs[job] = asyncio.Queue()
-        self._send(job, request)
+        if self._why_stopped:
+            raise EngineStoppedError(self._why_stopped)
+        number = next(self._numbers)
+        job = _Job(type(request).__name__, asyncio.Queue())
+        self._jobs[number] = job
+        self._last_kind = job.kind
         try:
-            while not isinstance(event := await events.get(), Finished):
+            self.process.requests.send((number, request))
+            while not isinstance(event := await job.events.get(), Finished):
+                if isinstance(event, EngineStoppedError):
+                    raise event
                 if isinstance(event, Progress):
                     report(event)
                 else:
                     yield event
         finally:
-            del self._jobs[job]
-            self._send(job, None)
+            del self._jobs[number]
+            self.process.requests.send((number, None))
+        if event.error and event.setting:
+            raise SettingError(event.setting, event.error)
         if event.error:
-            raise (
-                SettingError(event.setting, event.error)
-                if event.setting
-                else GlasschatError(event.error)
-            )
+            raise GlasschatError(event.error)
 
     async def ask(self, request: Request[T], report: Reporter = ignore_progress) -> T:
         async with aclosing(self.stream(request, report)) as events:
             return await anext(events)
 
     def close(self) -> None:
-        self.alive = False
+        if self.alive:
+            self._stop("The engine was closed.")
         self.process.kill()
         self.process.wait()

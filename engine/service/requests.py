@@ -16,6 +16,13 @@ class Request(Generic[T]):
     """Each carries all that it needs, so a restarted engine has nothing to catch up on."""
 
 
+class Finished(NamedTuple):
+    """The last event of every request."""
+
+    error: str | None = None
+    setting: str | None = None  # the one that the error is about
+
+
 class Place(NamedTuple):
     """A point in a reply."""
 

@@ -1,7 +1,7 @@
 """The engine's process. It lives exactly as long as its connection to the app."""
 
 import os
-import sys
+import pickle
 import time
 from contextlib import suppress
 from multiprocessing.connection import Connection
@@ -10,8 +10,9 @@ from threading import Thread
 from typing import Any
 
 from glasschat.engine.sampling.settings import SettingError
-from glasschat.engine.service.client import Finished
-from glasschat.engine.service.requests import Request, Write
+from glasschat.engine.service.failures import REINSTALL, log_failure
+from glasschat.engine.service.main import exception_label, fatal_errors, stack_report
+from glasschat.engine.service.requests import Finished, Request, Write
 from glasschat.weights.common.errors import GlasschatError
 from glasschat.weights.common.progress import Progress
 
@@ -23,16 +24,23 @@ class _CancelledError(BaseException):
 
 
 class Worker:
-    def __init__(self, connection: Connection) -> None:
-        self._connection = connection
+    """Answers requests one at a time, while a second thread listens for more and for cancels."""
+
+    def __init__(self, request_pipe: int, event_pipe: int, crash_pipe: int) -> None:
+        self._events = Connection(event_pipe, readable=False)
         self._queue: SimpleQueue[tuple[int, Request[Any]]] = SimpleQueue()
         self._wanted: set[int] = set()
-        self._job, self._reported = 0, ("", 0.0)
+        self._job = 0
+        self._reported = ("", 0.0)
+        Thread(target=self._listen, args=(request_pipe, crash_pipe), daemon=True).start()
+        from glasschat.engine.service.handlers import Handlers  # slow, so after listening begins
 
-    def _listen(self) -> None:
-        with suppress(EOFError, OSError):
+        self._handlers = Handlers(self._report)
+
+    def _listen(self, request_pipe: int, crash_pipe: int) -> None:
+        with fatal_errors(crash_pipe), suppress(EOFError), os.fdopen(request_pipe, "rb") as pipe:
             while True:
-                job, request = self._connection.recv()
+                job, request = pickle.load(pipe)
                 if request is None:
                     self._wanted.discard(job)
                 else:
@@ -49,37 +57,41 @@ class Worker:
         task, when = self._reported
         if progress.task != task or time.monotonic() - when > PROGRESS_SECONDS:
             self._reported = progress.task, time.monotonic()
-            self._connection.send((self._job, progress))
+            self._events.send((self._job, progress))
 
     def serve(self) -> None:
-        Thread(target=self._listen, daemon=True).start()
-        from glasschat.engine.service.handlers import Handlers
-
-        handlers = Handlers(self._report)
         while True:
             self._job, request = self._queue.get()
-            ending = Finished()
-            try:
-                self._check_wanted()
-                for event in handlers.handle(request):
-                    if event is not None or not isinstance(request, Write):
-                        self._connection.send((self._job, event))
-                    self._check_wanted()
-            except _CancelledError:
-                pass
-            except GlasschatError as error:
-                ending = Finished(
-                    str(error), error.setting if isinstance(error, SettingError) else None
-                )
-            except MemoryError:
-                ending = Finished(
-                    "The engine ran out of memory. Close other programs, or lower --context."
-                )
-            except Exception as error:
-                ending = Finished(f"The engine failed, which is a bug in glasschat: {error!r:.300}")
+            ending = self._answer(request)
             self._wanted.discard(self._job)
-            self._connection.send((self._job, ending))
+            self._events.send((self._job, ending))
+
+    def _answer(self, request: Request[Any]) -> Finished:
+        try:
+            self._check_wanted()
+            for event in self._handlers.handle(request):
+                if event is not None or not isinstance(request, Write):
+                    self._events.send((self._job, event))
+                self._check_wanted()
+        except _CancelledError:
+            pass
+        except SettingError as error:
+            return Finished(str(error), error.setting)
+        except GlasschatError as error:
+            return Finished(str(error))
+        except MemoryError:
+            return Finished(
+                "The engine ran out of memory. Close other programs, or lower --context."
+            )
+        except Exception as error:
+            return Finished(_explain_unexpected(error, request))
+        return Finished()
 
 
-if __name__ == "__main__":
-    Worker(Connection(int(sys.argv[1]))).serve()
+def _explain_unexpected(error: Exception, request: Request[Any]) -> str:
+    """The exception's message is for the screen alone: it may quote the user."""
+    what = f"A request failed with {exception_label(error)}."
+    where = log_failure(what, type(request).__name__, stack_report(error))
+    if isinstance(error, ImportError):
+        return f"The engine failed ({exception_label(error)}): {REINSTALL}. {where}"
+    return f"The engine failed, which is a bug in glasschat: {error!r:.200}. {where}"

@@ -136,7 +136,7 @@ async def test_the_engine_can_die_and_be_restarted(folder):
         await app.send("hello")
         text = app.leaf.text
         os.kill(app.chat.link.process_id, signal.SIGKILL)
-        await app.sees("The engine has stopped")
+        await app.sees("The engine was stopped by SIGKILL")
         await app.send("kept")
         await app.press("ctrl+r", "ctrl+g")
         assert app.typed == "kept"

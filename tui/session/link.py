@@ -6,7 +6,7 @@ from contextlib import aclosing
 from typing import TypeVar
 
 from glasschat.engine.options import ModelInfo, ModelOptions
-from glasschat.engine.service.client import STOPPED, EngineClient
+from glasschat.engine.service.client import EngineClient, EngineStoppedError
 from glasschat.engine.service.requests import Load, Request
 from glasschat.tui.session.listener import Listener
 from glasschat.weights.common.errors import GlasschatError
@@ -44,21 +44,18 @@ class Link:
     async def _load(self) -> None:
         try:
             self.info = await self.ask(Load(self.options))
+        except EngineStoppedError:
+            pass  # `_died` tells of it
         except GlasschatError as error:
-            self._listener.say(
-                f"{error} (ctrl+r tries again; ctrl+l chooses a model.)"
-                if self._client and self._client.alive
-                else STOPPED,
-                error=True,
-            )
+            self._listener.say(f"{error} (ctrl+r tries again; ctrl+l chooses a model.)", error=True)
         self._loading = None
         if self.info:
             self._on_loaded(self.info)
         self._listener.redraw()
 
-    def _died(self) -> None:
+    def _died(self, reason: str) -> None:
         self.info = None
-        self._listener.say(STOPPED, error=True)
+        self._listener.say(f"{reason} ctrl+r restarts it.", error=True)
         self._listener.redraw()
 
     def close(self) -> None:

@@ -1,0 +1,94 @@
+"""What a person is told when the engine fails, and the log that is kept of it."""
+
+import os
+import signal
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from glasschat.engine.service.main import FAILED_TO_START, UNHANDLED
+from glasschat.weights.common.paths import own_folder
+
+LOGS_KEPT = 20
+LOG_BYTES = 64 << 10
+LOGGED_PACKAGES = ("glasschat", "llvmlite", "numpy", "tokenizers", "torch")
+IMPORT_ERRORS = ("ImportError", "ModuleNotFoundError")
+REINSTALL = "the installation may be broken, so install glasschat again"
+
+
+def cause_of_death(status: int, crash_report: str, *, oom_killer_ran: bool) -> str:
+    """One sentence. `status` is `Popen.returncode`."""
+    first_line = crash_report.partition("\n")[0]
+    if first_line.startswith(FAILED_TO_START):
+        label = first_line.removeprefix(FAILED_TO_START)
+        advice = f": {REINSTALL}" if label.startswith(IMPORT_ERRORS) else ""
+        return f"The engine could not start ({label}){advice}."
+    if first_line.startswith(UNHANDLED):
+        return f"The engine stopped on an unhandled {first_line.removeprefix(UNHANDLED)}."
+    if status >= 0:
+        return f"The engine stopped by itself, with exit status {status}."
+    if -status == signal.SIGKILL and oom_killer_ran:
+        return "The engine was killed (SIGKILL) as the system ran out of memory."
+    if crash_report:
+        return f"The engine crashed with {_signal_label(-status)}."
+    return f"The engine was stopped by {_signal_label(-status)}."
+
+
+def _signal_label(number: int) -> str:
+    try:
+        name = signal.Signals(number).name
+    except ValueError:
+        return f"signal {number}"
+    meaning = (signal.strsignal(number) or "").partition(":")[0].lower()
+    return f"{name} ({meaning})"
+
+
+def log_failure(what: str, requests: str, stacks: str) -> str:
+    """Returns a sentence that says where the log is. No argument may hold the user's text."""
+    lines = [
+        f"time: {time.strftime('%Y-%m-%d %H:%M:%S %z')}",
+        f"versions: {_versions()}",
+        f"request: {requests}",
+        f"what happened: {what}",
+        "",
+        stacks,
+    ]
+    try:
+        path = _write_log("\n".join(lines).encode(errors="replace")[:LOG_BYTES] + b"\n")
+    except OSError as error:
+        return f"No log could be written ({error.strerror})."
+    return f"The log is {path}."
+
+
+def _versions() -> str:
+    import platform
+    from importlib import metadata
+
+    system = f"{platform.system()} {platform.release()} {platform.machine()}"
+    versions = [system, f"Python {sys.version.split()[0]}"]
+    for package in LOGGED_PACKAGES:
+        with suppress(metadata.PackageNotFoundError):
+            versions.append(f"{package} {metadata.version(package)}")
+    return ", ".join(versions)
+
+
+def _write_log(content: bytes) -> Path:
+    """A private file for each failure, so that two instances never write to the same one."""
+    folder = own_folder("cache") / "logs"
+    folder.mkdir(parents=True, exist_ok=True)
+    prefix = time.strftime("engine-%Y%m%d-%H%M%S-", time.gmtime())
+    descriptor, name = tempfile.mkstemp(".log", prefix, folder)
+    path = Path(name)
+    try:
+        with os.fdopen(descriptor, "wb") as file:
+            file.write(content)
+    except OSError:
+        path.unlink()
+        raise
+    others = sorted(set(folder.absolute().glob("engine-*.log")) - {path}, reverse=True)
+    for old in others[LOGS_KEPT - 1 :]:
+        with suppress(OSError):  # another instance was quicker
+            old.unlink()
+    return path
