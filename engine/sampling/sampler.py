@@ -9,7 +9,7 @@ import numpy as np
 
 from glasschat.engine.sampling.pool import Pool, leading
 from glasschat.engine.sampling.settings import Sampling, SettingError
-from glasschat.engine.sampling.stages import STAGES, Moment
+from glasschat.engine.sampling.stages import STAGES, StageInputs
 from glasschat.engine.steps import Draw, StageReport
 from glasschat.engine.text.tokenizer import Tokenizer
 from glasschat.weights.tensors import Floats
@@ -89,7 +89,7 @@ class Sampler:
         pool = model = whole_pool(logits, self._tokenizer)
         allowed = self._constraint.allowed(reply) if self._constraint and constrained else None
         random = partial(uniform, self._seed, len(reply))
-        moment = Moment(
+        inputs = StageInputs(
             self.settings,
             context,
             reply,
@@ -101,10 +101,10 @@ class Sampler:
         )
         reports, pools = [], []
         for stage, label in self._stages:
-            before, pool = pool, stage.apply(pool, moment)
+            before, pool = pool, stage.apply(pool, inputs)
             if rescued := not len(pool):
                 # The constraint outranks the stages before it.
-                best = stage.apply(model, moment) if stage.name == "constraint" else before
+                best = stage.apply(model, inputs) if stage.name == "constraint" else before
                 pool = best.keep(best.scores.argmax(0, keepdims=True))
             reports.append(StageReport(stage.name, label, len(pool), rescued))
             pools.append(pool)

@@ -19,8 +19,8 @@ MIN_TEMPERATURE = 1e-6  # below this, logits would overflow
 
 
 @dataclass(frozen=True)
-class Moment:
-    """What a stage may know about the token being chosen."""
+class StageInputs:
+    """What a stage is given besides the candidates: the settings and the text so far."""
 
     settings: Sampling
     context: Sequence[int]  # all that the model sees
@@ -32,21 +32,23 @@ class Moment:
     uniform: Callable[[str], float]  # fixed by the seed, the token's index and the purpose given
 
 
-Apply = Callable[[Pool, Moment], Pool]
+Apply = Callable[[Pool, StageInputs], Pool]
 
 
-class Stage(NamedTuple):
+class SamplerStage(NamedTuple):
+    """One rule of sampling, such as top-k, which rescores or cuts the candidate tokens."""
+
     name: str
     shown: Callable[[Sampling], object]  # its setting as shown, or None while it is switched off
     apply: Apply
 
 
-STAGES: list[Stage] = []
+STAGES: list[SamplerStage] = []
 
 
 def stage(name: str, shown: Callable[[Sampling], object]) -> Callable[[Apply], Apply]:
     def register(apply: Apply) -> Apply:
-        STAGES.append(Stage(name, shown, apply))
+        STAGES.append(SamplerStage(name, shown, apply))
         return apply
 
     return register
@@ -61,49 +63,49 @@ def _filter(settings: Sampling, value: float, neutral: float) -> str | None:
 
 
 @stage("bias", lambda s: "" if s.logit_bias else None)
-def bias(pool: Pool, moment: Moment) -> Pool:
-    return pool.shifted(list(moment.biases), np.array(list(moment.biases.values())))
+def bias(pool: Pool, inputs: StageInputs) -> Pool:
+    return pool.shifted(list(inputs.biases), np.array(list(inputs.biases.values())))
 
 
 @stage("ban", lambda s: "" if s.ban else None)
-def ban(pool: Pool, moment: Moment) -> Pool:
-    places, present = pool.find(moment.banned)
+def ban(pool: Pool, inputs: StageInputs) -> Pool:
+    places, present = pool.find(inputs.banned)
     kept = np.ones(len(pool), bool)
     kept[places[present]] = False
     return pool.keep(kept)
 
 
 @stage("repeat", lambda s: _unless(s.repeat_penalty, 1))
-def repeat_penalty(pool: Pool, moment: Moment) -> Pool:
-    places, present = pool.find(moment.context)
-    scores, seen, penalty = pool.scores.copy(), places[present], moment.settings.repeat_penalty
+def repeat_penalty(pool: Pool, inputs: StageInputs) -> Pool:
+    places, present = pool.find(inputs.context)
+    scores, seen, penalty = pool.scores.copy(), places[present], inputs.settings.repeat_penalty
     scores[seen] = np.where(scores[seen] > 0, scores[seen] / penalty, scores[seen] * penalty)
     return Pool(pool.ids, scores)
 
 
 @stage("presence", lambda s: _unless(s.presence_penalty, 0))
-def presence_penalty(pool: Pool, moment: Moment) -> Pool:
-    used = list(set(moment.reply))
-    return pool.shifted(used, np.full(len(used), -moment.settings.presence_penalty))
+def presence_penalty(pool: Pool, inputs: StageInputs) -> Pool:
+    used = list(set(inputs.reply))
+    return pool.shifted(used, np.full(len(used), -inputs.settings.presence_penalty))
 
 
 @stage("frequency", lambda s: _unless(s.frequency_penalty, 0))
-def frequency_penalty(pool: Pool, moment: Moment) -> Pool:
+def frequency_penalty(pool: Pool, inputs: StageInputs) -> Pool:
     return pool.shifted(
-        moment.reply, np.full(len(moment.reply), -moment.settings.frequency_penalty)
+        inputs.reply, np.full(len(inputs.reply), -inputs.settings.frequency_penalty)
     )
 
 
 @stage("DRY", lambda s: _unless(s.dry_multiplier, 0))
-def do_not_repeat_yourself(pool: Pool, moment: Moment) -> Pool:
+def do_not_repeat_yourself(pool: Pool, inputs: StageInputs) -> Pool:
     """Penalise a token by the longest earlier phrase that it would go on repeating."""
-    settings, context = moment.settings, np.asarray(moment.context)
+    settings, context = inputs.settings, np.asarray(inputs.context)
     followers, lengths = np.arange(1, len(context)), {}
     for length in range(1, min(DRY_LONGEST, len(context)) + 1):
         token = int(context[-length])
         followers = followers[followers >= length]
         followers = followers[context[followers - length] == token]
-        if not len(followers) or any(byte in DRY_BREAKERS for byte in moment.piece(token)):
+        if not len(followers) or any(byte in DRY_BREAKERS for byte in inputs.piece(token)):
             break
         if length >= settings.dry_allowed:
             lengths.update(dict.fromkeys(context[followers].tolist(), length))
@@ -112,47 +114,47 @@ def do_not_repeat_yourself(pool: Pool, moment: Moment) -> Pool:
 
 
 @stage("constraint", lambda s: None if s.regex is None and s.json_schema is None else "")
-def constraint(pool: Pool, moment: Moment) -> Pool:
-    return pool if moment.allowed is None else pool.keep(moment.allowed[pool.ids])
+def constraint(pool: Pool, inputs: StageInputs) -> Pool:
+    return pool if inputs.allowed is None else pool.keep(inputs.allowed[pool.ids])
 
 
 @stage("greedy", lambda s: None if s.temperature else "")
-def greedy(pool: Pool, moment: Moment) -> Pool:
+def greedy(pool: Pool, inputs: StageInputs) -> Pool:
     return pool.keep(pool.scores.argmax(0, keepdims=True))
 
 
 @stage("temperature", lambda s: _filter(s, s.temperature, 1))
-def temperature(pool: Pool, moment: Moment) -> Pool:
-    divisor = max(moment.settings.temperature, MIN_TEMPERATURE)
+def temperature(pool: Pool, inputs: StageInputs) -> Pool:
+    divisor = max(inputs.settings.temperature, MIN_TEMPERATURE)
     return Pool(pool.ids, pool.scores / np.float32(divisor))
 
 
 @stage("top-k", lambda s: _filter(s, s.top_k, 0))
-def top_k(pool: Pool, moment: Moment) -> Pool:
-    return pool.keep(largest(pool.scores, moment.settings.top_k))
+def top_k(pool: Pool, inputs: StageInputs) -> Pool:
+    return pool.keep(largest(pool.scores, inputs.settings.top_k))
 
 
 @stage("top-p", lambda s: _filter(s, s.top_p, 1))
-def top_p(pool: Pool, moment: Moment) -> Pool:
-    return pool.keep(leading(pool.scores, pool.probabilities, moment.settings.top_p)[0])
+def top_p(pool: Pool, inputs: StageInputs) -> Pool:
+    return pool.keep(leading(pool.scores, pool.probabilities, inputs.settings.top_p)[0])
 
 
 @stage("min-p", lambda s: _filter(s, s.min_p, 0))
-def min_p(pool: Pool, moment: Moment) -> Pool:
-    return pool.keep(pool.scores >= pool.scores.max() + np.float32(np.log(moment.settings.min_p)))
+def min_p(pool: Pool, inputs: StageInputs) -> Pool:
+    return pool.keep(pool.scores >= pool.scores.max() + np.float32(np.log(inputs.settings.min_p)))
 
 
 @stage("typical-p", lambda s: _filter(s, s.typical_p, 1))
-def typical_p(pool: Pool, moment: Moment) -> Pool:
+def typical_p(pool: Pool, inputs: StageInputs) -> Pool:
     """Prefer tokens that are about as surprising as the model expects to be."""
     typicality = -np.abs(pool.logprobs() + np.float32(pool.entropy))
-    return pool.keep(leading(typicality, pool.probabilities, moment.settings.typical_p)[0])
+    return pool.keep(leading(typicality, pool.probabilities, inputs.settings.typical_p)[0])
 
 
 @stage("XTC", lambda s: _filter(s, s.xtc_probability, 0))
-def exclude_top_choices(pool: Pool, moment: Moment) -> Pool:
+def exclude_top_choices(pool: Pool, inputs: StageInputs) -> Pool:
     """Now and then, cut every likely token but the least likely of them."""
-    likely = pool.probabilities >= moment.settings.xtc_threshold
-    if moment.uniform("xtc") >= moment.settings.xtc_probability or not likely.any():
+    likely = pool.probabilities >= inputs.settings.xtc_threshold
+    if inputs.uniform("xtc") >= inputs.settings.xtc_probability or not likely.any():
         return pool
     return pool.keep(pool.scores <= pool.scores[likely].min())

@@ -79,7 +79,7 @@ class Handlers:
 
                 return served_models(server)
             case ask.ListModels():
-                from glasschat.engine.shelf import list_models
+                from glasschat.engine.model_list import list_models
 
                 return list_models()
             case ask.ConvertedCopies(remove):

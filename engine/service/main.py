@@ -23,7 +23,7 @@ def exception_label(error: BaseException) -> str:
     name = type(error).__name__
     if isinstance(error, ImportError) and error.name:
         return f"{name} for {error.name}"
-    if isinstance(error, OSError) and error.errno in errno.errorcode:
+    if isinstance(error, OSError) and error.errno and error.errno in errno.errorcode:
         return f"{name} {errno.errorcode[error.errno]}"
     return name
 

@@ -92,8 +92,8 @@ def test_every_instruction_set_compiles_for_its_target(isa):
         rows.Norm(72, 72, True, 1e-5),
         rows.Activate(72, "gelu"),
         rows.Rotate(48, 24, 6),
-        scheduler.Lead(),
-        scheduler.Help(),
+        scheduler.RunPass(),
+        scheduler.JoinPasses(),
     ]
     machine = compiler.target_machine(isa, triple)
     listings = [machine.emit_assembly(compiler.lower(kernel, isa, machine)) for kernel in kernels]
@@ -104,7 +104,7 @@ def test_every_instruction_set_compiles_for_its_target(isa):
 
 
 @pytest.fixture(scope="module", params=["exact", "q8", "q4"])
-def crews(request, checkpoints):
+def threaded_models(request, checkpoints):
     models = [
         load(checkpoints("qwen2"), backend="cpu", precision=request.param, threads=n)
         for n in (1, 2, 5)
@@ -114,11 +114,11 @@ def crews(request, checkpoints):
 
 @given(
     moves=st.lists(st.tuples(st.integers(1, 690), st.integers(0, 9)), max_size=5),
-    crew=st.integers(0, 2),
+    model_number=st.integers(0, 2),
 )
-def test_logits_are_the_same_bits_however_they_were_reached(crews, moves, crew):
-    models, expected = crews
-    cache = models[crew].new_cache()
+def test_logits_are_the_same_bits_however_they_were_reached(threaded_models, moves, model_number):
+    models, expected = threaded_models
+    cache = models[model_number].new_cache()
     for length, guesses in moves:
         cache.logits([*IDS[:length], 5, 6])  # leaves stale keys behind
         cache.crop(length - 1)

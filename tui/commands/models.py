@@ -22,9 +22,9 @@ def models(context: click.Context, as_json: bool) -> None:
 @options.json_option
 def list_models(as_json: bool) -> None:
     """List the models on this machine, and a few to download."""
-    from glasschat.engine import shelf
+    from glasschat.engine import model_list
 
-    for model in shelf.list_models():
+    for model in model_list.list_models():
         if as_json:
             emit(**model._asdict())
         else:

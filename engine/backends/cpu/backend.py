@@ -9,7 +9,7 @@ from glasschat.engine.backends.cpu.memory import address, allocate
 from glasschat.engine.backends.cpu.packed import PackedWeights
 from glasschat.engine.backends.cpu.plan import Plan
 from glasschat.engine.backends.cpu.recorder import Recorder, Rows
-from glasschat.engine.backends.cpu.threads import shared_crew
+from glasschat.engine.backends.cpu.threads import shared_pool
 from glasschat.engine.decoder import forward
 from glasschat.weights.common.progress import Reporter, ignore_progress
 from glasschat.weights.spec import ModelSpec
@@ -28,7 +28,7 @@ class CpuBackend:
         halved = weights.precision != "exact" and isa.has_half_and_fma
         self._heads = Heads(spec.heads, spec.kv_heads, spec.head_width, "F16" if halved else "F32")
         self.cache_bytes_per_token = self._heads.layer_bytes * len(spec.layers) // BLOCK
-        self._crew = shared_crew(isa, threads)
+        self._pool = shared_pool(isa, threads)
         self._plain = self._plan(forward, Probe(), self.batch, 0, report)
 
     def _plan(
@@ -38,7 +38,7 @@ class CpuBackend:
         entrance = Rows.new(self._spec.width, kept=True)
         logits = recorder.tapped[LOGITS] = program(recorder, self._spec, entrance)
         logits.buffer.kept = True
-        return Plan(recorder, entrance, tokens, self._isa, self._crew, report)
+        return Plan(recorder, entrance, tokens, self._isa, self._pool, report)
 
     def run(self, work: Pass, storage: list[Any]) -> dict[str, Floats]:
         tokens, plan = len(work.embeddings), self._plain

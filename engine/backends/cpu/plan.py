@@ -11,13 +11,13 @@ from glasschat.engine.backends.cpu.jit.isa import Isa
 from glasschat.engine.backends.cpu.kernels.attention import BLOCK, MASKED
 from glasschat.engine.backends.cpu.kernels.kernel import Job, row_stride
 from glasschat.engine.backends.cpu.memory import address, allocate
-from glasschat.engine.backends.cpu.recorder import Buffer, Operand, Recorder, Rows, Stage
-from glasschat.engine.backends.cpu.threads import Crew
+from glasschat.engine.backends.cpu.recorder import Buffer, Operand, PassStage, Recorder, Rows
+from glasschat.engine.backends.cpu.threads import ThreadPool
 from glasschat.weights.common.progress import Reporter
 from glasschat.weights.tensors import Floats
 
 
-def _place(stages: list[Stage], tokens: int) -> dict[Buffer, Floats]:
+def _place(stages: list[PassStage], tokens: int) -> dict[Buffer, Floats]:
     """Give each buffer memory, reusing what is no longer read, which is still in cache."""
     uses = [
         list(dict.fromkeys(operand.buffer for operand in operands if isinstance(operand, Rows)))
@@ -50,10 +50,12 @@ class Plan:
         entrance: Rows,
         tokens: int,
         isa: Isa,
-        crew: Crew,
+        pool: ThreadPool,
         report: Reporter,
     ) -> None:
-        self._recording, self._crew, stages = recording, crew, recording.stages
+        self._recording = recording
+        self._pool = pool
+        stages = recording.stages
         self._memory = _place(stages, tokens)
         self._entrance = self._view(entrance)
         self._turns = [(rotary, self._view(rows)) for rotary, rows in recording.turns.items()]
@@ -72,13 +74,13 @@ class Plan:
             if stage.weights is not None:
                 weights = address(stage.weights), stage.weights.nbytes
         self._stages = np.array(table[::-1], np.int64)
-        self._counters = np.zeros((crew.size + 1, len(stages)), np.int64)
+        self._counters = np.zeros((pool.size + 1, len(stages)), np.int64)
         self._job = np.zeros(len(Job), np.int64)
         self._job[Job.STAGES :] = (
             address(self._stages),
             len(stages),
             address(self._counters),
-            crew.size,
+            pool.size,
         )
         self._job_address = address(self._job)
 
@@ -95,7 +97,7 @@ class Plan:
         table = np.array([start for start, _ in blocks], np.int64)
         wanted = work.outputs or work.probe
         stages = len(recording.stages) if wanted else recording.caching_stages
-        with self._crew.lock:
+        with self._pool.lock:
             self._entrance[:tokens] = work.embeddings
             for rotary, turns in self._turns:
                 turns[:tokens] = work.turns(rotary)
@@ -103,7 +105,7 @@ class Plan:
                 self._view(rows).fill(MASKED)
             self._counters.fill(0)
             self._job[: Job.STAGES] = work.position, tokens, work.outputs, address(table), stages
-            self._crew.run(self._job_address)
+            self._pool.run(self._job_address)
             results = {
                 name: self._view(rows)[: work.outputs if name == LOGITS else tokens].copy()
                 for name, rows in recording.tapped.items()

@@ -41,8 +41,11 @@ Operand = Rows | NDArray[Any] | int
 
 
 @dataclass
-class Stage:
-    """Calls that can run one after another for each unit, with no waiting on other threads."""
+class PassStage:
+    """A part of a forward pass that threads share out in units, and finish before the next.
+
+    Its calls run one after another for each unit, with no waiting on other threads.
+    """
 
     rows: Job
     units: int = 1
@@ -63,8 +66,8 @@ class Recorder:
         self._spec, self._weights, self._heads, self._probe = spec, weights, heads, probe
         self._blocks = blocks
         self._rows = Job.TOKENS
-        self._row_stage: Stage | None = None
-        self.stages: list[Stage] = []
+        self._row_stage: PassStage | None = None
+        self.stages: list[PassStage] = []
         self.caching_stages = 0  # how many it takes to fill the cache
         self.turns: dict[Rotary, Rows] = {}
         self.tapped: dict[str, Rows] = {}
@@ -72,7 +75,7 @@ class Recorder:
 
     def _per_token(self, kernel: Kernel, *operands: Operand) -> None:
         if self._row_stage is None:
-            self._row_stage = Stage(self._rows)
+            self._row_stage = PassStage(self._rows)
             self.stages.append(self._row_stage)
         self._row_stage.calls.append((kernel, operands))
 
@@ -81,7 +84,7 @@ class Recorder:
         self._per_token(kernel, result, *operands)
         return result
 
-    def _shared(self, stage: Stage, kernel: Kernel, *operands: Operand) -> None:
+    def _shared(self, stage: PassStage, kernel: Kernel, *operands: Operand) -> None:
         stage.calls.append((kernel, operands))
         self.stages.append(stage)
         self._row_stage = None
@@ -98,7 +101,7 @@ class Recorder:
         if isinstance(layout.format, IntegerFormat):
             preparation = matrix.multipliers, matrix.wide_columns
             x = self._result(layout.input_width, Quantise(layout), x, *preparation)
-        stage = Stage(self._rows, len(matrix.strips) // STREAMS, UNIT_TOKENS, matrix.strips)
+        stage = PassStage(self._rows, len(matrix.strips) // STREAMS, UNIT_TOKENS, matrix.strips)
         operands = result, x, matrix.strips, stage.units, 0 if bias is None else bias
         self._shared(stage, Linear(layout, biased=bias is not None), *operands)
         return result
@@ -128,7 +131,7 @@ class Recorder:
             operands += [scores, -hidden.astype(np.float32)]
         window = spec.layers[layer].window
         kernel = attention.Attend(heads, spec.attention_scale, window, spec.attention_cap, probed)
-        stage = Stage(self._rows, heads.kv_count * attention.PARTS, heads.unit_tokens)
+        stage = PassStage(self._rows, heads.kv_count * attention.PARTS, heads.unit_tokens)
         self._shared(stage, kernel, *operands)
         return self._result(queries.width, attention.Merge(heads), states)
 

@@ -7,34 +7,37 @@ import numpy as np
 
 from glasschat.engine.backends.cpu.jit.compiler import Entry, link
 from glasschat.engine.backends.cpu.jit.isa import Isa
-from glasschat.engine.backends.cpu.kernels.scheduler import Door, Help, Lead
+from glasschat.engine.backends.cpu.kernels.scheduler import JoinPasses, RunPass, SyncField
 from glasschat.engine.backends.cpu.memory import address, allocate
 
 
-class Crew:
+class ThreadPool:
+    """Runs a forward pass on `size` threads: the one that calls `run`, and helpers."""
+
     def __init__(self, isa: Isa, size: int) -> None:
         self.size = size
-        self.lock = Lock()  # held by whoever is using the crew, and a plan's buffers with it
-        code = link([Lead(), Help()], isa)
-        self._lead, self._help = Entry(code[Lead()]), Entry(code[Help()])
-        self._door = allocate(8 * len(Door)).view(np.int64)
-        self._door_address = address(self._door)
-        self._alarms = [Event() for _ in range(1, size)]
-        for number, alarm in enumerate(self._alarms, 1):
-            Thread(target=self._serve, args=(number, alarm), daemon=True).start()
+        self.lock = Lock()  # held by whoever is using the pool, and a plan's buffers with it
+        code = link([RunPass(), JoinPasses()], isa)
+        self._run_pass = Entry(code[RunPass()])
+        self._join_passes = Entry(code[JoinPasses()])
+        self._sync = allocate(8 * len(SyncField)).view(np.int64)
+        self._sync_address = address(self._sync)
+        self._wakeups = [Event() for _ in range(1, size)]
+        for number, wakeup in enumerate(self._wakeups, 1):
+            Thread(target=self._serve, args=(number, wakeup), daemon=True).start()
 
-    def _serve(self, number: int, alarm: Event) -> None:
-        while alarm.wait():
-            alarm.clear()
-            self._help(0, self._door_address, number, 0)
+    def _serve(self, number: int, wakeup: Event) -> None:
+        while wakeup.wait():
+            wakeup.clear()
+            self._join_passes(0, self._sync_address, number, 0)
 
     def run(self, job_address: int) -> None:
-        self._door[Door.JOB] = job_address
-        for alarm in self._alarms:
-            if not alarm.is_set():
-                alarm.set()
-        self._lead(0, self._door_address, 0, 0)
+        self._sync[SyncField.JOB] = job_address
+        for wakeup in self._wakeups:
+            if not wakeup.is_set():
+                wakeup.set()
+        self._run_pass(0, self._sync_address, 0, 0)
 
 
 # A model and its draft take turns on the same threads.
-shared_crew = cache(Crew)
+shared_pool = cache(ThreadPool)

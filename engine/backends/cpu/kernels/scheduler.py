@@ -32,7 +32,9 @@ YIELDS_BEFORE_SLEEPING = 4000
 WARM_BYTES = 64 << 10  # of each stream
 
 
-class Stage(IntEnum):
+class StageField(IntEnum):
+    """The columns of a plan's table of stages, which has a row of integers for each stage."""
+
     CALLS = 0  # address of (kernel, operands) pairs, all run for each unit
     CALL_COUNT = 1
     ROWS = 2  # which field of the job counts this stage's tokens
@@ -42,15 +44,15 @@ class Stage(IntEnum):
     NEXT_WEIGHTS_BYTES = 6
 
 
-class Door(IntEnum):
-    """How helper threads join a pass."""
+class SyncField(IntEnum):
+    """The shared integers by which helper threads find a running pass, join it and leave it."""
 
-    OPENINGS = 0  # odd while a pass is open
-    INSIDE = 1
-    JOB = 2
+    EPOCH = 0  # counts the starts and ends of passes, so it is odd while one runs
+    ACTIVE_HELPERS = 1  # the caller returns only when this is back to 0
+    JOB = 2  # address of the pass's `Job` fields
 
 
-def _wait_a_moment(isa: Isa, spins: Variable) -> None:
+def _spin(isa: Isa, spins: Variable) -> None:
     isa.pause()
     spins.value += 1
     with when(spins.value > SPINS_BEFORE_YIELDING):
@@ -62,10 +64,10 @@ def _run_pass(isa: Isa, job_address: Value, thread: Value) -> None:
     job = Pointer.to(I64, job_address)
     threads, stages = job[Job.THREADS], job[Job.STAGE_COUNT]
     for number in loop(job[Job.STAGES_TO_RUN]):
-        stage = Pointer.to(I64, job[Job.STAGES]) + number * len(Stage)
-        calls, tokens = Pointer.to(I64, stage[Stage.CALLS]), job[stage[Stage.ROWS]]
-        batch = stage[Stage.UNIT_TOKENS]
-        units = (tokens + batch - 1) // batch * stage[Stage.UNITS]
+        stage = Pointer.to(I64, job[Job.STAGES]) + number * len(StageField)
+        calls, tokens = Pointer.to(I64, stage[StageField.CALLS]), job[stage[StageField.ROWS]]
+        batch = stage[StageField.UNIT_TOKENS]
+        units = (tokens + batch - 1) // batch * stage[StageField.UNITS]
         # A row of counters for each thread's share, and a last row for the units done.
         counters = Pointer.to(I64, job[Job.COUNTERS]) + number
         done, mine = counters + threads * stages, Variable(0)
@@ -77,7 +79,7 @@ def _run_pass(isa: Isa, job_address: Value, thread: Value) -> None:
             with when((turn.equals(0) | (first + begun.atomic_load() < stop)) & (thread < units)):
                 unit = Variable(first + begun.atomic_add(1))
                 with repeat_while(lambda: unit.value < stop):  # noqa: B023
-                    for n in loop(stage[Stage.CALL_COUNT]):
+                    for n in loop(stage[StageField.CALL_COUNT]):
                         call(calls[n * 2], job_address, calls[n * 2 + 1], unit.value, tokens)
                     mine.value += 1
                     unit.value = first + begun.atomic_add(1)
@@ -90,9 +92,9 @@ def _await_stage(
     isa: Isa, stage: Pointer, done: Pointer, units: Value, thread: Value, threads: Value
 ) -> None:
     """Spend the wait fetching the weights that this thread will need next."""
-    stream = stage[Stage.NEXT_WEIGHTS_BYTES] // STREAMS
+    stream = stage[StageField.NEXT_WEIGHTS_BYTES] // STREAMS
     share = stream // threads
-    weights = Pointer.to(I8, stage[Stage.NEXT_WEIGHTS]) + share * thread
+    weights = Pointer.to(I8, stage[StageField.NEXT_WEIGHTS]) + share * thread
     fetched, spins = Variable(0), Variable(0)
     with repeat_while(lambda: done.atomic_load() < units):
         fetching = fetched.value < minimum(share, WARM_BYTES)
@@ -102,34 +104,41 @@ def _await_stage(
                 ahead.prefetch(locality=2)
             fetched.value += 4 * VECTOR_BYTES
         with when(fetching.equals(0)):
-            _wait_a_moment(isa, spins)
+            _spin(isa, spins)
 
 
 @dataclass(frozen=True)
-class Lead(Kernel):
-    """The calling thread's part. Its operands are the door."""
+class RunPass(Kernel):
+    """The calling thread's part: announce a pass, work on it, and wait for helpers to leave it.
+
+    Its operands are the `SyncField` integers.
+    """
 
     def emit(self, isa: Isa, work: Work) -> None:
-        door, spins = work.operands, Variable(0)
-        (door + Door.OPENINGS).atomic_add(1)
-        _run_pass(isa, door[Door.JOB], work.unit)
-        (door + Door.OPENINGS).atomic_add(1)
-        with repeat_while(lambda: (door + Door.INSIDE).atomic_load() > 0):
-            _wait_a_moment(isa, spins)
+        sync = work.operands
+        spins = Variable(0)
+        (sync + SyncField.EPOCH).atomic_add(1)
+        _run_pass(isa, sync[SyncField.JOB], work.unit)
+        (sync + SyncField.EPOCH).atomic_add(1)
+        with repeat_while(lambda: (sync + SyncField.ACTIVE_HELPERS).atomic_load() > 0):
+            _spin(isa, spins)
 
 
 @dataclass(frozen=True)
-class Help(Kernel):
-    """A helper's part: join each pass that opens, and return when none has for a while."""
+class JoinPasses(Kernel):
+    """A helper's part: join each pass that starts, and return when none has for a while."""
 
     def emit(self, isa: Isa, work: Work) -> None:
-        door, last, spins = work.operands, Variable(0), Variable(0)
+        sync = work.operands
+        last_joined = Variable(0)
+        spins = Variable(0)
         with repeat_while(lambda: spins.value < SPINS_BEFORE_YIELDING + YIELDS_BEFORE_SLEEPING):
-            opening = (door + Door.OPENINGS).atomic_load()
-            with when((opening & 1).equals(1) & opening.differs(last.value)):
-                (door + Door.INSIDE).atomic_add(1)
-                with when((door + Door.OPENINGS).atomic_load().equals(opening)):
-                    _run_pass(isa, door[Door.JOB], work.unit)
-                (door + Door.INSIDE).atomic_add(-1)
-                last.value, spins.value = opening, opening.like(0)
-            _wait_a_moment(isa, spins)
+            epoch = (sync + SyncField.EPOCH).atomic_load()
+            with when((epoch & 1).equals(1) & epoch.differs(last_joined.value)):
+                (sync + SyncField.ACTIVE_HELPERS).atomic_add(1)
+                with when((sync + SyncField.EPOCH).atomic_load().equals(epoch)):
+                    _run_pass(isa, sync[SyncField.JOB], work.unit)
+                (sync + SyncField.ACTIVE_HELPERS).atomic_add(-1)
+                last_joined.value = epoch
+                spins.value = epoch.like(0)
+            _spin(isa, spins)
