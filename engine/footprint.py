@@ -4,14 +4,13 @@ import math
 
 from glasschat.engine.backends.cpu.loading import choose_layouts
 from glasschat.engine.backends.cpu.packed import packed_size
-from glasschat.engine.machine import available_memory
+from glasschat.engine.machine import free_memory
 from glasschat.weights.checkpoint import Checkpoint
 from glasschat.weights.common.errors import CheckpointError
 from glasschat.weights.spec import ModelSpec
 
 EXACT_UP_TO = 10**9  # bytes of weights
 USUAL_CONTEXT = 8192
-OVERHEAD = 200 << 20
 
 
 def default_context(spec: ModelSpec) -> int:
@@ -36,10 +35,6 @@ def footprint(
         value_bytes = 2 if precision == "bf16" else 4
         return cache + value_bytes * sum(map(math.prod, spec.matrix_shapes().values()))
     return cache + packed_size(checkpoint, choose_layouts(checkpoint, precision))
-
-
-def free_memory() -> int:
-    return available_memory() - OVERHEAD
 
 
 def check_fits(checkpoint: Checkpoint, precision: str, context: int, *, on_torch: bool) -> None:

@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 MOST_THREADS = 16  # by default: a step is too short to be shared out further
+OVERHEAD = 200 << 20  # bytes that the engine needs besides its model
 MEMBERSHIP = Path("/proc/self/cgroup")
 CGROUPS = Path("/sys/fs/cgroup")
 VMSTAT = Path("/proc/vmstat")
@@ -25,6 +26,11 @@ def available_memory() -> int:
     import psutil  # the app imports this module as it starts
 
     return min([int(psutil.virtual_memory().available), *_memory_left()])
+
+
+def free_memory() -> int:
+    """What a model may take."""
+    return available_memory() - OVERHEAD
 
 
 def oom_kills() -> int:

@@ -1,12 +1,14 @@
 """Which model to load and how, and what came of it."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 from glasschat.engine.sampling.settings import Sampling
-from glasschat.weights.common.errors import UsageError
+from glasschat.weights.common.errors import CheckpointError, UsageError
 from glasschat.weights.common.progress import Reporter
+from glasschat.weights.sources.names import local_path, parse_hub_id
 from glasschat.weights.spec import ModelSpec
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
@@ -54,6 +56,17 @@ class ModelOptions:
     def model_or_default(self) -> str | Path:
         return DEFAULT_MODEL if self.model is None else self.model
 
+    @property
+    def full_name(self) -> str:
+        """As --model alone would take it: with its revision, or the adapter that implies it."""
+        if self.model is None and self.adapter:
+            return str(self.adapter)
+        name = str(self.model_or_default)
+        if self.revision and not local_path(name):
+            with suppress(CheckpointError):
+                return parse_hub_id(name, self.revision).spelling
+        return name
+
     def model_to_open(self, report: Reporter) -> str | Path:
         """An adapter given alone names its own base model."""
         if self.model is None and self.adapter:
@@ -94,8 +107,13 @@ class Available(NamedTuple):
     """A model that could be chosen."""
 
     name: str
-    model: str
+    model: str  # what to give to --model
     source: str
-    size: int
-    licence: str
-    fit: str
+    size: int = 0  # bytes on disk, or to download; 0 where unknown
+    licence: str = ""
+    fit: str = ""  # "fits", "fits at q8", "fits at q4", "may not fit", "too large", or unknown
+    chat: bool | None = None  # whether it has a chat template; None where unknown
+    downloaded: bool = False
+    memory: int = 0  # the bytes that `fit` rests on
+    estimated: bool = False  # whether `memory` is a guess from `size`
+    current: bool = False

@@ -2,13 +2,16 @@
 
 from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 from urllib.parse import quote
 
 from glasschat.weights import disk_cache
-from glasschat.weights.checkpoint import Checkpoint
+
+if TYPE_CHECKING:
+    from glasschat.weights.checkpoint import Checkpoint
 
 
-def path_for(checkpoint: Checkpoint, precision: str, version: str) -> Path:
+def path_for(checkpoint: "Checkpoint", precision: str, version: str) -> Path:
     source = disk_cache.digest(checkpoint.identity)[:8]
     return (
         disk_cache.folder("weights")

@@ -18,7 +18,6 @@ from glasschat.engine.sampling.report import search_vocabulary
 from glasschat.engine.sampling.sampler import Sampler
 from glasschat.engine.service import requests as ask
 from glasschat.engine.steps import Candidate, Step, Token, check_text
-from glasschat.weights import converted
 from glasschat.weights.common.errors import GlasschatError, UsageError
 from glasschat.weights.common.progress import Reporter
 from glasschat.weights.tensors import Floats
@@ -74,18 +73,6 @@ class Handlers:
             case ask.Load(options):
                 self._loaded = open_model(options, self._report)
                 return self._loaded.info
-            case ask.ListModels(str(server)):
-                from glasschat.engine.generation.remote import served_models
-
-                return served_models(server)
-            case ask.ListModels():
-                from glasschat.engine.model_list import list_models
-
-                return list_models()
-            case ask.ConvertedCopies(remove):
-                if remove:
-                    converted.remove_copies()
-                return sum(converted.copies().values())
             case ask.CheckSettings(sampling):
                 if isinstance(self._loaded, Model):
                     Sampler(sampling, 0, self._loaded.tokenizer)

@@ -52,6 +52,13 @@ class ListModels(Request[list[Available]]):
     """Those of a server, if one is given."""
 
     server: str | None = None
+    current: ModelOptions | None = None  # to be marked
+    free: int | None = None  # bytes of memory to judge them by, if not what is free now
+
+
+@dataclass(frozen=True)
+class FreeMemory(Request[int]):
+    """The bytes that a model could take."""
 
 
 @dataclass(frozen=True)

@@ -3,18 +3,29 @@
 import os
 import pickle
 import time
+from collections.abc import Iterable
 from contextlib import suppress
+from functools import cached_property
 from multiprocessing.connection import Connection
 from queue import SimpleQueue
 from threading import Thread
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from glasschat.engine.sampling.settings import SettingError
+from glasschat.engine.service import listing
 from glasschat.engine.service.failures import REINSTALL, log_failure
-from glasschat.engine.service.main import exception_label, fatal_errors, stack_report
+from glasschat.engine.service.main import (
+    FAILED_TO_START,
+    exception_label,
+    fatal_errors,
+    stack_report,
+)
 from glasschat.engine.service.requests import Finished, Request, Write
 from glasschat.weights.common.errors import GlasschatError
 from glasschat.weights.common.progress import Progress
+
+if TYPE_CHECKING:
+    from glasschat.engine.service.handlers import Handlers
 
 PROGRESS_SECONDS = 0.1
 
@@ -30,15 +41,30 @@ class Worker:
         self._events = Connection(event_pipe, readable=False)
         self._queue: SimpleQueue[tuple[int, Request[Any]]] = SimpleQueue()
         self._wanted: set[int] = set()
+        self._crash_pipe = crash_pipe
         self._job = 0
         self._reported = ("", 0.0)
-        Thread(target=self._listen, args=(request_pipe, crash_pipe), daemon=True).start()
-        from glasschat.engine.service.handlers import Handlers  # slow, so after listening begins
+        Thread(target=self._listen, args=(request_pipe,), daemon=True).start()
 
-        self._handlers = Handlers(self._report)
+    @cached_property
+    def _handlers(self) -> "Handlers":
+        """Imported when first needed: that takes longer than listing the models does."""
+        with fatal_errors(self._crash_pipe, FAILED_TO_START):
+            from glasschat.engine.service.handlers import Handlers
 
-    def _listen(self, request_pipe: int, crash_pipe: int) -> None:
-        with fatal_errors(crash_pipe), suppress(EOFError), os.fdopen(request_pipe, "rb") as pipe:
+        return Handlers(self._report)
+
+    def _handle(self, request: Request[Any]) -> Iterable[Any]:
+        if isinstance(request, listing.ListingRequest):
+            return [listing.answer(request)]
+        return self._handlers.handle(request)
+
+    def _listen(self, request_pipe: int) -> None:
+        with (
+            fatal_errors(self._crash_pipe),
+            suppress(EOFError),
+            os.fdopen(request_pipe, "rb") as pipe,
+        ):
             while True:
                 job, request = pickle.load(pipe)
                 if request is None:
@@ -69,7 +95,7 @@ class Worker:
     def _answer(self, request: Request[Any]) -> Finished:
         try:
             self._check_wanted()
-            for event in self._handlers.handle(request):
+            for event in self._handle(request):
                 if event is not None or not isinstance(request, Write):
                     self._events.send((self._job, event))
                 self._check_wanted()

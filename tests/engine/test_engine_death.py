@@ -108,14 +108,14 @@ async def test_a_signal_is_named_and_memory_is_blamed_only_on_evidence(
     ],
 )
 async def test_a_broken_installation_is_reported(start, source, expected):
-    reason = await reason_for(start(numpy=source), ConvertedCopies())
+    reason = await reason_for(start(numpy=source), CountTokens(SECRET))
     assert expected in reason
     assert SECRET not in reason + log_of(reason)
 
 
 BUG = """
 import sys
-def served_models(text):
+def served_models(text, current):
     print(text, file=sys.stderr)
     try:
         int(text)
@@ -148,7 +148,7 @@ async def test_a_panic_ends_the_engine_and_is_logged_without_its_message(start):
 async def test_the_reason_is_given_where_no_log_can_be_written(start, logs):
     logs.parent.mkdir(parents=True)
     logs.touch()
-    reason = await reason_for(start(numpy="import a_lost_part"), ConvertedCopies())
+    reason = await reason_for(start(numpy="import a_lost_part"), CountTokens(""))
     assert "a_lost_part" in reason
     assert "No log could be written" in reason
 

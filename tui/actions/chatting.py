@@ -134,7 +134,8 @@ async def history(screen: ChatScreen) -> None:
 @action("ctrl+l")
 async def models(screen: ChatScreen) -> None:
     """Choose or download a model."""
-    if chosen := await screen.app.push_screen_wait(ModelsScreen(screen.opener.server)):
+    picker = ModelsScreen(screen.chat.link.options, screen.opener.server)
+    if chosen := await screen.app.push_screen_wait(picker):
         screen.opener.switch_model(chosen.model, chosen.server)
 
 

@@ -1,12 +1,16 @@
 """`glasschat models`"""
 
+from collections import Counter
 from typing import Any
 
 import click
 
+from glasschat.engine.options import Available, ModelOptions
 from glasschat.tui.commands import options
-from glasschat.tui.commands.output import emit, notice, progress, write
-from glasschat.tui.drawing.text import model_row, one_line, size_label
+from glasschat.tui.commands.output import emit, notice, progress, show, terminal_width, write
+from glasschat.tui.drawing.text import one_line, size_label
+from glasschat.tui.settings import load_settings
+from glasschat.weights.common.errors import GlasschatError
 
 
 @click.group(invoke_without_command=True)
@@ -23,12 +27,37 @@ def models(context: click.Context, as_json: bool) -> None:
 def list_models(as_json: bool) -> None:
     """List the models on this machine, and a few to download."""
     from glasschat.engine import model_list
+    from glasschat.engine.machine import free_memory
 
-    for model in model_list.list_models():
-        if as_json:
+    free = max(free_memory(), 0)
+    listed = model_list.list_models(_default_model(), free)
+    if as_json:
+        for model in listed:
             emit(**model._asdict())
-        else:
-            write(model_row(model._replace(name=model.model)) + "\n")
+    else:
+        _show_table(listed, free)
+
+
+def _default_model() -> ModelOptions | None:
+    try:
+        return load_settings().setup({}).options
+    except GlasschatError as error:  # the list is still of use
+        notice(str(error))
+        return None
+
+
+def _show_table(listed: list[Available], free: int) -> None:
+    from glasschat.tui.drawing.model_table import CURRENT_MARK, model_table
+    from glasschat.tui.drawing.palette import Palette
+
+    # Each is shown by a name that --model takes.
+    counts = Counter(model.name.casefold() for model in listed)
+    names = []
+    for model in listed:
+        by_name = counts[model.name.casefold()] == 1 and model.source not in ("folder", "file")
+        names.append(model.name if by_name else model.model)
+    show(model_table(listed, names, free, terminal_width(), Palette(), whole_names=True))
+    notice(f"{CURRENT_MARK} marks the default model. {size_label(free)} of memory is free.")
 
 
 @models.command()

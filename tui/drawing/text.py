@@ -4,7 +4,6 @@ import math
 import time
 from functools import lru_cache
 
-from glasschat.engine.options import Available
 from glasschat.engine.steps import ToolCall
 from glasschat.weights.common.progress import Progress
 
@@ -92,11 +91,3 @@ def progress_label(progress: Progress) -> str:
 
 def when_label(timestamp: float) -> str:
     return time.strftime("%Y-%m-%d %H:%M", time.localtime(timestamp))
-
-
-def model_row(model: Available) -> str:
-    facts = (
-        f"{size_label(model.size):>7}  "
-        f"{model.fit:<12}{model.source:<14}{one_line(model.licence or '?'):<12.11}"
-    )
-    return facts + one_line(model.name)

@@ -6,9 +6,11 @@ from pathlib import Path
 from glasschat.weights.contents import TextSetup
 from glasschat.weights.formats.gguf_header import Header, Keys
 from glasschat.weights.formats.gguf_parts import first_part
+from glasschat.weights.formats.gguf_peek import peek_header
 from glasschat.weights.formats.gguf_repairs import repaired
 from glasschat.weights.formats.gguf_vocabulary import Vocabulary, read_vocabulary
-from glasschat.weights.formats.ollama_layers import with_layers
+from glasschat.weights.formats.ollama_layers import choose_template, with_layers
+from glasschat.weights.sources.names import gguf_parts
 from glasschat.weights.sources.ollama import read_manifest
 
 SAMPLING_KEYS = {
@@ -53,11 +55,25 @@ def read_gguf_text(path: Path) -> TextSetup:
     return text
 
 
-def _template(header: Header, vocabulary: Vocabulary) -> str | None:
+def has_chat_template(path: Path) -> bool:
+    """Whether `read_gguf_text` would find one, without the seconds that a vocabulary takes."""
+    manifest = read_manifest(path)
+    file = manifest.blob("model") if manifest else path.with_name(gguf_parts(path.name)[0])
+    template = _stored_template(repaired(peek_header(file)))
+    if manifest:
+        template, _ = choose_template(manifest, template, has_bos=False)
+    return template is not None
+
+
+def _stored_template(header: Header) -> str | None:
     template = str(header.fields.get("tokenizer.chat_template", ""))
-    if "{{" not in template:  # absent, or only the name of one that is built into llama.cpp
-        return None
-    if not vocabulary.adds_bos:
+    # It may be only the name of one that is built into llama.cpp.
+    return template if "{{" in template else None
+
+
+def _template(header: Header, vocabulary: Vocabulary) -> str | None:
+    template = _stored_template(header)
+    if template is None or not vocabulary.adds_bos:
         return template
     # llama.cpp opens a chat with BOS as it does any text, whether or not the template writes it.
     writes_bos = "bos_token" in template or vocabulary.special_tokens["bos_token"] in template

@@ -33,7 +33,7 @@ def with_layers(text: TextSetup, manifest: Manifest, vocabulary: Vocabulary) -> 
     # A control token in a reply is never text, so it could not match as a string.
     controls = vocabulary.control_ids
     stop_ids = {controls[stop] for stop in generation["stop_strings"] if stop in controls}
-    template, notices = _template(manifest, text.chat_template, vocabulary.adds_bos)
+    template, notices = choose_template(manifest, text.chat_template, vocabulary.adds_bos)
     if unapplied := [f"{key} {parameters[key]!s:.20}" for key in UNAPPLIED if parameters.get(key)]:
         notices.append(
             f"Set for {manifest.name} in ollama, but not applied: {', '.join(unapplied)}."
@@ -80,7 +80,9 @@ def _generation(manifest: Manifest, parameters: Mapping[str, Any]) -> dict[str, 
     return generation | {"stop_strings": [stop for stop in stops if stop]}
 
 
-def _template(manifest: Manifest, own: str | None, has_bos: bool) -> tuple[str | None, list[str]]:
+def choose_template(
+    manifest: Manifest, own: str | None, has_bos: bool
+) -> tuple[str | None, list[str]]:
     """The template that ollama would use; failing that, the file's `own` and a notice."""
     config = _json_layer(manifest, "config", {})
     instead = " The GGUF file's own is used instead." if own else ""

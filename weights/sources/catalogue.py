@@ -7,12 +7,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from glasschat.weights.common.errors import CheckpointError, GlasschatError, UsageError
-from glasschat.weights.formats.folder import read_spec
 from glasschat.weights.sources import hub_cache
 from glasschat.weights.sources.names import HubModel, gguf_parts, gguf_stem, parse_hub_id
 from glasschat.weights.sources.ollama import OllamaModel, ollama_models
 from glasschat.weights.sources.selection import Need, gguf_models
 from glasschat.weights.spec import ModelSpec
+
+TO_DOWNLOAD = "to download"
 
 
 class Listed(NamedTuple):
@@ -21,37 +22,44 @@ class Listed(NamedTuple):
     source: str
     size: int
     licence: str = ""
+    place: Path | None = None  # its folder, GGUF file or ollama manifest, if it is here
+    chat: bool | None = None  # for a model that is not here to be asked
 
 
-def _recommend(repo: str, megabytes: int, licence: str) -> Listed:
-    return Listed(repo, repo, "to download", megabytes * 10**6, licence)
+def _recommend(repo: str, megabytes: int, licence: str, *, chat: bool) -> Listed:
+    return Listed(repo, repo, TO_DOWNLOAD, megabytes * 10**6, licence, chat=chat)
 
 
 RECOMMENDED = (
-    _recommend("HuggingFaceTB/SmolLM2-135M-Instruct", 269, "apache-2.0"),
-    _recommend("HuggingFaceTB/SmolLM2-360M-Instruct", 724, "apache-2.0"),
-    _recommend("HuggingFaceTB/SmolLM2-1.7B-Instruct", 3423, "apache-2.0"),
-    _recommend("openai-community/gpt2", 548, "mit"),
-    _recommend("EleutherAI/pythia-70m", 166, "apache-2.0"),
+    _recommend("HuggingFaceTB/SmolLM2-135M-Instruct", 269, "apache-2.0", chat=True),
+    _recommend("HuggingFaceTB/SmolLM2-360M-Instruct", 724, "apache-2.0", chat=True),
+    _recommend("HuggingFaceTB/SmolLM2-1.7B-Instruct", 3423, "apache-2.0", chat=True),
+    _recommend("openai-community/gpt2", 548, "mit", chat=False),
+    _recommend("EleutherAI/pythia-70m", 166, "apache-2.0", chat=False),
 )
 
 
-def _find_offline(wanted: HubModel) -> hub_cache.Cached | None:
+def find_offline(wanted: HubModel) -> hub_cache.Cached | None:
     return hub_cache.find_current(wanted, Need.MODEL) or hub_cache.find_earlier(wanted, Need.MODEL)
 
 
-def downloaded_repos() -> Iterator[tuple[str, Path, ModelSpec]]:
-    """The models in the Hugging Face cache that can run with no network, with their folders."""
+def downloaded_repos() -> Iterator[tuple[str, Path]]:
+    """The complete models in the Hugging Face cache, with their folders."""
     for repo in hub_cache.cached_repos():
         with suppress(GlasschatError, OSError):
-            cached = _find_offline(HubModel(repo))
+            cached = find_offline(HubModel(repo))
             if cached and cached.place.is_dir():
-                yield repo, cached.place, read_spec(cached.place)
+                yield repo, cached.place
 
 
 def downloaded_folders() -> list[tuple[Path, ModelSpec]]:
     """The complete, supported models in the Hugging Face cache, smallest first."""
-    found = [(folder, spec) for _, folder, spec in downloaded_repos()]
+    from glasschat.weights.formats.folder import read_spec  # it brings NumPy
+
+    found = []
+    for _, folder in downloaded_repos():
+        with suppress(GlasschatError, OSError):
+            found.append((folder, read_spec(folder)))
     return sorted(found, key=lambda entry: entry[1].parameters)
 
 
@@ -63,12 +71,12 @@ def gguf_files() -> Iterator[Listed]:
             if all(part.is_file() for part in parts) and parts[0].resolve() not in seen:
                 seen.add(parts[0].resolve())
                 size = sum(part.stat().st_size for part in parts)
-                yield Listed(gguf_stem(name), str(parts[0]), source, size)
+                yield Listed(gguf_stem(name), str(parts[0]), source, size, place=parts[0])
     models = list(ollama_models())
     names = Counter(model.name for model in models)
     for model in models:
         sure_name = model.name if names[model.name] == 1 else str(model.path)
-        yield Listed(model.name, sure_name, "ollama", model.size)
+        yield Listed(model.name, sure_name, "ollama", model.size, place=model.path)
 
 
 def _gguf_folders() -> Iterator[tuple[Path, str]]:
@@ -131,6 +139,6 @@ def _repos_called(wanted: HubModel | None) -> dict[str, Path | HubModel]:
 
 
 def _is_here(wanted: HubModel) -> bool:
-    cached = _find_offline(wanted)
+    cached = find_offline(wanted)
     # A GGUF file is listed under its own name, not its repository's.
     return cached is not None and (cached.place.is_dir() or wanted.gguf is not None)

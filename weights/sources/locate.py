@@ -8,7 +8,7 @@ from glasschat.weights.common.errors import CheckpointError
 from glasschat.weights.common.progress import Reporter
 from glasschat.weights.formats import layout
 from glasschat.weights.sources import hub_cache
-from glasschat.weights.sources.catalogue import find_listed
+from glasschat.weights.sources.catalogue import find_listed, find_offline
 from glasschat.weights.sources.names import (
     HubModel,
     local_path,
@@ -38,6 +38,17 @@ def locate(model: str | Path, need: Need, revision: str | None, report: Reporter
     if isinstance(wanted, Path):
         return Located(wanted, model)
     return _from_hub(wanted._replace(revision=revision or wanted.revision), need, report)
+
+
+def locate_offline(model: str) -> Path | None:
+    """The model's folder or GGUF file, or None for a model on the hub that is not downloaded."""
+    if path := local_path(model):
+        return _within(path, Need.MODEL)
+    wanted = find_listed(model) or parse_hub_id(model)
+    if isinstance(wanted, Path):
+        return wanted
+    cached = find_offline(wanted)
+    return cached.place if cached else None
 
 
 def _within(path: Path, need: Need) -> Path:

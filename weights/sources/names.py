@@ -4,7 +4,7 @@ import os
 import re
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
-from urllib.parse import unquote
+from urllib.parse import quote, unquote
 
 from glasschat.weights.common.errors import CheckpointError
 
@@ -33,6 +33,16 @@ class HubModel(NamedTuple):
     @property
     def label(self) -> str:
         return str(PurePosixPath(self.repo, self.subfolder))
+
+    @property
+    def spelling(self) -> str:
+        """What `parse_hub_id` reads back as this."""
+        file = self.gguf if self.gguf and is_gguf(self.gguf) else ""
+        if path := file or self.subfolder:
+            return f"{self.repo}/tree/{quote(self.revision or 'main', safe='')}/{quote(path)}"
+        revision = f"@{self.revision}" if self.revision else ""
+        quantisation = f":{self.gguf}" if self.gguf else ""
+        return self.repo + revision + quantisation
 
 
 def parse_hub_id(model: str, revision: str | None = None) -> HubModel:

@@ -1,6 +1,7 @@
 """A model that a server runs."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from glasschat.engine.generation.loop import Generation
@@ -38,11 +39,15 @@ def _cards(connection: Connection) -> list[Card]:
     return [card | {"id": str(card["id"])} for card in cards]
 
 
-def served_models(server: str) -> list[Available]:
+def served_models(server: str, current: ModelOptions | None = None) -> list[Available]:
     connection = Connection(server)
     with connection.explained():
-        names = [card["id"] for card in _cards(connection)]
-    return [Available(name, name, "server", 0, "", "") for name in names]
+        cards = _cards(connection)
+        chosen = None
+        if current and current.server == server:
+            with suppress(UsageError):
+                chosen = cards[0] if current.model is None else _find(cards, str(current.model))
+    return [Available(card["id"], card["id"], "server", current=card is chosen) for card in cards]
 
 
 def _names(card: Card) -> set[str]:

@@ -1,0 +1,161 @@
+"""The table of models, for the picker and for `glasschat models`."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import PurePosixPath
+
+from rich.cells import cell_len, set_cell_size
+from rich.text import Text
+
+from glasschat.engine.options import Available
+from glasschat.tui.drawing.palette import Palette
+from glasschat.tui.drawing.text import meter, one_line, size_label
+
+CURRENT_MARK = "●"
+KINDS = {True: "chat", False: "base", None: "unknown"}
+KIND_MEANINGS = {
+    True: "A chat model.",
+    False: "A base model: it continues text.",
+    None: "Chat or base: unknown.",
+}
+FIT_MARKS = {"fits": "✓", "too large": "✗", "may not fit": "?"}
+ESSENTIAL = ("kind", "status", "size", "memory")
+OPTIONAL = ("needs", "from", "licence", "share of free memory", "full name")  # as room allows
+ORDER = (*ESSENTIAL, "needs", "share of free memory", "from", "licence", "full name")
+RIGHT_ALIGNED = ("size", "needs")
+MUTED = ("from", "licence", "full name")
+NARROWEST_NAME = 12
+WIDEST_COLUMN = 48
+METER_WIDTH = 20
+
+
+def short_names(models: Sequence[Available]) -> list[str]:
+    """Each without its owner. Those that share a name get what sets them apart, in brackets."""
+    names = [PurePosixPath(model.name).name or model.name for model in models]
+    namesakes = defaultdict(list)
+    for name, model in zip(names, models, strict=True):
+        namesakes[name.casefold()].append(model)
+    labels = []
+    for name, model in zip(names, models, strict=True):
+        others = [other for other in namesakes[name.casefold()] if other is not model]
+        labels.append(f"{name} ({_difference(model, others)})" if others else name)
+    return labels
+
+
+def _difference(model: Available, others: list[Available]) -> str:
+    shared = {part for other in others for part in _origin(other)}
+    return next((part for part in _origin(model) if part not in shared), model.model)
+
+
+def _origin(model: Available) -> list[str]:
+    """Where it comes from, in parts: the most telling first."""
+    owners = model.name.split("/")[:-1]
+    folders = model.model.replace("/models--", "/").replace("--", "/").split("/")
+    return [part for part in (*owners, model.source, *folders) if part]
+
+
+def _status(model: Available) -> str:
+    if model.downloaded:
+        return "✓ downloaded"
+    return {"to download": "↓ to download", "server": "on the server"}.get(
+        model.source, f"✗ {model.source}"
+    )
+
+
+def _needs(model: Available) -> str:
+    return f"~{size_label(model.memory)}" if model.estimated else size_label(model.memory)
+
+
+def _cells(model: Available, free: int) -> dict[str, str]:
+    """What is not known is left out."""
+    cells = {
+        "kind": KINDS[model.chat],
+        "status": _status(model),
+        "from": "Hugging Face" if model.source == "to download" else model.source,
+        "licence": one_line(model.licence, 20),
+        "full name": one_line(model.model),
+    }
+    if model.size:
+        cells["size"] = size_label(model.size)
+    if model.fit:
+        cells["memory"] = f"{FIT_MARKS.get(model.fit, '!')} {model.fit}"
+        cells["needs"] = _needs(model)
+        cells["share of free memory"] = meter(model.memory / max(free, 1), METER_WIDTH)
+    return cells
+
+
+def _shorten(text: str, width: int) -> str:
+    """From the middle, since names tend to differ at their ends."""
+    if cell_len(text) <= width:
+        return text
+    tail = set_cell_size(text[::-1], width // 2)[::-1]
+    return f"{set_cell_size(text, width - 1 - width // 2)}…{tail}"
+
+
+def _pad(text: str, width: int, *, right: bool = False) -> str:
+    padding = " " * (width - cell_len(text))
+    return padding + text if right else text + padding
+
+
+def model_table(
+    models: Sequence[Available],
+    names: Sequence[str],
+    free: int,
+    width: int,
+    palette: Palette,
+    *,
+    whole_names: bool = False,
+) -> list[Text]:
+    """A heading, then a row for each model. With `whole_names`, a row may exceed the width."""
+    names = [one_line(name) for name in names]
+    cells = [_cells(model, free) for model in models]
+    gap = " " * (2 if width < 160 else 4)
+    widths = {
+        column: max(map(cell_len, [column, *(row.get(column, "") for row in cells)]))
+        for column in ORDER
+    }
+    widths["full name"] = min(widths["full name"], WIDEST_COLUMN)
+    room = width - len(f"{CURRENT_MARK} ") - sum(widths[column] + len(gap) for column in ESSENTIAL)
+    name_width = max(map(cell_len, ["model", *names]))
+    name_width = min(name_width, WIDEST_COLUMN if whole_names else max(room, NARROWEST_NAME))
+    room -= name_width
+    shown = set(ESSENTIAL)
+    for column in OPTIONAL:
+        room -= widths[column] + len(gap)
+        if room >= 0:
+            shown.add(column)
+
+    def line(mark: str, name: str, row: dict[str, str]) -> Text:
+        text = Text(no_wrap=True)
+        name = name if whole_names else _shorten(name, name_width)
+        text.append(f"{mark:1} {_pad(name, name_width)}", palette.heading if mark else "")
+        for column in filter(shown.__contains__, ORDER):
+            cell = _shorten(row.get(column, ""), widths[column])
+            cell = _pad(cell, widths[column], right=column in RIGHT_ALIGNED)
+            text.append(gap + cell, palette.muted if column in MUTED else "")
+        text.highlight_regex("▰+|↓ to download", str(palette.accent))
+        text.highlight_regex("▱+", str(palette.muted))
+        text.rstrip()
+        return text
+
+    heading = Text(line("", "model", {column: column for column in ORDER}).plain, palette.muted)
+    marks = [CURRENT_MARK if model.current else "" for model in models]
+    return [heading, *map(line, marks, names, cells)]
+
+
+def model_summary(model: Available) -> str:
+    """Its row, in words."""
+    sentences = [KIND_MEANINGS[model.chat]]
+    if model.source == "to download":
+        amount = size_label(model.size) if model.size else "it"
+        sentences.append(f"Choosing it downloads {amount}.")
+    if model.fit.startswith("fits at"):
+        precision = model.fit.removeprefix("fits at ")
+        sentences.append(f"It fits only with --precision {precision}, in {_needs(model)}.")
+    elif model.fit == "too large":
+        sentences.append(f"It needs at least {_needs(model)} of memory.")
+    elif model.fit:
+        sentences.append(f"It needs {_needs(model)} of memory.")
+    if model.licence:
+        sentences.append(f"Licence: {one_line(model.licence, 40)}.")
+    return " ".join(sentences)
