@@ -57,7 +57,8 @@ def _show_table(listed: list[Available], free: int) -> None:
         by_name = counts[model.name.casefold()] == 1 and model.source not in ("folder", "file")
         names.append(model.name if by_name else model.model)
     show(model_table(listed, names, free, terminal_width(), Palette(), whole_names=True))
-    notice(f"{CURRENT_MARK} marks the default model. {size_label(free)} of memory is free.")
+    legend = f"{CURRENT_MARK} marks the default model. " if any(m.current for m in listed) else ""
+    notice(f"{legend}{size_label(free)} of memory is free.")
 
 
 @models.command()

@@ -18,14 +18,15 @@ KIND_MEANINGS = {
     False: "A base model: it continues text.",
     None: "Chat or base: unknown.",
 }
+ABSENCES = {"to download": "↓ to download", "server": "on the server"}  # by source
 FIT_MARKS = {"fits": "✓", "too large": "✗", "may not fit": "?"}
 ESSENTIAL = ("kind", "status", "size", "memory")
-OPTIONAL = ("needs", "from", "licence", "share of free memory", "full name")  # as room allows
-ORDER = (*ESSENTIAL, "needs", "share of free memory", "from", "licence", "full name")
+OPTIONAL = ("needs", "from", "licence", "share of free memory")  # as room allows
+ORDER = (*ESSENTIAL, "needs", "share of free memory", "from", "licence")
 RIGHT_ALIGNED = ("size", "needs")
-MUTED = ("from", "licence", "full name")
+MUTED = ("from", "licence")
 NARROWEST_NAME = 12
-WIDEST_COLUMN = 48
+WIDEST_NAME = 48  # where names are kept whole, a longer one pushes only its own row along
 METER_WIDTH = 20
 
 
@@ -57,9 +58,7 @@ def _origin(model: Available) -> list[str]:
 def _status(model: Available) -> str:
     if model.downloaded:
         return "✓ downloaded"
-    return {"to download": "↓ to download", "server": "on the server"}.get(
-        model.source, f"✗ {model.source}"
-    )
+    return ABSENCES.get(model.source, f"✗ {model.source}")
 
 
 def _needs(model: Available) -> str:
@@ -73,7 +72,6 @@ def _cells(model: Available, free: int) -> dict[str, str]:
         "status": _status(model),
         "from": "Hugging Face" if model.source == "to download" else model.source,
         "licence": one_line(model.licence, 20),
-        "full name": one_line(model.model),
     }
     if model.size:
         cells["size"] = size_label(model.size)
@@ -109,15 +107,14 @@ def model_table(
     """A heading, then a row for each model. With `whole_names`, a row may exceed the width."""
     names = [one_line(name) for name in names]
     cells = [_cells(model, free) for model in models]
-    gap = " " * (2 if width < 160 else 4)
+    gap = " " * (2 if width < 150 else 3)
     widths = {
         column: max(map(cell_len, [column, *(row.get(column, "") for row in cells)]))
         for column in ORDER
     }
-    widths["full name"] = min(widths["full name"], WIDEST_COLUMN)
     room = width - len(f"{CURRENT_MARK} ") - sum(widths[column] + len(gap) for column in ESSENTIAL)
     name_width = max(map(cell_len, ["model", *names]))
-    name_width = min(name_width, WIDEST_COLUMN if whole_names else max(room, NARROWEST_NAME))
+    name_width = min(name_width, WIDEST_NAME if whole_names else max(room, NARROWEST_NAME))
     room -= name_width
     shown = set(ESSENTIAL)
     for column in OPTIONAL:
@@ -130,8 +127,7 @@ def model_table(
         name = name if whole_names else _shorten(name, name_width)
         text.append(f"{mark:1} {_pad(name, name_width)}", palette.heading if mark else "")
         for column in filter(shown.__contains__, ORDER):
-            cell = _shorten(row.get(column, ""), widths[column])
-            cell = _pad(cell, widths[column], right=column in RIGHT_ALIGNED)
+            cell = _pad(row.get(column, ""), widths[column], right=column in RIGHT_ALIGNED)
             text.append(gap + cell, palette.muted if column in MUTED else "")
         text.highlight_regex("▰+|↓ to download", str(palette.accent))
         text.highlight_regex("▱+", str(palette.muted))

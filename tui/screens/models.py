@@ -71,6 +71,8 @@ class ModelsScreen(Picker[Choice]):
     ModelsScreen Input { margin-bottom: 1; }
     ModelsScreen #columns { height: 1; text-wrap: nowrap; text-overflow: ellipsis; }
     ModelsScreen #details { height: auto; min-height: 4; max-height: 6; border-top: solid $panel; }
+    ModelsScreen.-roomy { align: center middle; }
+    ModelsScreen.-roomy .frame { max-width: 164; max-height: 32; border: round $primary; }
     ModelsScreen #totals { height: auto; color: $text-muted; }
     """
     BINDINGS: ClassVar[list[BindingType]] = [
@@ -157,7 +159,8 @@ class ModelsScreen(Picker[Choice]):
         self._follow_query()
 
     def on_resize(self) -> None:
-        self._draw()
+        self.set_class(self.size.width >= 120 and self.size.height >= 36, "-roomy")
+        self.call_after_refresh(self._draw)
 
     def _follow_query(self) -> None:
         if self._query != self._shown_query:
@@ -165,8 +168,7 @@ class ModelsScreen(Picker[Choice]):
 
     def _draw(self) -> None:
         query = self._shown_query = self._query
-        # The list's own width is not known until it has been laid out.
-        width = self.size.width - 4
+        width = self.choices.size.width - 1  # for the scrollbar
         models = [entry.model for entry in self._entries]
         labels = [entry.label for entry in self._entries]
         heading, *table = model_table(models, labels, self._free, width, self.palette)
