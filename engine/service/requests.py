@@ -16,6 +16,13 @@ class Request(Generic[T]):
     """Each carries all that it needs, so a restarted engine has nothing to catch up on."""
 
 
+class Finished(NamedTuple):
+    """The last event of every request."""
+
+    error: str | None = None
+    setting: str | None = None  # the one that the error is about
+
+
 class Place(NamedTuple):
     """A point in a reply."""
 
@@ -45,6 +52,13 @@ class ListModels(Request[list[Available]]):
     """Those of a server, if one is given."""
 
     server: str | None = None
+    current: ModelOptions | None = None  # to be marked
+    free: int | None = None  # bytes of memory to judge them by, if not what is free now
+
+
+@dataclass(frozen=True)
+class FreeMemory(Request[int]):
+    """The bytes that a model could take."""
 
 
 @dataclass(frozen=True)
