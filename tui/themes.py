@@ -2,10 +2,12 @@
 
 from functools import cache
 
-from textual.color import Color
+from textual.color import BLACK, WHITE, Color
 from textual.theme import Theme
 
 from glasschat.tui.drawing.palette import Palette
+
+LEAST_CONTRAST = 5.2  # leaves the 4.5 that WCAG asks of text on a band too
 
 
 def _theme(
@@ -31,10 +33,41 @@ THEMES = (
 )
 
 
+def _luminance(colour: Color) -> float:
+    """As WCAG defines it."""
+    red, green, blue = (
+        part / 12.92 if part <= 0.04045 else ((part + 0.055) / 1.055) ** 2.4
+        for part in colour.normalized
+    )
+    return 0.2126 * red + 0.7152 * green + 0.0722 * blue
+
+
+def _readable(colour: str, background: str, *, dark: bool) -> str:
+    """The colour, lightened or darkened until text in it stands out from the background."""
+    ink = Color.parse(colour)
+    if ink.ansi is not None:  # the terminal's own, whose shade is unknown
+        return ink.rich_color.name
+    paper = _luminance(Color.parse(background))
+    for percent in range(0, 101, 4):
+        shade = ink.blend(WHITE if dark else BLACK, percent / 100)
+        darker, lighter = sorted((_luminance(shade), paper))
+        if (lighter + 0.05) / (darker + 0.05) >= LEAST_CONTRAST:
+            break
+    return shade.hex6.lower()
+
+
 @cache
-def _palette(dark: bool, primary: str) -> Palette:
-    return Palette(dark, Color.parse(primary).rich_color.name, "#8a919c" if dark else "#626b77")
+def _palette(dark: bool, primary: str, background: str | None) -> Palette:
+    if background is None or Color.parse(background).ansi is not None:
+        background = "#121212" if dark else "#efefef"  # Textual's defaults
+    return Palette(
+        dark,
+        accent_colour=_readable(primary, background, dark=dark),
+        muted_colour=_readable("#8a919c" if dark else "#626b77", background, dark=dark),
+        background_colour=Color.parse(background).hex6.lower(),
+        unsure_colour=_readable("#e5c07b" if dark else "#955800", background, dark=dark),
+    )
 
 
 def palette_of(theme: Theme) -> Palette:
-    return _palette(theme.dark, theme.primary)
+    return _palette(theme.dark, theme.primary, theme.background)

@@ -10,7 +10,7 @@ from glasschat.tui.conversations.tree import Node
 from glasschat.tui.drawing import markdown
 from glasschat.tui.drawing.markdown import MarkdownStream, code_blocks, split_thought
 from glasschat.tui.drawing.palette import Palette
-from glasschat.tui.widgets.message_view import Look, MessageView
+from glasschat.tui.widgets.message_view import Appearance, MessageView
 from tests.support.replies import AS_WRITTEN, ORDINARY, replies
 
 LONG = [
@@ -37,8 +37,8 @@ def shown(text, width=100):
 def on_screen(node, width=40, **look):
     """Cropped, as the transcript does."""
     view = MessageView(node)
-    view.update(Look(width, Palette(), **look), [])
-    return [view.strip(row).crop(0, width).text.rstrip() for row in range(len(view) - 1)]
+    view.update(Appearance(width, Palette(), **look), [])
+    return [view.strip(row).crop(view.margin, width).text.rstrip() for row in range(len(view) - 1)]
 
 
 def letters(text):

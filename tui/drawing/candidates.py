@@ -3,14 +3,19 @@
 import math
 from collections.abc import Sequence
 
+from rich.cells import cell_len
+from rich.style import Style
 from rich.text import Text
 
 from glasschat.engine.inspection.results import Shift
 from glasschat.engine.steps import Candidate, Step
 from glasschat.tui.drawing.charts import bar, side_by_side, wrapped
-from glasschat.tui.drawing.palette import BOLD, CURSOR, Palette
+from glasschat.tui.drawing.palette import BOLD, Palette
 from glasschat.tui.drawing.text import one_line, percent, token_label
 from glasschat.tui.drawing.tokens import TokenFlow
+
+FIGURES_WIDTH = 19  # cells: the rank and both probabilities
+BAR_STRENGTH = 0.38  # of its colour, so that the token over it stays readable
 
 
 def all_candidates(step: Step) -> list[Candidate]:
@@ -30,8 +35,41 @@ def visible_candidates(step: Step, rows: int, selected: int | None = None) -> li
     return [candidate for candidate in known if candidate in kept]
 
 
-def candidate_heading(palette: Palette, *, served: bool = False) -> Text:
-    return Text.assemble(("     server" if served else "      model sampler", palette.muted))
+def _figures(rank: str, model: str, sampler: str) -> tuple[str, str, str]:
+    return f"{rank:>4}", f"{model:>7}", f"{sampler:>8}"
+
+
+def _bar_width(width: int) -> int:
+    return max(1, width - FIGURES_WIDTH - 1)
+
+
+def candidate_heading(palette: Palette, *, width: int, served: bool = False) -> Text:
+    names = _figures("rank", "server", "") if served else _figures("rank", "model", "sampler")
+    heading = Text.assemble(("".join(names), palette.muted))
+    line = _bar_width(width) - len("0  100%")
+    if line > 0:
+        heading.append(" 0 ", palette.muted)
+        heading.append("┄" * line, palette.faint)
+        heading.append(" 100%", palette.muted)
+    return heading
+
+
+def _label_over_bar(label: Text, share: float, width: int, colour: str, palette: Palette) -> Text:
+    """Under the label the bar is a background, and a cell that it half fills is half as strong."""
+    filled = min(share, 1) * width if share > 0 else 0
+    label.truncate(width, overflow="ellipsis")
+    blocks = bar(share, width)
+    full = palette.wash(colour, BAR_STRENGTH)
+    line = Text.assemble(label, (blocks[label.cell_len :], Style(color=full)))
+    cell = 0
+    for at, character in enumerate(line.plain):
+        if cell >= filled:
+            break
+        if at < len(label) or blocks[cell] == "█":
+            shade = palette.wash(colour, BAR_STRENGTH * min(1, filled - cell))
+            line.stylize(Style(bgcolor=shade), at, at + 1)
+        cell += cell_len(character)
+    return line
 
 
 def candidate_row(
@@ -42,29 +80,41 @@ def candidate_row(
     chosen: bool = False,
     selected: bool = False,
 ) -> Text:
-    probability, rank = math.exp(candidate.logprob), candidate.rank
-    sampler = "" if candidate.probability is None else percent(candidate.probability)
-    cut = candidate.cut_by and one_line(candidate.cut_by).replace("constraint", "constr.")[:7]
-    place = f"{rank // 1000}k" if rank > 9999 else str(rank or "")
-    return Text.assemble(
-        (f"{place:>4}", CURSOR if selected else palette.muted),
-        f"{percent(probability):>7}",
-        (f"{cut or sampler:>8} ", palette.muted if cut else ""),
-        (bar(probability, max(2, min(16, width - 33))), palette.muted if cut else palette.accent),
-        ("▶" if chosen else " ", palette.accent),
-        (token_label(candidate.piece), CURSOR if selected else BOLD if chosen else ""),
-    )
+    """The token comes last, where no width of its own can move a column, and over its bar."""
+    probability = math.exp(candidate.logprob)
+    place = f"{candidate.rank // 1000}k" if candidate.rank > 9999 else str(candidate.rank or "")
+    verdict = "" if candidate.probability is None else percent(candidate.probability)
+    if candidate.cut_by:
+        verdict = one_line(candidate.cut_by).replace("constraint", "constr.")[:7]
+    rank, model, sampler = _figures(place, percent(probability), verdict)
+    if selected:
+        figures = Text.assemble((rank + model + sampler + " ", palette.active))
+    else:
+        sampler_style = palette.muted if candidate.cut_by else ""
+        figures = Text.assemble((rank, palette.muted), model, (sampler, sampler_style), " ")
+    name = ("▶" if chosen else " ") + token_label(candidate.piece)
+    label = Text.assemble((name, BOLD if chosen or selected else ""))
+    colour = palette.muted_colour if candidate.cut_by else palette.accent_colour
+    return figures + _label_over_bar(label, probability, _bar_width(width), colour, palette)
 
 
 def remainder_row(
-    step: Step, shown: Sequence[Candidate], vocabulary: int, palette: Palette
+    step: Step, shown: Sequence[Candidate], vocabulary: int, palette: Palette, *, width: int
 ) -> Text:
     rest = 1 - sum(math.exp(c.logprob) for c in shown if not math.isnan(c.logprob))
     sampler = ""
     if step.chosen.probability is not None:
         sampler = percent(max(0.0, round(1 - sum(c.probability or 0 for c in shown), 5)))
-    others = f"the other {vocabulary - len(shown):,}" if vocabulary else "all others"
-    return Text.assemble((f"    {percent(max(rest, 1e-9)):>7}{sampler:>8} {others}", palette.muted))
+    others = " all others"
+    if vocabulary:
+        count = vocabulary - len(shown)
+        others = f" the other {count:,}"
+        if len(others) > _bar_width(width):
+            others = f" {count:,} more"
+    figures = "".join(_figures("", percent(max(rest, 1e-9)), sampler))
+    label = Text.assemble((others, Style(italic=True)))
+    over_bar = _label_over_bar(label, rest, _bar_width(width), palette.muted_colour, palette)
+    return Text.assemble((figures + " ", palette.muted), over_bar)
 
 
 def stage_summary(step: Step, width: int, palette: Palette) -> list[Text]:

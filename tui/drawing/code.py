@@ -9,6 +9,8 @@ from rich.segment import Segment
 from rich.style import Style
 from rich.syntax import Syntax, SyntaxTheme
 
+from glasschat.tui.drawing.marks import marked
+from glasschat.tui.drawing.markup.lines import Line
 from glasschat.tui.drawing.palette import Palette
 from glasschat.tui.drawing.wrapping import NARROWEST, Row, deepest_indent, wrap
 
@@ -53,8 +55,11 @@ def info_rows(info: str, width: int, palette: Palette) -> list[Row]:
     return _boxed([Segment(info, background + palette.muted)], width, background)
 
 
-def code_rows(lines: Sequence[str], language: str, width: int, palette: Palette) -> list[Row]:
+def code_rows(lines: Sequence[Line], width: int, palette: Palette) -> list[Row]:
     theme = _theme(palette.dark)
-    highlighted = _highlighted(lines, language.lower(), theme)
+    highlighted = _highlighted([line.text for line in lines], lines[0].language.lower(), theme)
     background = theme.get_background_style()
-    return [row for line in highlighted for row in _boxed(line, width, background)]
+    rows: list[Row] = []
+    for line, segments in zip(lines, highlighted, strict=True):
+        rows += _boxed(marked(segments, line.marks, palette), width, background)
+    return rows

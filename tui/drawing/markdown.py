@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from itertools import groupby, pairwise, zip_longest
 
 from rich.segment import Segment
-from rich.style import Style
 
 from glasschat.tui.drawing.code import code_rows, info_rows
+from glasschat.tui.drawing.marks import Marks, marked, marks_within, moved
 from glasschat.tui.drawing.markup.lines import (
     Kind,
     Line,
@@ -54,11 +54,12 @@ def _text_rows(line: Line, width: int, palette: Palette) -> list[Row]:
     if is_bullet and begins_with_words(line.text):
         margin = margin.replace("*", "•")
     if line.kind is Kind.HEADING:
-        text = styled(line.text, palette, BOLD + Style(underline=line.level <= 2))
+        style = palette.heading if line.level <= 2 else BOLD
+        text = styled(line.text, palette, style, line.marks)
     elif line.kind is Kind.TEXT:
-        text = styled(line.text, palette, palette.muted if ">" in margin else PLAIN)
+        text = styled(line.text, palette, palette.muted if ">" in margin else PLAIN, line.marks)
     else:
-        text = [Segment(line.text)]
+        text = marked([Segment(line.text)], line.marks, palette)
     return wrap([*_margin(margin, palette), *text], width, _hang(line, width, palette))
 
 
@@ -76,10 +77,9 @@ def _draw(block: list[Line], width: int, palette: Palette) -> list[Row]:
             rows += _text_rows(first._replace(text=""), width, palette)
         body = info_rows(first.text, inner, palette) if first.text else []
     elif first.kind is Kind.CODE:
-        body = code_rows([line.text for line in block], first.language, inner, palette)
+        body = code_rows(block, inner, palette)
     elif first.table:
-        sources = [line.text for line in block if line.kind is Kind.TABLE_ROW]
-        body = table_rows(first.table, sources, inner, palette)
+        body = table_rows(first.table, block, inner, palette)
         if first.kind is Kind.TABLE_ROW:  # a later part of a long table
             rows.append([])
     else:
@@ -121,6 +121,8 @@ class _Layout:
 
     width: int
     palette: Palette
+    marks: Marks
+    offset: int = 0  # of the next part in the whole text
     reader: LineReader = field(default_factory=LineReader)
     block: list[Line] = field(default_factory=list)
     cut: Line | None = None  # the line that the next part goes on with
@@ -129,6 +131,8 @@ class _Layout:
         """A part that ends its line ends in a newline."""
         ends = part.endswith("\n") or following is None
         source = _shown(part)
+        start = self.offset
+        self.offset += len(part)
         if self.cut:
             line: Line | None = self.cut._replace(text=source)
         elif ends:
@@ -137,6 +141,12 @@ class _Layout:
             line = self.reader.read_start(source)
         if line is None:
             return []
+        if self.marks:
+            marks = marks_within(self.marks, start, self.offset)
+            marks = moved(marks, lambda at: len(_visible(part[:at])))
+            # A line's text is what is left of its source after the margin and any signs.
+            marks = marks_within(marks, len(source) - len(line.text), len(source))
+            line = line._replace(marks=marks)
         if not ends and not part.endswith((" ", "。")) and line.kind is Kind.TEXT:
             line = line._replace(kind=Kind.VERBATIM)  # half a formula could pass for markup
         self.cut = None
@@ -156,15 +166,19 @@ class _Layout:
         return _draw(self.block, self.width, self.palette)
 
 
+def _visible(text: str) -> str:
+    return safe(text).expandtabs(TAB)
+
+
 def _shown(part: str) -> str:
-    return safe(part.removesuffix("\n").removesuffix("\r")).expandtabs(TAB)
+    return _visible(part.removesuffix("\n").removesuffix("\r"))
 
 
 class MarkdownStream:
     """The rows are the same in whatever pieces the text comes."""
 
-    def __init__(self, width: int, palette: Palette) -> None:
-        self._layout = _Layout(max(width, NARROWEST), palette)
+    def __init__(self, width: int, palette: Palette, marks: Marks = ()) -> None:
+        self._layout = _Layout(max(width, NARROWEST), palette, marks)
         self._open = ""
         self.settled: list[Row] = []
 

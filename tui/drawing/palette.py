@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 
+from rich.color import Color, blend_rgb
 from rich.style import Style
 
 
@@ -11,6 +12,14 @@ class Palette:
     dark: bool = True
     accent_colour: str = "#5fb4e6"
     muted_colour: str = "#8a919c"
+    background_colour: str = "#14171c"
+    unsure_colour: str = "#e5c07b"
+
+    def wash(self, colour: str, strength: float) -> Color:
+        """The background, with so much of a colour mixed in."""
+        background = Color.parse(self.background_colour).get_truecolor()
+        mixed = blend_rgb(background, Color.parse(colour).get_truecolor(), strength)
+        return Color.from_triplet(mixed)
 
     @cached_property
     def accent(self) -> Style:
@@ -23,6 +32,27 @@ class Palette:
     @cached_property
     def heading(self) -> Style:
         return Style(color=self.accent_colour, bold=True)
+
+    @cached_property
+    def faint(self) -> Style:
+        """For rules, never for text."""
+        return Style(color=self.wash(self.muted_colour, 0.45))
+
+    @cached_property
+    def band(self) -> Style:
+        """Behind the user's messages, and the empty part of a bar."""
+        return Style(bgcolor=self.wash(self.muted_colour, 0.1))
+
+    def on_band(self, colour: str) -> Style:
+        return self.band + Style(color=colour)
+
+    @cached_property
+    def active(self) -> Style:
+        return Style(color=self.accent_colour, bold=True, reverse=True)
+
+    @cached_property
+    def unsure(self) -> Style:
+        return Style(color=self.unsure_colour, underline=True)
 
     @cached_property
     def surprise(self) -> tuple[Style, ...]:

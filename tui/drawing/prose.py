@@ -1,10 +1,12 @@
 """A line of a reply, styled."""
 
+from bisect import bisect_left
 from itertools import pairwise
 
 from rich.segment import Segment
 from rich.style import Style
 
+from glasschat.tui.drawing.marks import Marks, marked, moved
 from glasschat.tui.drawing.markup.inline import SpanKind, find_spans
 from glasschat.tui.drawing.palette import BOLD, Palette
 from glasschat.tui.drawing.wrapping import Row
@@ -18,7 +20,7 @@ def _style(kind: SpanKind, palette: Palette) -> Style:
     return _EMPHASIS.get(kind) or colours.get(kind, PLAIN)
 
 
-def styled(text: str, palette: Palette, base: Style = PLAIN) -> Row:
+def styled(text: str, palette: Palette, base: Style = PLAIN, marks: Marks = ()) -> Row:
     spans = find_spans(text)
     styles = [base] * len(text)
     edges = {0, len(text)}
@@ -30,4 +32,8 @@ def styled(text: str, palette: Palette, base: Style = PLAIN) -> Row:
         edges |= {span.start, start, stop, span.stop}
         signs |= {*range(span.start, start), *range(stop, span.stop)}
     stretches = pairwise(sorted(edges))
-    return [Segment(text[a:b], styles[a]) for a, b in stretches if a not in signs]
+    row = [Segment(text[a:b], styles[a]) for a, b in stretches if a not in signs]
+    if not marks:
+        return row
+    left_out = sorted(signs)
+    return marked(row, moved(marks, lambda at: at - bisect_left(left_out, at)), palette)

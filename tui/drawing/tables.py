@@ -4,10 +4,13 @@ from collections.abc import Sequence
 from itertools import zip_longest
 
 from rich.segment import Segment
+from rich.style import Style
 
+from glasschat.tui.drawing.marks import marks_within
 from glasschat.tui.drawing.markup.cells import Table, split_cells
+from glasschat.tui.drawing.markup.lines import Kind, Line
 from glasschat.tui.drawing.palette import BOLD, Palette
-from glasschat.tui.drawing.prose import styled
+from glasschat.tui.drawing.prose import PLAIN, styled
 from glasschat.tui.drawing.wrapping import Row, deepest_indent, widest, wrap
 
 GAP = 2
@@ -71,14 +74,17 @@ def _grid(
     return rows
 
 
-def _stacked(records: Sequence[list[Row]], width: int, palette: Palette) -> list[Row]:
+def _stacked(
+    records: Sequence[list[Row]], labels: list[Row], width: int, palette: Palette
+) -> list[Row]:
+    """`labels` repeat the header for the rows after the first, without its marks."""
     header, *body = records
     hang = [Segment(" " * min(GAP, deepest_indent(width)))]
     rows: list[Row] = []
     for number, cells in enumerate(body or [[]]):
         if number:
             rows.append([Segment("─" * width, palette.muted)])
-        pairs = zip(header, cells, strict=False) if number else zip_longest(header, cells)
+        pairs = zip(labels, cells, strict=False) if number else zip_longest(header, cells)
         for label, cell in pairs:
             if number and len(_text(label)) > LONGEST_LABEL:
                 label = [Segment(_text(label)[:LONGEST_LABEL] + "…", BOLD)]
@@ -87,10 +93,25 @@ def _stacked(records: Sequence[list[Row]], width: int, palette: Palette) -> list
     return rows
 
 
-def table_rows(table: Table, sources: Sequence[str], width: int, palette: Palette) -> list[Row]:
-    records = [[styled(cell, palette, BOLD) for cell in table.header]]
-    for source in sources:
-        records.append([styled(cell, palette) for cell in split_cells(source, len(table.header))])
+def _styled_cells(line: Line, columns: int, palette: Palette, base: Style) -> list[Row]:
+    cells = []
+    stop = 0
+    for cell in split_cells(line.text, columns):
+        start = line.text.index(cell, stop)
+        stop = start + len(cell)
+        cells.append(styled(cell, palette, base, marks_within(line.marks, start, stop)))
+    return cells
+
+
+def table_rows(table: Table, lines: Sequence[Line], width: int, palette: Palette) -> list[Row]:
+    """The later parts of a long table have no head among their lines."""
+    labels = [styled(cell, palette, BOLD) for cell in table.header]
+    records = [labels]
+    for line in lines:
+        if line.kind is Kind.TABLE_ROW:
+            records.append(_styled_cells(line, len(labels), palette, PLAIN))
+        elif line.marks:
+            records[0] = _styled_cells(line, len(labels), palette, BOLD)
     if widths := _column_widths(records, width):
         return _grid(records, widths, table, palette)
-    return _stacked(records, width, palette)
+    return _stacked(records, labels, width, palette)

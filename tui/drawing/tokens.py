@@ -15,6 +15,7 @@ from glasschat.tui.drawing.text import surprise_level, token_label
 from glasschat.tui.drawing.wrapping import row_ranges
 
 FORCED_MARK = "»"
+WRITING_MARK = "▌"
 
 
 class Colouring(NamedTuple):
@@ -67,10 +68,6 @@ def step_label(step: Step) -> str:
     return f" {FORCED_MARK}{label[1:]}" if label.startswith(" ") else FORCED_MARK + label
 
 
-def is_surprising(step: Step) -> bool:
-    return math.exp(step.logprob) < 0.2
-
-
 class TokenFlow:
     """Lines are drawn on demand, so that a long text costs no more than a screenful."""
 
@@ -114,19 +111,25 @@ class TokenFlow:
     def row_of(self, token: int) -> int:
         return bisect_right(self._starts, bisect_left(self._owners, token)) - 1
 
-    def _row(self, row: int) -> Iterable[tuple[str, int]]:
+    def _stretch(self, row: int) -> slice:
+        return slice(self._starts[row], self._starts[row + 1] if row + 1 < len(self) else None)
+
+    def parts(self, row: int) -> Iterable[tuple[str, int]]:
         """Each part in a line, with its token."""
-        parts = slice(self._starts[row], self._starts[row + 1] if row + 1 < len(self) else None)
-        return zip(self._parts[parts], self._owners[parts], strict=True)
+        stretch = self._stretch(row)
+        return zip(self._parts[stretch], self._owners[stretch], strict=True)
+
+    def tokens_in(self, row: int) -> list[int]:
+        return self._owners[self._stretch(row)]
 
     def token_at(self, column: int, row: int) -> int | None:
-        for part, token in self._row(row) if 0 <= row < len(self) else ():
+        for part, token in self.parts(row) if 0 <= row < len(self) else ():
             if (column := column - cell_len(part)) < 0:
                 return token
         return None
 
     def line(self, row: int, style: Callable[[int], Style]) -> Text:
-        return Text.assemble(*((part, style(token)) for part, token in self._row(row)))
+        return Text.assemble(*((part, style(token)) for part, token in self.parts(row)))
 
     def lines(self, style: Callable[[int], Style]) -> list[Text]:
         return [self.line(row, style) for row in range(len(self))]

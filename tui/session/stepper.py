@@ -8,7 +8,7 @@ from contextlib import aclosing
 from glasschat.engine.service.requests import LookAhead, Place, Score
 from glasschat.engine.steps import Candidate, Step
 from glasschat.tui.conversations.tree import Node
-from glasschat.tui.drawing.tokens import is_surprising
+from glasschat.tui.conversations.unsure import is_surprising
 from glasschat.tui.session.chat import Chat
 from glasschat.tui.session.listener import Listener
 from glasschat.weights.common.errors import GlasschatError, UsageError

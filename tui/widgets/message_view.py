@@ -1,220 +1,150 @@
 """The lines of one message in the transcript."""
 
 from bisect import bisect_right
-from typing import NamedTuple
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import accumulate
 
-from rich.segment import Segment
-from rich.style import Style
-from rich.text import Text
 from textual.strip import Strip
 
 from glasschat.engine.steps import Step
 from glasschat.tui.conversations.tree import Node
-from glasschat.tui.drawing.charts import spread, wrapped
-from glasschat.tui.drawing.markdown import MarkdownStream
-from glasschat.tui.drawing.markup.thought import thought_and_answer
-from glasschat.tui.drawing.palette import BOLD, CURSOR, Palette
-from glasschat.tui.drawing.text import call_label, one_line, plural, speaker
-from glasschat.tui.drawing.tokens import COLOURINGS, TokenFlow, step_label
-from glasschat.tui.drawing.wrapping import Row, plain_rows
-from glasschat.tui.widgets.lines import to_strip
+from glasschat.tui.drawing.marks import marked_token
+from glasschat.tui.drawing.message import frame
+from glasschat.tui.drawing.message.parts import Appearance, Part
+from glasschat.tui.drawing.message.reply import Reply
+from glasschat.tui.drawing.message.token_rows import TokenRows
+from glasschat.tui.drawing.message.typed import TypedMessage
+from glasschat.tui.drawing.palette import Palette
+from glasschat.tui.drawing.wrapping import Row
 
-LONGEST_SHOWN = 4000  # characters of a typed message; an attached file would bury the chat
-ENDINGS = {
-    None: "stopped · ctrl+g continues",
-    "length": "reached the token limit · ctrl+g continues",
-    "window": "the context window is full, with no older turn to drop · ctrl+n starts afresh",
-}
+__all__ = ["Appearance", "BranchTarget", "FoldTarget", "MessageView", "Target", "TokenTarget"]
+
+FORK_SLACK = 2  # cells before the ‹ that count as a click on it
 
 
-class Look(NamedTuple):
-    """All that decides how a message is drawn, beside its own text."""
-
-    width: int
-    palette: Palette
-    raw: bool = False
-    dropped: int = 0  # 1 if it is out of the model's view; in raw mode, how many tokens are
-    unfolded: bool = False  # thoughts, and the middle of a long typed message
-    colouring: int | None = None  # None: as text, not tokens
-    cursor: int | None = None
-    live: bool = False
-    last: bool = False
-    model: str = ""  # that the colours come from, if it is not the loaded one
+@dataclass(frozen=True)
+class TokenTarget:
+    index: int
 
 
-class GrowingText:
-    """The strips of a text in Markdown, which is drawn afresh only if its start has changed."""
-
-    def __init__(self, width: int, palette: Palette, style: Style | None = None) -> None:
-        self._width = width
-        self._palette = palette
-        self._style = style
-        self._restart()
-
-    def _restart(self) -> None:
-        self._stream = MarkdownStream(self._width, self._palette)
-        self._text = ""
-        self._settled: list[Strip] = []
-        self._tail: list[Strip] = []
-
-    def _strip(self, row: Row) -> Strip:
-        return Strip(row).apply_style(self._style) if self._style else Strip(row)
-
-    def strips(self, text: str) -> list[Strip]:
-        if not text.startswith(self._text):
-            self._restart()
-        if added := text[len(self._text) :]:
-            self._tail = [self._strip(row) for row in self._stream.append(added)]
-            self._settled += map(self._strip, self._stream.settled[len(self._settled) :])
-            self._text = text
-        return self._settled + self._tail
+@dataclass(frozen=True)
+class BranchTarget:
+    offset: int  # -1 or 1
 
 
-def _with_cursor(last: Strip, look: Look) -> list[Strip]:
-    """The cursor takes the place of padding, and never that of text."""
-    cursor = Strip([Segment("▌", look.palette.accent)])
-    padding = len(last.text) - len(last.text.rstrip(" "))
-    used = last.cell_length - padding
-    if used >= look.width:
-        return [last, cursor]
-    return [Strip.join([last.crop(0, used), cursor])]
+@dataclass(frozen=True)
+class FoldTarget:
+    pass
+
+
+Target = TokenTarget | BranchTarget | FoldTarget
+
+
+def _layout_of(appearance: Appearance) -> object:
+    """What no row survives a change of."""
+    return appearance.width, appearance.palette, appearance.raw
 
 
 class MessageView:
+    """Stacks a message's parts, and says what is at each row and under each click."""
+
     def __init__(self, node: Node) -> None:
         self.node = node
-        self._look = Look(0, Palette())
+        self._appearance = Appearance(0, Palette())
         self._key: object = None
-        self._steps: list[Step] = []
-        self._flow: TokenFlow | None = None
-        self._start_texts(self._look)
-        self._head: list[Strip] = []
-        self._body: list[Strip] = []
-        self._foot: list[Strip] = []
+        self._parts: list[Part] = []
+        self._starts = [0]  # the first row of each part
+        self._header_row = 0
+        self._forget_rows()
 
-    def _start_texts(self, look: Look) -> None:
-        self._thought = GrowingText(look.width, look.palette, look.palette.muted)
-        self._answer = GrowingText(look.width, look.palette)
+    def _forget_rows(self) -> None:
+        self._reply = Reply(self.node)
+        self._typed = TypedMessage(self.node)
+        self._tokens: TokenRows | None = None
+        self._strips: dict[int, tuple[object, Strip]] = {}
 
-    def update(self, look: Look, steps: list[Step]) -> None:
+    def update(self, appearance: Appearance, steps: Sequence[Step]) -> None:
         node = self.node
-        key = (
-            look,
-            len(node.text),
-            len(steps),
-            node.reason,
-            node.siblings.index(node),
-            len(node.siblings),
-        )
+        key = (appearance, node.text, len(steps), steps[-1:], node.reason, frame.fork_label(node))
         if key == self._key:
             return
-        if look[:2] != self._look[:2]:
-            self._flow = None
-            self._start_texts(look)
-        self._key, self._look, self._steps = key, look, steps
-        self._head = [to_strip(self._header())]
-        if look.colouring is None:
-            self._flow = None
-            self._body = (
-                self._reply() if node.role == "assistant" and not look.raw else self._plain()
-            )
-        else:
-            self._flow = self._flow or TokenFlow(look.width - 1)
-            self._flow.extend(map(step_label, steps[len(self._flow.labels) :]))
-        ended = look.last and not look.live and look.cursor is None and node.sampling
-        note = ENDINGS.get(node.reason) if ended else None
-        self._foot = [
-            *map(to_strip, wrapped(note, look.width, look.palette.muted) if note else ()),
-            Strip([]),
+        self._key = key
+        if _layout_of(appearance) != _layout_of(self._appearance):
+            self._forget_rows()
+        self._appearance = appearance
+        above = frame.model_change(appearance)
+        self._header_row = len(above)
+        self._parts = [
+            Part([*above, frame.header(node, appearance)]),
+            *self._body(appearance, steps),
+            Part([*frame.ending_note(node, appearance), []]),
         ]
+        self._starts = list(accumulate((len(part.rows) for part in self._parts), initial=0))
 
-    def _header(self) -> Text:
-        node, look, palette = self.node, self._look, self._look.palette
-        name = (
-            {"user": "Text", "assistant": "Continuation"}.get(node.role, "")
-            if look.raw
-            else speaker(node.role, node.name)
-        )
-        left = Text.assemble((name, palette.heading if node.role == "assistant" else BOLD))
-        if look.dropped:
-            gone = f"the oldest {look.dropped:,} tokens are " * look.raw
-            left.append(f" · {gone}out of the model's view", palette.muted)
-        if look.model:
-            left.append(f" · {one_line(look.model)}", palette.muted)
-        place = (
-            f"‹ {node.siblings.index(node) + 1}/{len(node.siblings)} ›"
-            if len(node.siblings) > 1
-            else ""
-        )
-        return spread(left, Text.assemble((place, palette.muted)), look.width)
-
-    def _as_written(self, text: str, style: Style | None = None) -> list[Strip]:
-        return [Strip(row) for row in plain_rows(text, self._look.width, style)]
-
-    def _plain(self) -> list[Strip]:
-        node, muted = self.node, self._look.palette.muted
-        style = muted if node.role == "system" else None
-        skipped = len(node.text) - LONGEST_SHOWN
-        if skipped <= 0 or self._look.unfolded or node.role == "assistant":
-            return self._as_written(node.text, style)
-        return [
-            *self._as_written(node.text[: LONGEST_SHOWN // 2], style),
-            *self._as_written(f"▸ {plural(skipped, 'more character')} · f6 unfolds", muted),
-            *self._as_written(node.text[-LONGEST_SHOWN // 2 :], style),
-        ]
-
-    def _folded(self, thought: str) -> list[Strip]:
-        look = self._look
-        words = plural(len(thought.split()), "word")
-        if not look.unfolded:
-            return self._as_written(f"▸ Thinking, {words} · f6 unfolds", look.palette.muted)
-        title = self._as_written(f"▾ Thinking, {words} · f6 folds", look.palette.muted)
-        return [*title, *self._thought.strips(thought), Strip([])]
-
-    def _reply(self) -> list[Strip]:
-        node, look = self.node, self._look
-        thought, answer = thought_and_answer(node.text, node.reasoning)
-        if thought is not None:
-            self._head += self._folded(thought)
-        strips = self._answer.strips(answer)
-        for call in node.tool_calls:
-            strips += self._as_written(call_label(call), look.palette.accent)
-        if look.live:
-            strips += _with_cursor(strips.pop() if strips else Strip([]), look)
-        return strips
-
-    @property
-    def _body_height(self) -> int:
-        return len(self._flow) if self._flow else len(self._body)
+    def _body(self, appearance: Appearance, steps: Sequence[Step]) -> list[Part]:
+        if appearance.colouring is not None:
+            self._tokens = self._tokens or TokenRows(appearance)
+            self._tokens.update(appearance, steps)
+            return [Part(self._tokens)]
+        self._tokens = None
+        if self.node.role == "assistant":
+            return self._reply.parts(appearance, steps)
+        return self._typed.parts(appearance)
 
     def __len__(self) -> int:
-        return len(self._head) + self._body_height + len(self._foot)
+        return self._starts[-1]
+
+    @property
+    def margin(self) -> int:
+        """The cells before the text, which a copy should leave out."""
+        return self._appearance.margin
 
     def row_of(self, token: int) -> int:
-        return len(self._head) + (self._flow.row_of(token) if self._flow else 0)
+        first = self._header_row + 1
+        return first + self._tokens.flow.row_of(token) if self._tokens else first
 
-    def token_at(self, column: int, row: int) -> int | None:
-        return self._flow.token_at(column, row - len(self._head)) if self._flow else None
-
-    def _token_style(self, token: int) -> Style:
-        look = self._look
-        if token == look.cursor:
-            return CURSOR
-        return COLOURINGS[look.colouring or 0].style(self._steps[token], look.palette)
+    def _locate(self, row: int) -> tuple[Part, Row]:
+        number = bisect_right(self._starts, row) - 1
+        part = self._parts[number]
+        return part, part.rows[row - self._starts[number]]
 
     def strip(self, row: int) -> Strip:
-        starts = (len(self._head), len(self._head) + self._body_height)
-        part = bisect_right(starts, row)
-        if part != 1:
-            return self._foot[row - starts[1]] if part else self._head[row]
-        row, look = row - starts[0], self._look
-        if self._flow:
-            line = self._flow.line(row, self._token_style)
-            if row == len(self._flow) - 1 and (look.live or look.cursor == len(self._steps)):
-                line.append("▌", look.palette.accent)
-            return to_strip(line)
-        return (
-            self._body[row].apply_style(look.palette.muted)
-            if look.dropped and not look.raw
-            else self._body[row]
-        )
+        """The same object for as long as the row looks the same."""
+        _, segments = self._locate(row)
+        is_header = row == self._header_row
+        has_margin = self._header_row <= row < len(self) - 1
+        key = (segments, is_header, has_margin, self._appearance.dropped)
+        cached = self._strips.get(row)
+        if cached and cached[0] == key:
+            return cached[1]
+        if has_margin:
+            role = self.node.role
+            segments = frame.with_margin(segments, role, self._appearance, is_header=is_header)
+        strip = Strip(segments)
+        self._strips[row] = key, strip
+        return strip
+
+    def _branch_at(self, column: int) -> BranchTarget | None:
+        size = len(frame.fork_label(self.node))
+        start = self._appearance.width - size
+        if not size or column < start - FORK_SLACK:
+            return None
+        return BranchTarget(-1 if column < start + size // 2 else 1)
+
+    def target_at(self, column: int, row: int) -> Target | None:
+        if not self._header_row <= row < len(self):
+            return None
+        if row == self._header_row:
+            return self._branch_at(column)
+        part, segments = self._locate(row)
+        if part.folds:
+            return FoldTarget()
+        column -= self.margin
+        if column < 0:
+            return None
+        if self._tokens:
+            token = self._tokens.flow.token_at(column, row - self._header_row - 1)
+        else:
+            token = marked_token(segments, column)
+        return None if token is None else TokenTarget(token)

@@ -93,7 +93,7 @@ class Panel(Drawing, can_focus=True, inherit_bindings=False):
             step, room if stepper.active else min(room, STREAMING_ROWS), selected
         )
         served = step.entropy is None
-        lines.append(candidates.candidate_heading(palette, served=served))
+        lines.append(candidates.candidate_heading(palette, width=width, served=served))
         for candidate in shown:
             self.rows[len(lines)] = candidate
             chosen, highlighted = candidate.id == step.id, candidate.id == selected
@@ -107,7 +107,9 @@ class Panel(Drawing, can_focus=True, inherit_bindings=False):
                 lines.append(Text.assemble((f"     ↳ {preview}", palette.muted)))
         same = info and not served and stepper.node.vocabulary in ("", info.vocabulary)
         lines.append(
-            candidates.remainder_row(step, shown, info.vocab_size if info and same else 0, palette)
+            candidates.remainder_row(
+                step, shown, info.vocab_size if info and same else 0, palette, width=width
+            )
         )
         return lines + foot
 

@@ -14,7 +14,7 @@ from glasschat.tui.drawing.charts import wrapped
 from glasschat.tui.session.chat import Chat
 from glasschat.tui.session.stepper import Stepper
 from glasschat.tui.widgets.lines import LineView, to_strip
-from glasschat.tui.widgets.message_view import Look, MessageView
+from glasschat.tui.widgets.message_view import Appearance, MessageView
 
 PAGE = 12  # messages
 WELCOME = """\
@@ -65,8 +65,8 @@ class Transcript(LineView):
         for number, node in shown:
             here = cursor is not None and node is cursor[0]
             tokens = here or (self.as_tokens and stepper.in_memory(node))
-            steps = stepper.steps_of(node) if tokens else []
-            look = Look(
+            steps = stepper.steps_of(node) if tokens or stepper.in_memory(node) else []
+            look = Appearance(
                 self.columns,
                 self.palette,
                 conversation.raw,
@@ -77,6 +77,7 @@ class Transcript(LineView):
                 live=node is chat.writing,
                 last=number == len(path) - 1,
                 model=stepper.other_model(node) if steps else "",
+                active_fork=number == len(path) - 1,
             )
             self._views.append(view := known.get(node) or MessageView(node))
             view.update(look, steps)

@@ -31,15 +31,15 @@ _STRUCK = re.compile(r"(?<![\w~])~~(?![ ])[^~]+(?<![ ])~~(?![\w~])")
 # Stands in for stars that are already paired. Drawn text holds no control character of its own.
 _PAIRED = "\0"
 # Scripts that put no space around an emphasised word.
-_UNSPACED = r"\u0e00-\u0e7f\u2e80-\ud7af\uf900-\ufaff"
+UNSPACED = r"\u0e00-\u0e7f\u2e80-\ud7af\uf900-\ufaff"
 _BEFORE = r" \0(\[\"'“‘«—–~（「『，。、：；！？"
 _AFTER = r" \0)\]\"'”’»—–~.,:;!?…）」』（，。、：；！？\-"
 _NOT_IN_A_CALL = r"(?<!\w[(\[])"
 _BOLD = re.compile(
     rf"""
-    (?: (?<![^{_BEFORE}{_UNSPACED}/-]) | (?<=^\*) | (?<=[{_BEFORE}]\*) ) {_NOT_IN_A_CALL}
+    (?: (?<![^{_BEFORE}{UNSPACED}/-]) | (?<=^\*) | (?<=[{_BEFORE}]\*) ) {_NOT_IN_A_CALL}
     \*\* (?![ */,;)]) (?: [^*] | \*(?!\*) )+ (?: \*(?=\*\*) )? (?<![ \\/(]) \*\*
-    (?: (?![^{_AFTER}{_UNSPACED}/<*]) | (?<=[:：]\*\*) )
+    (?: (?![^{_AFTER}{UNSPACED}/<*]) | (?<=[:：]\*\*) )
     """,
     re.VERBOSE,
 )

@@ -8,6 +8,7 @@ from itertools import pairwise
 from textwrap import dedent
 from typing import NamedTuple
 
+from glasschat.tui.drawing.marks import Marks
 from glasschat.tui.drawing.markup.cells import Table, read_table
 from glasschat.tui.drawing.wrapping import TAB
 
@@ -44,6 +45,7 @@ class Line(NamedTuple):
     level: int = 0  # of a heading
     language: str = ""
     table: Table | None = None
+    marks: Marks = ()  # within `text`
 
 
 def begins_with_words(text: str) -> bool:

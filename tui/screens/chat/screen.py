@@ -205,7 +205,7 @@ class ChatScreen(Screen[None]):
             stepper.pick(lambda: candidate)
         elif event.widget is self.transcript and (found := self.transcript.locate(event.row)):
             view, row = found
-            token = view.token_at(event.column, row)
+            token = getattr(view.target_at(event.column, row), "index", None)
             if view.node.parent and (stepper.active or token is not None):
                 if not stepper.active:
                     self.enter_step_mode()
