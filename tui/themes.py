@@ -7,7 +7,7 @@ from textual.theme import Theme
 
 from glasschat.tui.drawing.palette import Palette
 
-LEAST_CONTRAST = 5.2  # leaves the 4.5 that WCAG asks of text on a band too
+LEAST_CONTRAST = 5.4  # leaves the 4.5 that WCAG asks of text on a band too
 
 
 def _theme(

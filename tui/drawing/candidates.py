@@ -1,7 +1,9 @@
 """One token's candidates, and what the sampler did to them."""
 
 import math
+from bisect import bisect_right
 from collections.abc import Sequence
+from itertools import accumulate
 
 from rich.cells import cell_len
 from rich.style import Style
@@ -15,6 +17,7 @@ from glasschat.tui.drawing.text import one_line, percent, token_label
 from glasschat.tui.drawing.tokens import TokenFlow
 
 FIGURES_WIDTH = 19  # cells: the rank and both probabilities
+FAINTEST_CELL = 1 / 16
 BAR_STRENGTH = 0.38  # of its colour, so that the token over it stays readable
 
 
@@ -44,13 +47,14 @@ def _bar_width(width: int) -> int:
 
 
 def candidate_heading(palette: Palette, *, width: int, served: bool = False) -> Text:
-    names = _figures("rank", "server", "") if served else _figures("rank", "model", "sampler")
-    heading = Text.assemble(("".join(names), palette.muted))
-    line = _bar_width(width) - len("0  100%")
-    if line > 0:
-        heading.append(" 0 ", palette.muted)
-        heading.append("┄" * line, palette.faint)
-        heading.append(" 100%", palette.muted)
+    """Ends in the bars' scale, which says whose probabilities they show."""
+    whose = "server" if served else "model"
+    names = "".join(_figures("rank", whose, "" if served else "sampler"))
+    heading = Text.assemble((names, palette.muted))
+    axis = _bar_width(width) - len("0  100%")
+    if axis >= len(whose) + 2:
+        heading.append(f" 0 {f' {whose} ':┄^{axis}} 100%", palette.muted)
+        heading.highlight_regex("┄+", palette.faint)
     return heading
 
 
@@ -58,18 +62,18 @@ def _label_over_bar(label: Text, share: float, width: int, colour: str, palette:
     """Under the label the bar is a background, and a cell that it half fills is half as strong."""
     filled = min(share, 1) * width if share > 0 else 0
     label.truncate(width, overflow="ellipsis")
-    blocks = bar(share, width)
+    edges = list(accumulate(map(cell_len, label.plain), initial=0))
+    covered = bisect_right(edges, filled) - 1  # characters
     full = palette.wash(colour, BAR_STRENGTH)
-    line = Text.assemble(label, (blocks[label.cell_len :], Style(color=full)))
-    cell = 0
-    for at, character in enumerate(line.plain):
-        if cell >= filled:
-            break
-        if at < len(label) or blocks[cell] == "█":
-            shade = palette.wash(colour, BAR_STRENGTH * min(1, filled - cell))
-            line.stylize(Style(bgcolor=shade), at, at + 1)
-        cell += cell_len(character)
-    return line
+    label.stylize(Style(bgcolor=full), 0, covered)
+    if covered < len(label) and filled - edges[covered] >= FAINTEST_CELL:
+        shade = palette.wash(colour, BAR_STRENGTH * min(1, filled - edges[covered]))
+        label.stylize(Style(bgcolor=shade), covered, covered + 1)
+    blocks = bar(share, width)[edges[-1] :]
+    whole = blocks.count("█")
+    label.append(blocks[:whole], Style(color=full, bgcolor=full))
+    label.append(blocks[whole:], Style(color=full))
+    return label
 
 
 def candidate_row(
@@ -87,13 +91,16 @@ def candidate_row(
     if candidate.cut_by:
         verdict = one_line(candidate.cut_by).replace("constraint", "constr.")[:7]
     rank, model, sampler = _figures(place, percent(probability), verdict)
-    if selected:
-        figures = Text.assemble((rank + model + sampler + " ", palette.active))
-    else:
-        sampler_style = palette.muted if candidate.cut_by else ""
-        figures = Text.assemble((rank, palette.muted), model, (sampler, sampler_style), " ")
+    figures = Text.assemble(
+        (rank, palette.active if selected else palette.muted),
+        (model, palette.heading if selected else ""),
+        (sampler, palette.muted if candidate.cut_by else ""),
+        " ",
+    )
     name = ("▶" if chosen else " ") + token_label(candidate.piece)
-    label = Text.assemble((name, BOLD if chosen or selected else ""))
+    label = Text.assemble((name, BOLD if chosen else ""))
+    if selected:
+        label.stylize(Style(bold=True, underline=True), 1)
     colour = palette.muted_colour if candidate.cut_by else palette.accent_colour
     return figures + _label_over_bar(label, probability, _bar_width(width), colour, palette)
 

@@ -1,15 +1,16 @@
 """The panel at rest: a reply's least certain words, and what the model weighed instead."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from rich.cells import cell_len
+from rich.style import Style
 from rich.text import Text
 
 from glasschat.engine.steps import Candidate, Step
 from glasschat.tui.conversations.unsure import ReplyText, UnsureWord
-from glasschat.tui.drawing.charts import bar, spread
+from glasschat.tui.drawing.charts import bar
 from glasschat.tui.drawing.palette import BOLD, Palette
 from glasschat.tui.drawing.text import one_line, percent, token_label
 
@@ -20,8 +21,8 @@ FEWEST_ALTERNATIVES = 2
 MOST_ALTERNATIVES = 5
 WORDS_WANTED = 7  # a word gets more rows only while so many words still fit
 FEWEST_ROWS_FOR_CHARTS = 12
-LIST_BAR = 10  # cells
-INDENT = "  "
+LONGEST_LABEL = 16  # cells
+LIST_BAR = 13
 
 
 class _Doubt(NamedTuple):
@@ -54,9 +55,11 @@ def _word_label(reply: ReplyText, word: UnsureWord, step: Step, palette: Palette
 def _alternative_label(candidate: Candidate, step: Step) -> str:
     """Between words a space goes without saying, and a token that lacks one is the exception."""
     piece = candidate.piece
+    if not any(map(str.isalnum, piece.decode(errors="ignore"))):  # a lone sign is easily missed
+        return f"“{token_label(piece)}”"
     if not step.chosen.piece.startswith(b" "):
         return token_label(piece)
-    if piece.startswith(b" ") and piece.strip():
+    if piece.startswith(b" "):
         return token_label(piece[1:])
     return "…" + token_label(piece) if piece[:1].isalnum() else token_label(piece)
 
@@ -67,25 +70,42 @@ def _doubt(reply: ReplyText, word: UnsureWord, step: Step, width: int, palette: 
         for candidate in step.top
         if candidate.id != step.id
     ]
-    lead_in = reply.text[max(0, word.start - 2 * width) : word.start]
+    before = reply.text[max(0, word.start - 2 * width) : word.start]
+    lead_in = " ↵ ".join(" ".join(line.split()) for line in before.split("\n") if line.strip())
     label = _word_label(reply, word, step, palette)
-    return _Doubt(word, label, one_line(" ".join(lead_in.split())), alternatives)
+    return _Doubt(word, label, one_line(lead_in), alternatives)
 
 
 def _fitted(text: Text, width: int) -> Text:
     text = text.copy()
-    text.truncate(max(1, width), overflow="ellipsis", pad=True)
+    text.truncate(max(1, width), overflow="ellipsis")
     return text
 
 
-def _gauge(label: Text, probability: float, size: int, palette: Palette, *, chosen: bool) -> Text:
-    colour = palette.unsure_colour if chosen else palette.accent_colour
-    return Text.assemble(
-        label,
-        " ",
-        (bar(probability, size), palette.on_band(colour)),
-        (percent(probability).rjust(PERCENT_WIDTH), BOLD if chosen else palette.muted),
-    )
+class _Columns(NamedTuple):
+    """The widths of a label and of the bar that it stands against."""
+
+    label: int
+    bar: int
+
+    def heading(self, whose: str, palette: Palette, after: str = "") -> PanelRow:
+        text = f"{'word':>{self.label}} {whose:>{self.bar + PERCENT_WIDTH}}{after}"
+        return Text.assemble((text, palette.muted)), None
+
+    def gauge(self, label: Text, probability: float, palette: Palette, *, chosen: bool) -> Text:
+        label = _fitted(label, self.label)
+        colour = palette.unsure_colour if chosen else palette.accent_colour
+        return Text.assemble(
+            " " * (self.label - label.cell_len),
+            label,
+            " ",
+            (bar(probability, self.bar), palette.on_band(colour)),
+            (percent(probability).rjust(PERCENT_WIDTH), BOLD if chosen else palette.muted),
+        )
+
+
+def _label_width(sizes: Iterable[int], width: int) -> int:
+    return max(1, min(max(len("word"), *sizes), LONGEST_LABEL, width * 2 // 5))
 
 
 def _last_words(text: str, width: int) -> str:
@@ -97,7 +117,9 @@ def _last_words(text: str, width: int) -> str:
     return "…" + (whole_words if space else text)
 
 
-def _charts(doubts: list[_Doubt], width: int, rows: int, palette: Palette) -> list[PanelRow]:
+def _charts(
+    doubts: list[_Doubt], whose: str, width: int, rows: int, palette: Palette
+) -> list[PanelRow]:
     """A small bar chart for each word, under the words that led to it."""
     rows_each = rows // min(len(doubts), WORDS_WANTED)
     has_lead_in = rows_each >= FEWEST_ALTERNATIVES + 3
@@ -105,37 +127,35 @@ def _charts(doubts: list[_Doubt], width: int, rows: int, palette: Palette) -> li
     count = min(MOST_ALTERNATIVES, max(FEWEST_ALTERNATIVES, rows_each - other_rows))
     doubts = doubts[: rows // (count + other_rows)]
     sizes = [doubt.label.cell_len for doubt in doubts]
-    sizes += [cell_len(INDENT + name) for doubt in doubts for name, _ in doubt.alternatives[:count]]
-    room = width - PERCENT_WIDTH - 1
-    column = min(max(sizes), room * 3 // 5)
-    size = max(1, room - column)
+    sizes += [cell_len(name) for doubt in doubts for name, _ in doubt.alternatives[:count]]
+    label_width = _label_width(sizes, width)
+    columns = _Columns(label_width, max(1, width - label_width - 1 - PERCENT_WIDTH))
 
-    heading = spread(Text("word"), Text("model's probability"), width)
-    lines: list[PanelRow] = [(Text.assemble((heading.plain, palette.muted)), None)]
+    lines = [columns.heading(whose, palette)]
     for number, (word, label, lead_in, alternatives) in enumerate(doubts):
         chart = []
         if has_lead_in and lead_in:
-            chart.append(Text.assemble((_last_words(lead_in, width), palette.muted)))
-        chart.append(_gauge(_fitted(label, column), word.probability, size, palette, chosen=True))
+            style = palette.muted + Style(italic=True)
+            chart.append(Text.assemble((_last_words(lead_in, width), style)))
+        chart.append(columns.gauge(label, word.probability, palette, chosen=True))
         for name, probability in alternatives[:count]:
-            label = _fitted(Text(INDENT + name), column)
-            chart.append(_gauge(label, probability, size, palette, chosen=False))
+            chart.append(columns.gauge(Text(name), probability, palette, chosen=False))
         if number:
             lines.append((Text(), None))
         lines += [(line, word.index) for line in chart]
     return lines
 
 
-def _listing(doubts: list[_Doubt], width: int, rows: int, palette: Palette) -> list[PanelRow]:
+def _listing(
+    doubts: list[_Doubt], whose: str, width: int, rows: int, palette: Palette
+) -> list[PanelRow]:
     """A line for each word, with as many of its alternatives as fit."""
     doubts = doubts[: max(1, rows - 1)]
-    column = min(max(len("word"), *(doubt.label.cell_len for doubt in doubts)), width // 3)
-    size = max(1, min(LIST_BAR, width // 6))
-    whose = "model's odds".rjust(size + PERCENT_WIDTH)
-    heading = f"{'word':<{column}} {whose}   it also weighed"
-    lines: list[PanelRow] = [(Text.assemble((heading, palette.muted)), None)]
+    label_width = _label_width((doubt.label.cell_len for doubt in doubts), width)
+    columns = _Columns(label_width, LIST_BAR)
+    lines = [columns.heading(whose, palette, "   it also weighed")]
     for word, label, _, alternatives in doubts:
-        line = _gauge(_fitted(label, column), word.probability, size, palette, chosen=True)
+        line = columns.gauge(label, word.probability, palette, chosen=True)
         for name, probability in alternatives[:MOST_ALTERNATIVES]:
             entry = Text.assemble("   ", name, " ", (percent(probability), palette.muted))
             if line.cell_len + entry.cell_len > width:
@@ -153,4 +173,7 @@ def unsure_rows(
     reply = ReplyText(steps)
     doubts = [_doubt(reply, word, steps[word.index], width, palette) for word in words[:rows]]
     layout = _charts if rows >= FEWEST_ROWS_FOR_CHARTS else _listing
-    return [(_fitted(line, width), token) for line, token in layout(doubts, width, rows, palette)]
+    served = steps[words[0].index].entropy is None
+    whose = "server's probability" if served else "model's probability"
+    lines = layout(doubts, whose, width, rows, palette)
+    return [(_fitted(line, width), token) for line, token in lines]

@@ -114,7 +114,7 @@ class MessageView:
         _, segments = self._locate(row)
         is_header = row == self._header_row
         has_margin = self._header_row <= row < len(self) - 1
-        key = (segments, is_header, has_margin, self._appearance.dropped)
+        key = (segments, is_header, has_margin, self._appearance.greyed)
         cached = self._strips.get(row)
         if cached and cached[0] == key:
             return cached[1]

@@ -80,7 +80,7 @@ def ending_note(node: Node, appearance: Appearance) -> list[Row]:
 def with_margin(row: Row, role: str, appearance: Appearance, *, is_header: bool) -> Row:
     """The user's rows stand behind a bar, on a band as wide as the transcript."""
     palette = appearance.palette
-    if appearance.dropped and not appearance.raw:
+    if appearance.greyed:
         row = list(Segment.apply_style(row, palette.muted))
     if not appearance.margin:
         return row

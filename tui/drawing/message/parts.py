@@ -31,6 +31,11 @@ class Appearance(NamedTuple):
     active_fork: bool = False  # its ‹ 1/2 › is the one that the keys move
 
     @property
+    def greyed(self) -> bool:
+        """Not in token view, where grey means that a probability is unknown."""
+        return bool(self.dropped) and not self.raw and self.colouring is None
+
+    @property
     def margin(self) -> int:
         return MARGIN if self.width >= NARROWEST_WITH_MARGIN else 0
 
