@@ -1,16 +1,24 @@
 """One token's candidates, and what the sampler did to them."""
 
 import math
+from bisect import bisect_right
 from collections.abc import Sequence
+from itertools import accumulate
 
+from rich.cells import cell_len
+from rich.style import Style
 from rich.text import Text
 
 from glasschat.engine.inspection.results import Shift
 from glasschat.engine.steps import Candidate, Step
 from glasschat.tui.drawing.charts import bar, side_by_side, wrapped
-from glasschat.tui.drawing.palette import BOLD, CURSOR, Palette
+from glasschat.tui.drawing.palette import BOLD, Palette
 from glasschat.tui.drawing.text import one_line, percent, token_label
 from glasschat.tui.drawing.tokens import TokenFlow
+
+FIGURES_WIDTH = 19  # cells: the rank and both probabilities
+FAINTEST_CELL = 1 / 16
+BAR_STRENGTH = 0.38  # of its colour, so that the token over it stays readable
 
 
 def all_candidates(step: Step) -> list[Candidate]:
@@ -30,8 +38,42 @@ def visible_candidates(step: Step, rows: int, selected: int | None = None) -> li
     return [candidate for candidate in known if candidate in kept]
 
 
-def candidate_heading(palette: Palette, *, served: bool = False) -> Text:
-    return Text.assemble(("     server" if served else "      model sampler", palette.muted))
+def _figures(rank: str, model: str, sampler: str) -> tuple[str, str, str]:
+    return f"{rank:>4}", f"{model:>7}", f"{sampler:>8}"
+
+
+def _bar_width(width: int) -> int:
+    return max(1, width - FIGURES_WIDTH - 1)
+
+
+def candidate_heading(palette: Palette, *, width: int, served: bool = False) -> Text:
+    """Ends in the bars' scale, which says whose probabilities they show."""
+    whose = "server" if served else "model"
+    names = "".join(_figures("rank", whose, "" if served else "sampler"))
+    heading = Text.assemble((names, palette.muted))
+    axis = _bar_width(width) - len("0  100%")
+    if axis >= len(whose) + 2:
+        heading.append(f" 0 {f' {whose} ':┄^{axis}} 100%", palette.muted)
+        heading.highlight_regex("┄+", palette.faint)
+    return heading
+
+
+def _label_over_bar(label: Text, share: float, width: int, colour: str, palette: Palette) -> Text:
+    """Under the label the bar is a background, and a cell that it half fills is half as strong."""
+    filled = min(share, 1) * width if share > 0 else 0
+    label.truncate(width, overflow="ellipsis")
+    edges = list(accumulate(map(cell_len, label.plain), initial=0))
+    covered = bisect_right(edges, filled) - 1  # characters
+    full = palette.wash(colour, BAR_STRENGTH)
+    label.stylize(Style(bgcolor=full), 0, covered)
+    if covered < len(label) and filled - edges[covered] >= FAINTEST_CELL:
+        shade = palette.wash(colour, BAR_STRENGTH * min(1, filled - edges[covered]))
+        label.stylize(Style(bgcolor=shade), covered, covered + 1)
+    blocks = bar(share, width)[edges[-1] :]
+    whole = blocks.count("█")
+    label.append(blocks[:whole], Style(color=full, bgcolor=full))
+    label.append(blocks[whole:], Style(color=full))
+    return label
 
 
 def candidate_row(
@@ -42,29 +84,44 @@ def candidate_row(
     chosen: bool = False,
     selected: bool = False,
 ) -> Text:
-    probability, rank = math.exp(candidate.logprob), candidate.rank
-    sampler = "" if candidate.probability is None else percent(candidate.probability)
-    cut = candidate.cut_by and one_line(candidate.cut_by).replace("constraint", "constr.")[:7]
-    place = f"{rank // 1000}k" if rank > 9999 else str(rank or "")
-    return Text.assemble(
-        (f"{place:>4}", CURSOR if selected else palette.muted),
-        f"{percent(probability):>7}",
-        (f"{cut or sampler:>8} ", palette.muted if cut else ""),
-        (bar(probability, max(2, min(16, width - 33))), palette.muted if cut else palette.accent),
-        ("▶" if chosen else " ", palette.accent),
-        (token_label(candidate.piece), CURSOR if selected else BOLD if chosen else ""),
+    """The token comes last, where no width of its own can move a column, and over its bar."""
+    probability = math.exp(candidate.logprob)
+    place = f"{candidate.rank // 1000}k" if candidate.rank > 9999 else str(candidate.rank or "")
+    verdict = "" if candidate.probability is None else percent(candidate.probability)
+    if candidate.cut_by:
+        verdict = one_line(candidate.cut_by).replace("constraint", "constr.")[:7]
+    rank, model, sampler = _figures(place, percent(probability), verdict)
+    figures = Text.assemble(
+        (rank, palette.active if selected else palette.muted),
+        (model, palette.heading if selected else ""),
+        (sampler, palette.muted if candidate.cut_by else ""),
+        " ",
     )
+    name = ("▶" if chosen else " ") + token_label(candidate.piece)
+    label = Text.assemble((name, BOLD if chosen else ""))
+    if selected:
+        label.stylize(Style(bold=True, underline=True), 1)
+    colour = palette.muted_colour if candidate.cut_by else palette.accent_colour
+    return figures + _label_over_bar(label, probability, _bar_width(width), colour, palette)
 
 
 def remainder_row(
-    step: Step, shown: Sequence[Candidate], vocabulary: int, palette: Palette
+    step: Step, shown: Sequence[Candidate], vocabulary: int, palette: Palette, *, width: int
 ) -> Text:
     rest = 1 - sum(math.exp(c.logprob) for c in shown if not math.isnan(c.logprob))
     sampler = ""
     if step.chosen.probability is not None:
         sampler = percent(max(0.0, round(1 - sum(c.probability or 0 for c in shown), 5)))
-    others = f"the other {vocabulary - len(shown):,}" if vocabulary else "all others"
-    return Text.assemble((f"    {percent(max(rest, 1e-9)):>7}{sampler:>8} {others}", palette.muted))
+    others = " all others"
+    if vocabulary:
+        count = vocabulary - len(shown)
+        others = f" the other {count:,}"
+        if len(others) > _bar_width(width):
+            others = f" {count:,} more"
+    figures = "".join(_figures("", percent(max(rest, 1e-9)), sampler))
+    label = Text.assemble((others, Style(italic=True)))
+    over_bar = _label_over_bar(label, rest, _bar_width(width), palette.muted_colour, palette)
+    return Text.assemble((figures + " ", palette.muted), over_bar)
 
 
 def stage_summary(step: Step, width: int, palette: Palette) -> list[Text]:
