@@ -11,8 +11,10 @@ from glasschat.engine.inspection.experiments import what_if
 from glasschat.engine.inspection.results import Subject
 from glasschat.engine.inspection.trace import Trace
 from glasschat.engine.steps import Token
+from glasschat.tui.drawing.canvas import Canvas
 from glasschat.tui.drawing.palette import Palette
-from glasschat.tui.drawing.walk import STOPS, Journey, stop_lines
+from glasschat.tui.drawing.walk import stop_lines
+from glasschat.tui.drawing.walk_text import STOPS, Journey
 from tests.support import tiny
 
 IDS = tiny.random_ids(140)
@@ -44,7 +46,9 @@ def test_every_family_can_be_inspected(checkpoints, variant, engine):
         trace.walk(0, 5), spec, [Token(i, b"x") for i in IDS], len(IDS) - 1, 0, 5, None
     )
     told = " ".join(
-        line.plain for n in range(len(STOPS)) for line in stop_lines(journey, n, 400, Palette())
+        line.plain
+        for n in range(len(STOPS))
+        for line in stop_lines(journey, n, Canvas(100, 40, Palette()))
     )
     assert ("learned vector for each position" in told) == (variant == "gpt2")
     assert ("GELU" in told) == variant.startswith(("gpt2", "neox", "gemma"))

@@ -6,10 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from rich.cells import cell_len
 
-from glasschat.engine.inspection.results import LensLayer
 from glasschat.engine.steps import Candidate, Step
-from glasschat.tui.drawing import internals
 from glasschat.tui.drawing.charts import sparkline
+from glasschat.tui.drawing.internals.attention import weight_styles
 from glasschat.tui.drawing.markdown import MarkdownStream
 from glasschat.tui.drawing.palette import Palette
 from glasschat.tui.drawing.text import percent, safe, token_label
@@ -49,18 +48,11 @@ def test_a_probability_is_never_rounded_to_certainty():
 @given(st.lists(st.floats(1e-7, 1), min_size=2, max_size=30), st.booleans())
 def test_a_token_is_shaded_as_the_legend_says(weights, skip_first):
     palette = Palette()
-    styles, key = internals.weight_styles(weights, palette, skip_first=skip_first)
+    styles, key = weight_styles(weights, palette, skip_first=skip_first)
     limits = [float(label.strip("≥%")) / 100 for label in key.plain.split()[2:]]
     assert min(limits) > 0
     for weight, style in list(zip(weights, styles, strict=True))[skip_first:]:
         assert style == palette.weight[sum(weight >= limit for limit in limits)]
-
-
-def test_the_lens_axis_rounds_no_probability_to_certainty():
-    odds = [Candidate(1, b"a", math.log(p), 1) for p in (1e-5, 0.5, 0.997)]
-    layers = [LensLayer(n, (), target) for n, target in enumerate(odds)]
-    rows = internals.lens_curves(layers, 80, Palette())
-    assert [rows[n].plain[:6].strip() for n in (1, -1)] == ["99.7%", "<0.1%"]
 
 
 def test_a_number_that_was_not_computed_is_on_no_scale():

@@ -3,6 +3,7 @@
 import asyncio
 import math
 import random
+import re
 from bisect import bisect_right
 
 import pytest
@@ -11,7 +12,7 @@ from textual import events
 
 from glasschat.engine import Message
 from glasschat.tui.actions import ACTIONS
-from glasschat.tui.drawing.internals import SHADE_LIMITS, SHADES
+from glasschat.tui.drawing.internals.attention import SHADE_LIMITS, SHADES
 from glasschat.tui.screens.inspector.views import VIEWS
 from tests.support import tiny
 from tests.support.app import WORDY, running
@@ -207,7 +208,7 @@ async def test_every_view_of_the_inspector(open_chat):
 
 async def test_the_tour_tells_only_what_the_model_gave(folder, model):
     async with running(folder, launch={"tour": "the blue table"}) as app:
-        await app.sees("We follow ·table")
+        await app.sees("We follow “·table”")
         await app.press(*["space"] * 14)
         await app.sees(f"at {math.exp(model.generate('the blue table').peek().top[0].logprob):.1%}")
 
@@ -274,11 +275,12 @@ async def test_the_matrix_draws_true_weights_until_asked_otherwise(folder, model
     ids = model.document("the blue table")
     weights = tiny.reference(folder)(torch.tensor([ids]), output_attentions=True).attentions
     row = weights[0][0, 0, -1].tolist()
-    cells = "".join(SHADES[bisect_right(SHADE_LIMITS, weight)] * 2 for weight in row)
+    shades = [SHADES[bisect_right(SHADE_LIMITS, weight)] for weight in row]
     async with running(folder, launch={"tour": "the blue table"}) as app:
         await app.sees("We follow")
         await app.press("3", "l", "h")
-        await app.sees(f"{cells} {len(ids) - 1} ·table".strip())
+        cells = re.search(rf"│(.*)│ +{len(ids) - 1} ·table", app.text)[1]
+        assert cells == "".join(shade * (len(cells) // len(ids)) for shade in shades)
         await app.sees("of the query's attention")
         await app.press("f")
         await app.sees("of what the first token leaves over")
@@ -305,16 +307,3 @@ async def test_a_look_ahead_that_waits_until_step_mode_is_left_does_nothing(fold
         app.main.leave_step_mode()
         await app.settle()
         assert (said, app.stepper.previews) == ([], {})
-
-
-async def test_a_fetch_that_begins_after_the_inspector_has_closed_does_nothing(folder, monkeypatch):
-    async with running(folder, **WORDY) as app:
-        await app.send("the cat")
-        await app.press("f3")
-        inspector, fetches = app.app.screen, []
-        monkeypatch.setattr(inspector, "attempt", fetches.append)
-        inspector.action_move(-1)
-        await app.press("escape")
-        await app.until(lambda: inspector._bar.parent is None)
-        await fetches[0]()
-        assert (app.app.screen, app.app._exception) == (app.main, None)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -19,10 +19,21 @@ from glasschat.tui.commands.output import (
 )
 from glasschat.weights.common.errors import UsageError
 
+if TYPE_CHECKING:
+    from glasschat.tui.drawing.canvas import Canvas
+
 
 @click.group()
 def inspect() -> None:
     """Look inside the model."""
+
+
+def _canvas() -> "Canvas":
+    """As wide as the terminal, and with no rows to fill: output is as short as it can be."""
+    from glasschat.tui.drawing.canvas import Canvas
+    from glasschat.tui.drawing.palette import Palette
+
+    return Canvas(terminal_width(), 0, Palette())
 
 
 def _parse_span(span: str, length: int) -> tuple[int, int]:
@@ -54,12 +65,11 @@ def attention(
     """Show how much each token of TEXT attends to each earlier one."""
     setup, text = options.setup_from(flags), read_input(text, file)
     from glasschat.engine.inspection.attention import attention_matrix
-    from glasschat.tui.drawing.internals import attention_grid
-    from glasschat.tui.drawing.palette import Palette
+    from glasschat.tui.drawing.internals.attention import attention_grid, matrix_columns
 
     model = load_plainly(setup, text)
     ids = model.checked_document(text)
-    fitting = len(ids) if as_json else max(4, (terminal_width() - 28) // 2)
+    fitting = len(ids) if as_json else matrix_columns(terminal_width())
     start, stop = _parse_span(span, len(ids)) if span else (max(0, len(ids) - fitting), len(ids))
     matrix = attention_matrix(model, ids, layer, head, (start, stop), progress)
     if as_json:
@@ -69,7 +79,7 @@ def attention(
         notice(f"Showing the last {fitting} of {len(ids):,} tokens. Choose others with --span.")
     rows = [[*row[start:].tolist(), float(row[:start].sum())] for row in matrix]
     pieces = [model.tokenizer.piece(token) for token in ids[start:stop]]
-    show(attention_grid(rows, pieces, start, Palette(), skip_first=skip_first))
+    show(attention_grid(rows, pieces, start, _canvas(), skip_first=skip_first))
 
 
 @inspect.command()
@@ -80,13 +90,12 @@ def lens(text: str | None, file: Sequence[Path], top: int, as_json: bool, **flag
     setup, text = options.setup_from(flags), read_input(text, file)
     from glasschat.engine.inspection.results import Subject
     from glasschat.engine.inspection.trace import Trace
-    from glasschat.tui.drawing.internals import lens_table
-    from glasschat.tui.drawing.palette import Palette
+    from glasschat.tui.drawing.internals.lens import lens_table
 
     model = load_plainly(setup, text)
     layers = Trace(model, Subject(tuple(model.checked_document(text))), progress).lens(top)
     if not as_json:
-        show(lens_table(layers, terminal_width(), Palette()))
+        show(lens_table(layers, _canvas()))
         return
     for layer in layers:
         emit(layer=layer.layer, top=[candidate_json(candidate) for candidate in layer.top])
@@ -101,16 +110,15 @@ def neighbours(expression: tuple[str, ...], top: int, as_json: bool, **flags: An
     from glasschat.engine.inspection import embeddings
     from glasschat.engine.loader import open_files
     from glasschat.engine.steps import piece_text
-    from glasschat.tui.drawing.internals import neighbour_lines, word_notes
-    from glasschat.tui.drawing.palette import Palette
+    from glasschat.tui.drawing.internals.words import neighbour_lines, word_notes
 
     checkpoint, tokenizer = open_files(wanted, progress)
     found = embeddings.neighbours(checkpoint, tokenizer, " ".join(expression), top)
     notice(checkpoint.name)
     if not as_json:
-        show(neighbour_lines(found, Palette()))
+        show(neighbour_lines(found, _canvas()))
         return
-    for note in word_notes(found.words, "averaged", Palette()):
-        notice(note.plain)
+    for note in word_notes(found.words):
+        notice(note)
     for neighbour in found.nearest:
         emit(id=neighbour.id, text=piece_text(neighbour.piece), similarity=neighbour.similarity)

@@ -1,8 +1,10 @@
 """Bars, curves and plots made of characters."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from itertools import zip_longest
 
+from rich.cells import cell_len
 from rich.console import Console
 from rich.style import Style
 from rich.text import Text
@@ -45,11 +47,31 @@ def wrapped(text: str | Text, width: int, style: Style | str = "") -> list[Text]
 
 def side_by_side(left: Sequence[Text], right: Sequence[Text], column: int) -> list[Text]:
     lines = []
-    for row in range(max(len(left), len(right))):
-        a, b = (side[row].copy() if row < len(side) else Text() for side in (left, right))
-        a.truncate(column, overflow="ellipsis", pad=True)
-        lines.append(Text.assemble(a, "   ", b))
+    for first, second in zip_longest(left, right, fillvalue=Text()):
+        first = first.copy()
+        first.truncate(column, overflow="ellipsis", pad=True)
+        lines.append(Text.assemble(first, "   ", second))
     return lines
+
+
+def ruler(start: int, end: int, marks: Mapping[int, str]) -> str:
+    """A horizontal axis between two columns, with marks at some of them."""
+    return " " * start + "".join(marks.get(column, "─") for column in range(start, end + 1))
+
+
+def tick_labels(ticks: Mapping[int, str]) -> str:
+    """Each label centred on its column. One that would touch an earlier one is left out."""
+    cells: dict[int, str] = {}
+    for column, label in ticks.items():
+        start = max(0, column - (len(label) - 1) // 2)
+        if not any(cell in cells for cell in range(start - 1, start + len(label) + 1)):
+            cells.update(enumerate(label, start))
+    return "".join(cells.get(column, " ") for column in range(max(cells, default=0) + 1))
+
+
+def _nearest_free_row(grid: Sequence[Sequence[str]], row: int, columns: slice) -> int:
+    free = [n for n, cells in enumerate(grid) if set(cells[columns]) <= {" "}]
+    return min(free, key=lambda n: abs(n - row), default=row)
 
 
 def plot(
@@ -57,25 +79,34 @@ def plot(
     width: int,
     height: int,
     palette: Palette,
-    axis: str = "",
+    y_format: str,
+    x_format: str = "",
 ) -> list[Text]:
-    """Marks at (x, y), stretched to fill the box. `axis` formats the labels of y, if any."""
-    xs, ys = [mark[0] for mark in marks], [mark[1] for mark in marks]
-    room = max(1, width - 9 - max(len(mark[2]) for mark in marks))
+    """Marks at (x, y), stretched to fill the box. With `x_format`, two rows of axis follow."""
+    xs, ys, labels = zip(*marks, strict=True)
+    origin = 7
+    last_column = max(1, width - origin - 2 - max(map(cell_len, labels)))
     grid = [[" "] * max(1, width) for _ in range(height)]
     for x, y, label in marks:
-        column = round((x - min(xs)) / (max(xs) - min(xs) or 1) * room)
+        column = round((x - min(xs)) / (max(xs) - min(xs) or 1) * last_column)
         row = round((max(ys) - y) / (max(ys) - min(ys) or 1) * (height - 1))
-        # A word steps aside to the nearest free row, and is never drawn over.
-        rows = sorted(range(height), key=lambda r, row=row: abs(r - row))  # type: ignore[misc]
-        cells = slice(max(0, column - 1), column + len(label) + 1)
-        row = next((r for r in rows if len(label) == 1 or set(grid[r][cells]) <= {" "}), row)
-        grid[row][column : column + len(label)] = label
-    labels = {0: max(ys), height - 1: min(ys)} if axis else {}
-    return [
+        size = cell_len(label)
+        if size > 1:  # a word steps aside, so as not to be drawn over
+            row = _nearest_free_row(grid, row, slice(max(0, column - 1), column + size + 1))
+        grid[row][column : column + size] = [label, *[""] * (size - 1)]
+    y_labels = {0: format(max(ys), y_format), height - 1: format(min(ys), y_format)}
+    lines = [
         Text.assemble(
-            (f"{format(labels[n], axis) if n in labels else '':>6} │", palette.muted),
+            (f"{y_labels.get(row, ''):>{origin - 1}} │", palette.muted),
             ("".join(cells).rstrip(), palette.accent),
         )
-        for n, cells in enumerate(grid)
+        for row, cells in enumerate(grid)
     ]
+    if x_format:
+        ticks = {
+            origin + 1: format(min(xs), x_format),
+            origin + 1 + last_column: format(max(xs), x_format),
+        }
+        axis = ruler(origin, width - 1, {origin: "└"} | dict.fromkeys(ticks, "┬"))
+        lines += [Text.assemble((line, palette.muted)) for line in (axis, tick_labels(ticks))]
+    return lines

@@ -50,6 +50,11 @@ def token_label(piece: bytes) -> str:
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text) or "∅"
 
 
+def quoted_token(piece: bytes) -> str:
+    """For a token that stands in a sentence."""
+    return f"“{token_label(piece)}”"
+
+
 def percent(probability: float) -> str:
     """Never rounds the possible to 0% or the uncertain to 100%."""
     if math.isnan(probability):

@@ -1,59 +1,81 @@
 """The inspector: nine views of one token."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, ClassVar
 
-from rich.style import Style
-from rich.text import Text
+from textual import events
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Horizontal
+from textual.geometry import Size
 
 from glasschat.engine.steps import Step, Token
-from glasschat.tui.drawing.charts import spread
-from glasschat.tui.drawing.palette import BOLD, CURSOR, Palette
-from glasschat.tui.drawing.text import progress_label, token_label
-from glasschat.tui.drawing.tokens import flowing_label
-from glasschat.tui.drawing.walk import STOPS
+from glasschat.tui.drawing.text import token_label
+from glasschat.tui.drawing.walk_text import STOPS
 from glasschat.tui.screens.dialogs import Ask, Choose, Page
-from glasschat.tui.screens.inspector.state import Focus
-from glasschat.tui.screens.inspector.views import VIEWS, Room
+from glasschat.tui.screens.inspector.header import header_lines
+from glasschat.tui.screens.inspector.state import InspectorState, cycled, parse_layer_and_head
+from glasschat.tui.screens.inspector.views import (
+    ATTEND,
+    MATRIX,
+    VIEWS,
+    WALK,
+    WORDS,
+    CachedEngine,
+    View,
+)
+from glasschat.tui.screens.inspector.widgets import FigureView, Selected, ShadedText
 from glasschat.tui.session.link import Link
-from glasschat.tui.widgets.lines import Drawing, Pointed, TokenText
-from glasschat.weights.common.errors import UsageError
+from glasschat.weights.common.errors import GlasschatError
 
-OWN_KEYS = {key for view in VIEWS for key in view.keys}
+VIEW_ACTIONS = {action for view in VIEWS for action in view.actions}
+TOUR_HINT = "Press space for the next stop."
 TOUR_END = (
     "That was one token. Press 2 to see where it attends, 5 to watch the answer form, 8 to "
     "explore words, or esc to chat."
 )
 MOST_LISTED = 2000
+AROUND_FIGURE = Size(3, 6)  # padding and scrollbar; heading, header and footer
 
 
 class InspectorScreen(Page[None]):
+    """Each key or click replaces `state` at once. Only the figure is fetched in the background."""
+
+    DEFAULT_CSS = """
+    InspectorScreen #header { min-height: 4; max-height: 4; overflow-y: hidden; }
+    InspectorScreen #body { height: 1fr; }
+    InspectorScreen ShadedText { display: none; max-width: 88; }
+    InspectorScreen .with-text ShadedText { display: block; }
+    InspectorScreen .with-text #figure { padding-left: 1; border-left: solid $panel; }
+    InspectorScreen.-narrow .with-text { layout: vertical; }
+    InspectorScreen.-narrow .with-text #figure { padding-left: 0; border-left: none; }
+    """
+
+    # None has priority, which would let it overtake the keys typed before it.
     BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("tab", "next_view(1)", "view", key_display="1-9"),
+        Binding("shift+tab", "next_view(-1)", show=False),
+        *(Binding(str(n + 1), f"view({n})", show=False) for n in range(len(VIEWS))),
         Binding("space", "stop(1)", "next stop"),
-        Binding("backspace", "stop(-1)", "last stop", key_display="⌫"),
-        Binding("enter", "ask", "type words"),
+        Binding("backspace", "stop(-1)", "previous", key_display="⌫"),
+        Binding("enter", "type_words", "type words", key_display="enter"),
         Binding("left", "move(-1)", "token", key_display="←→"),
         Binding("right", "move(1)", show=False),
         Binding("l", "layer(1)", "layer", key_display="l/L"),
         Binding("L", "layer(-1)", show=False),
         Binding("h", "head(1)", "head", key_display="h/H"),
         Binding("H", "head(-1)", show=False),
-        Binding("g", "choose", "go to"),
-        Binding("f", "first", "first token"),
-        Binding("o", "switch(False)", "off"),
-        Binding("O", "switch(True)", show=False),
+        Binding("g", "go_to", "go to"),
+        Binding("f", "skip_first", "first token"),
+        Binding("o", "switch_off(False)", "off", key_display="o/O"),
+        Binding("O", "switch_off(True)", show=False),
         Binding("x", "hide", "hide"),
-        Binding("c", "clear", show=False),
-        Binding("tab", "next_view(1)", "view", priority=True, key_display="1-9"),
-        Binding("shift+tab", "next_view(-1)", show=False, priority=True),
-        *(Binding(str(n + 1), f"view({n})", show=False) for n in range(len(VIEWS))),
-        *(
-            Binding(key, f"scroll({rows})", show=False)
-            for key, rows in (("up", -1), ("down", 1), ("pageup", -12), ("pagedown", 12))
-        ),
+        Binding("c", "clear", "clear"),
+        Binding("up", "scroll_rows(-1)", show=False),
+        Binding("down", "scroll_rows(1)", show=False),
+        Binding("pageup", "scroll_rows(-12)", show=False),
+        Binding("pagedown", "scroll_rows(12)", show=False),
     ]
 
     def __init__(
@@ -68,190 +90,170 @@ class InspectorScreen(Page[None]):
         info = link.ready()
         super().__init__(f"Inside {info.label}")
         assert info.spec is not None
-        self.looking = Focus(link, info, info.spec, tokens, steps, position)
-        self.view, self._tour = 0 if tour else 1, tour
-        self._bar = Drawing(self._bar_lines, id="tabs")
-        self._text, self._picture = TokenText(), Drawing()
+        first_view = VIEWS.index(WALK if tour else ATTEND)
+        self.state = InspectorState(info, info.spec, tokens, steps, position, first_view)
+        self._link = link
+        self._engine = CachedEngine(link)
+        self._tour = tour
+        self._shown_view: View | None = None
+        self._fetched_for = Size()
+        self._header = FigureView(id="header")
+        self._text = ShadedText(tokens)
+        self._figure = FigureView(id="figure")
+        self._body = Horizontal(self._text, self._figure, id="body")
+
+    @property
+    def view(self) -> View:
+        return VIEWS[self.state.view]
 
     def content(self) -> ComposeResult:
         self.heading.styles.margin = 0
-        yield self._bar
-        yield Horizontal(self._text, self._picture)
+        yield self._header
+        yield self._body
 
     def on_mount(self) -> None:
-        self._text.set_labels([flowing_label(token.piece) for token in self.looking.tokens])
-        self.call_after_refresh(self.action_view, self.view)
+        self.app.theme_changed_signal.subscribe(self, lambda _: self._show_state())
+        self._show_state()
+
+    def on_resize(self, event: events.Resize) -> None:
+        # The matrix alone needs other numbers for another size.
+        if self.view is MATRIX and event.size != self._fetched_for:
+            self._show_state()
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        return action not in OWN_KEYS or action in VIEWS[self.view].keys
-
-    def _tab_labels(self) -> list[str]:
-        return [f"{n + 1} {view.name}" for n, view in enumerate(VIEWS)]
-
-    def _bar_lines(self, width: int, palette: Palette) -> list[Text]:
-        focus, keys = self.looking, VIEWS[self.view].keys
-        styles = [
-            palette.heading + Style(underline=True) if n == self.view else palette.muted
-            for n in range(len(VIEWS))
-        ]
-        tabs = Text(" ").join(
-            Text.assemble(tab) for tab in zip(self._tab_labels(), styles, strict=True)
-        )
-        subject = Text()
-        if "move" in keys:
-            subject = Text.assemble(
-                (f"position {focus.position:,} ", palette.muted),
-                (token_label(focus.tokens[focus.position].piece), BOLD),
-            )
-            if following := focus.next_token:
-                subject.append(" followed by ", palette.muted)
-                subject.append(token_label(following.piece), BOLD)
-        where = ""
-        if "layer" in keys:
-            unset = "0" if "stop" in keys else "all"
-            where = (
-                f"layer {unset if focus.layer is None else focus.layer} · head "
-                f"{unset if focus.head is None else focus.head}"
-            )
-        if focus.link.progress:
-            where = progress_label(focus.link.progress)
-        return [tabs, spread(subject, Text.assemble((where, palette.accent)), width)]
+        return action not in VIEW_ACTIONS or action in self.view.actions
 
     def show_progress(self) -> None:
-        self._bar.redraw()
+        self._header.redraw()
 
-    def _update(self, **changes: Any) -> None:
-        vars(self.looking).update(changes)
-        self._bar.redraw()
+    def _change(self, **fields: Any) -> None:
+        self.state = replace(self.state, **fields)
+        self._show_state()
 
-        async def fetch() -> None:
-            if not self._bar.is_attached:  # the page closed before this began
-                return
-            focus, size = self.looking, self._bar.parent.size  # type: ignore[union-attr]
-            picture = await VIEWS[self.view].make(
-                focus, Room(size.width - 1, size.height - 4, self.palette)
-            )
-            self._picture.show(picture.draw)
-            if (shading := picture.shading) is not None:
-                here, later = len(shading) - 1, self.palette.muted
-                self._text.show(
-                    lambda n: CURSOR if n == here else shading[n] if n < here else later, here
-                )
-            if self._tour and self.view == 0:
-                self.say(
-                    TOUR_END if focus.stop == len(STOPS) - 1 else "Press space for the next stop."
-                )
+    def _show_state(self) -> None:
+        if not self._figure.is_attached:  # not yet composed, or already closed
+            return
+        if self.view is not self._shown_view:
+            self._shown_view = self.view
+            self._body.set_class(self.view is ATTEND, "with-text")
+            self._clear_figure()
+            self._figure.scroll_home(animate=False)
+            self.refresh_bindings()
+        self._header.show_figure(
+            lambda canvas: header_lines(self.state, self._link.progress, canvas)
+        )
+        self._fetched_for = self.app.size
+        self.attempt(self._fetch_figure)
+        if self._tour and self.view is WALK:
+            self.say(TOUR_END if self.state.stop == len(STOPS) - 1 else TOUR_HINT)
 
-        self.attempt(fetch)
+    def _clear_figure(self) -> None:
+        if self._figure.is_attached:
+            self._figure.clear()
+            self._text.clear(self.state.position)
+
+    async def _fetch_figure(self) -> None:
+        state = self.state
+        try:
+            figure = await self.view.fetch(state, self._engine, self._fetched_for - AROUND_FIGURE)
+        except GlasschatError:
+            self._clear_figure()  # or the last numbers would stand under the new header
+            raise
+        if not self._figure.is_attached:
+            return
+        self._figure.show_figure(figure.draw)
+        if figure.token_styles:
+            self._text.shade(figure.token_styles, state.position)
+
+    def on_selected(self, event: Selected) -> None:
+        self._change(**event.fields)
 
     def action_view(self, number: int) -> None:
-        self.view, shaded = number, VIEWS[number].name == "Attend"
-        self._text.display = shaded
-        self._picture.set_class(shaded, "side")
-        self._picture.show(lambda *_: ())
-        self._picture.scroll_home(animate=False)
-        self.refresh_bindings()
-        self._update()
+        self._change(view=number)
 
     def action_next_view(self, offset: int) -> None:
-        self.action_view((self.view + offset) % len(VIEWS))
+        self._change(view=(self.state.view + offset) % len(VIEWS))
 
-    def action_scroll(self, rows: int) -> None:
-        (self._text if self._text.display else self._picture).scroll_relative(y=rows, animate=False)
+    def action_scroll_rows(self, rows: int) -> None:
+        scrolled = self._text if self.view is ATTEND else self._figure
+        if scrolled.is_attached:
+            scrolled.scroll_relative(y=rows, animate=False, immediate=True)
 
     def action_move(self, offset: int) -> None:
-        self._update(
-            position=max(0, min(len(self.looking.tokens) - 1, self.looking.position + offset))
-        )
-
-    def _cycled(self, number: int | None, offset: int, count: int) -> int | None:
-        if "stop" in VIEWS[self.view].keys:  # a walk goes through one head, never the mean
-            return ((number or 0) + offset) % count
-        options = [None, *range(count)]
-        return options[(options.index(number) + offset) % len(options)]
-
-    def action_layer(self, offset: int) -> None:
-        self._update(layer=self._cycled(self.looking.layer, offset, len(self.looking.spec.layers)))
-
-    def action_head(self, offset: int) -> None:
-        self._update(head=self._cycled(self.looking.head, offset, self.looking.spec.heads))
-
-    def action_choose(self) -> None:
-        async def choose() -> None:
-            layers, heads = len(self.looking.spec.layers), self.looking.spec.heads
-            if answer := await self.app.push_screen_wait(
-                Ask("Go to a layer and head", placeholder="such as 4 2, or only a layer")
-            ):
-                layer, head, *_ = [
-                    *(
-                        int(p) if p.isdecimal() else -1
-                        for p in answer[:40].replace(",", " ").split()
-                    ),
-                    None,
-                    None,
-                ]
-                if layer not in range(layers) or head not in (None, *range(heads)):
-                    raise UsageError(
-                        f"Layers run from 0 to {layers - 1}, and heads from 0 to {heads - 1}."
-                    )
-                self._update(layer=layer, head=head)
-
-        self.attempt(choose, "dialog")
-
-    def action_first(self) -> None:
-        if VIEWS[self.view].name == "Matrix":
-            self._update(rescale_matrix=not self.looking.rescale_matrix)
-        else:
-            self._update(skip_first=not self.looking.skip_first)
+        last = len(self.state.tokens) - 1
+        self._change(position=max(0, min(last, self.state.position + offset)))
 
     def action_stop(self, offset: int) -> None:
-        self._update(stop=max(0, min(len(STOPS) - 1, self.looking.stop + offset)))
+        self._change(stop=max(0, min(len(STOPS) - 1, self.state.stop + offset)))
 
-    def action_switch(self, whole_layer: bool) -> None:
-        focus = self.looking
-        if focus.layer is None:
-            self.say("Choose a layer with l, and a head with h, first.")
-        elif whole_layer or focus.head is None:
-            self._update(layers_off=focus.layers_off ^ {focus.layer})
+    def action_layer(self, offset: int) -> None:
+        count = len(self.state.spec.layers)
+        self._change(layer=cycled(self.state.layer, offset, count, with_mean=self.view is not WALK))
+
+    def action_head(self, offset: int) -> None:
+        count = self.state.spec.heads
+        self._change(head=cycled(self.state.head, offset, count, with_mean=self.view is not WALK))
+
+    def action_go_to(self) -> None:
+        spec = self.state.spec
+
+        def go_to(answer: str | None) -> None:
+            if answer is None:
+                return
+            if place := parse_layer_and_head(answer, spec):
+                layer, head = place
+                self._change(layer=layer, head=head)
+            else:
+                self.say(
+                    f"Layers run from 0 to {len(spec.layers) - 1}, and heads from 0 to "
+                    f"{spec.heads - 1}.",
+                    error=True,
+                )
+
+        question = Ask("Go to a layer and head", placeholder="such as 4 2, or only a layer")
+        self.app.push_screen(question, go_to)
+
+    def action_skip_first(self) -> None:
+        if self.view is MATRIX:
+            self._change(rescale_matrix=not self.state.rescale_matrix)
         else:
-            self._update(heads_off=focus.heads_off ^ {(focus.layer, focus.head)})
+            self._change(skip_first=not self.state.skip_first)
+
+    def action_switch_off(self, whole_layer: bool) -> None:
+        state = self.state
+        if state.layer is None:
+            self.say("Choose a layer with l, and a head with h, first.")
+        elif whole_layer or state.head is None:
+            self._change(layers_off=state.layers_off ^ {state.layer})
+        else:
+            self._change(heads_off=state.heads_off ^ {(state.layer, state.head)})
 
     def action_hide(self) -> None:
-        focus = self.looking
-        earlier = range(focus.position - 1, -1, -1)[:MOST_LISTED]
+        state = self.state
+        earlier = range(state.position - 1, -1, -1)[:MOST_LISTED]
+        if not earlier:
+            self.say("No token comes before this one. Move to a later one first.")
+            return
 
-        def hide(number: int | None) -> None:
-            if number is not None:
-                self._update(hidden=focus.hidden ^ {earlier[number]})
+        def row(position: int) -> str:
+            mark = "hidden " if position in state.hidden else ""
+            return f"{position:>5} {mark}{token_label(state.tokens[position].piece)}"
 
-        rows = [
-            f"{n:>5} {'hidden ' * (n in focus.hidden)}{token_label(focus.tokens[n].piece)}"
-            for n in earlier
-        ]
-        self.app.push_screen(Choose("Hide, or show again", rows), hide)
+        def hide(choice: int | None) -> None:
+            if choice is not None:
+                self._change(hidden=self.state.hidden ^ {earlier[choice]})
+
+        self.app.push_screen(Choose("Hide, or show again", [row(n) for n in earlier]), hide)
 
     def action_clear(self) -> None:
-        self._update(heads_off=set(), layers_off=set(), hidden=set())
+        if self.view is WORDS:
+            self._change(words="")
+        else:
+            self._change(heads_off=frozenset(), layers_off=frozenset(), hidden=frozenset())
 
-    def action_ask(self) -> None:
-        self.app.push_screen(
-            Ask("Words", self.looking.words, "king - man + woman"),
-            lambda answer: self._update(words=answer or ""),
-        )
+    def action_type_words(self) -> None:
+        def look_up(answer: str | None) -> None:
+            if answer is not None:
+                self._change(words=answer)
 
-    def on_pointed(self, event: Pointed) -> None:
-        focus = self.looking
-        if event.widget is self._bar and event.row == 0:
-            owners = [n for n, label in enumerate(self._tab_labels()) for _ in f"{label} "]
-            self.action_view(owners[min(event.column, len(owners) - 1)])
-        elif event.widget is self._text:
-            if (token := self._text.flow.token_at(event.column, event.row)) is not None:
-                self._update(position=token)
-        elif VIEWS[self.view].name == "Heads" and event.row < len(self._picture.lines):
-            layer, head = self._picture.lines[event.row].plain[:5].strip(), (event.column - 5) // 3
-            if (
-                layer.isdecimal()
-                and head in range(focus.spec.heads)
-                and int(layer) < len(focus.spec.layers)
-            ):
-                self._update(layer=int(layer), head=head)
+        self.app.push_screen(Ask("Words", self.state.words, "king - man + woman"), look_up)

@@ -1,188 +1,193 @@
 """The inspector's views. Each asks the engine for its numbers, and returns how to draw them."""
 
 from collections.abc import Awaitable, Callable, Sequence
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple, TypeVar, cast
 
 from rich.style import Style
 from rich.text import Text
+from textual.geometry import Size
 
-from glasschat.engine.service import requests as ask
-from glasschat.tui.drawing import internals
+from glasschat.engine.service import requests
 from glasschat.tui.drawing.candidates import shift_lines
-from glasschat.tui.drawing.charts import side_by_side, wrapped
-from glasschat.tui.drawing.palette import BOLD, Palette
-from glasschat.tui.drawing.text import percent, token_label
-from glasschat.tui.drawing.walk import Journey, stop_lines
-from glasschat.tui.screens.inspector.state import Focus
+from glasschat.tui.drawing.canvas import Canvas
+from glasschat.tui.drawing.charts import side_by_side
+from glasschat.tui.drawing.internals import attention, heads, lens, model, pushes, words
+from glasschat.tui.drawing.palette import BOLD, CURSOR, Palette
+from glasschat.tui.drawing.text import quoted_token
+from glasschat.tui.drawing.walk import stop_lines
+from glasschat.tui.drawing.walk_text import Journey
+from glasschat.tui.screens.inspector.state import InspectorState
+from glasschat.tui.session.link import Link
 from glasschat.weights.common.errors import UsageError
 
-Draw = Callable[[int, Palette], Sequence[Text]]
-WORDS_HELP = """\
-Press enter, and type one of these:
-
-lizard
-    its nearest tokens
-king - man + woman
-    arithmetic on words
-cat, dog, horse, red, green, blue
-    a map of the words
-bank | I sat on the river bank | I took money to the bank
-    one word in two sentences, layer by layer"""
-
-
-class Picture(NamedTuple):
-    draw: Draw
-    shading: Sequence[Style] | None = None  # for each token, if the text is to be shown too
+T = TypeVar("T")
+WORDS_EXAMPLES = {
+    "lizard": "its nearest tokens",
+    "king - man + woman": "arithmetic on words",
+    "cat, dog, horse, red, green, blue": "a map of the words",
+    "bank | I sat on the river bank | I took money to the bank": (
+        "one word in two sentences, layer by layer"
+    ),
+}
+WHAT_IF_KEYS = {
+    "o": "switches the chosen head off or on",
+    "O": "switches its whole layer",
+    "x": "hides an earlier token",
+    "c": "clears every change",
+}
 
 
-class Room(NamedTuple):
-    width: int
-    height: int
-    palette: Palette
+class CachedEngine:
+    """Keeps the last answer, so that another picture of the same numbers needs no new pass."""
+
+    def __init__(self, link: Link) -> None:
+        self._link = link
+        self._request: requests.Request[Any] | None = None
+        self._answer: object = None
+
+    async def ask(self, request: requests.Request[T]) -> T:
+        if request != self._request:
+            self._answer = await self._link.ask(request)
+            self._request = request
+        return cast("T", self._answer)
 
 
-async def walk(focus: Focus, room: Room) -> Picture:
-    layer, head = focus.layer or 0, focus.head or 0
-    found = await focus.link.ask(ask.WalkThrough(focus.subject, layer, head))
-    journey = Journey(found, focus.spec, focus.tokens, focus.position, layer, head, focus.following)
-    return Picture(lambda width, palette: stop_lines(journey, focus.stop, width, palette))
+class Figure(NamedTuple):
+    """Fetched numbers, ready to be drawn at any size and in any theme."""
+
+    draw: Callable[[Canvas], Sequence[Text]]
+    token_styles: Callable[[Palette], Sequence[Style]] | None = None  # to shade the text with
 
 
-async def attention(focus: Focus, room: Room) -> Picture:
-    weights = await focus.link.ask(ask.AttentionRow(focus.subject, focus.layer, focus.head))
-    skip_first = focus.skip_first and len(weights) > 1
-    styles, key = internals.weight_styles(weights, room.palette, skip_first=skip_first)
-    sources = internals.top_sources(weights, focus.pieces, max(3, room.height - 8), room.palette)
-    note = (
-        f"The first token takes {percent(weights[0])}, and is left out of the shading (f)."
-        if skip_first
-        else ""
-    )
-
-    def draw(width: int, palette: Palette) -> list[Text]:
-        title = Text.assemble(("Top sources", BOLD))
-        return [title, *sources, Text(), *wrapped(key, width), *wrapped(note, width, palette.muted)]
-
-    return Picture(draw, styles)
+async def fetch_walk(state: InspectorState, engine: CachedEngine, size: Size) -> Figure:
+    layer = state.layer or 0
+    head = state.head or 0
+    walk = await engine.ask(requests.WalkThrough(state.subject, layer, head))
+    journey = Journey(walk, state.spec, state.tokens, state.position, layer, head, state.following)
+    return Figure(partial(stop_lines, journey, state.stop))
 
 
-async def matrix(focus: Focus, room: Room) -> Picture:
-    size = max(4, min(room.height - 3, (room.width - 28) // 2))
-    rows = await focus.link.ask(ask.AttentionMatrix(focus.subject, focus.layer, focus.head, size))
-    first = focus.position + 1 - len(rows)
-    pieces = focus.pieces[first:]
-    return Picture(
-        lambda _, palette: internals.attention_grid(
-            rows, pieces, first, palette, skip_first=focus.rescale_matrix
-        )
-    )
+async def fetch_attention(state: InspectorState, engine: CachedEngine, size: Size) -> Figure:
+    weights = await engine.ask(requests.AttentionRow(state.subject, state.layer, state.head))
+    skip_first = state.skip_first and len(weights) > 1
+
+    def token_styles(palette: Palette) -> list[Style]:
+        styles, _ = attention.weight_styles(weights, palette, skip_first=skip_first)
+        return [*styles[:-1], CURSOR]
+
+    draw = partial(attention.top_sources, weights, state.tokens, skip_first=skip_first)
+    return Figure(draw, token_styles)
 
 
-async def heads(focus: Focus, room: Room) -> Picture:
-    profiles, chosen = await focus.link.ask(ask.ProfileHeads()), (focus.layer, focus.head)
-    notes = (
-        "Measured on random tokens said twice.\n\n"
-        "P looks at the previous token\n"
-        "D at an earlier copy of this one\n"
-        "I at what followed that copy (induction)\n"
-        "f rests on the first token"
-    )
-    if focus.layer is not None and focus.head is not None:
-        shares = profiles[focus.layer][focus.head]._asdict()
-        notes += f"\n\nLayer {focus.layer}, head {focus.head}:\n"
-        notes += "\n".join(
-            f"{percent(shares[key]):>6} {name}" for key, name in internals.BEHAVIOURS.items()
-        )
-
-    def draw(width: int, palette: Palette) -> list[Text]:
-        grid = internals.head_grid(profiles, chosen, palette)
-        if (spare := width - grid[0].cell_len - 3) < 22:
-            return [*wrapped(notes, width, palette.muted), Text(), *grid]
-        return side_by_side(grid, wrapped(notes, spare, palette.muted), grid[0].cell_len)
-
-    return Picture(draw)
+async def fetch_matrix(state: InspectorState, engine: CachedEngine, size: Size) -> Figure:
+    span = attention.matrix_span(size.width, size.height)
+    rows = await engine.ask(requests.AttentionMatrix(state.subject, state.layer, state.head, span))
+    first = state.position + 1 - len(rows)
+    pieces = [token.piece for token in state.tokens[first : state.position + 1]]
+    rescale = state.rescale_matrix
+    return Figure(partial(attention.attention_grid, rows, pieces, first, skip_first=rescale))
 
 
-async def lens(focus: Focus, room: Room) -> Picture:
-    layers = await focus.link.ask(ask.Lens(focus.subject))
-    return Picture(
-        lambda *look: [
-            *internals.lens_curves(layers, *look),
-            Text(),
-            *internals.lens_table(layers, *look),
+async def fetch_heads(state: InspectorState, engine: CachedEngine, size: Size) -> Figure:
+    profiles = await engine.ask(requests.ProfileHeads())
+    return Figure(partial(heads.head_map, profiles, state.layer, state.head))
+
+
+async def fetch_lens(state: InspectorState, engine: CachedEngine, size: Size) -> Figure:
+    layers = await engine.ask(requests.Lens(state.subject))
+    return Figure(partial(lens.lens_lines, layers))
+
+
+async def fetch_pushes(state: InspectorState, engine: CachedEngine, size: Size) -> Figure:
+    parts = await engine.ask(requests.Contributions(state.subject))
+    following = state.next_token
+    target = quoted_token(following.piece) if following else "the model's favourite"
+    capped = bool(state.spec.logit_cap)
+    return Figure(partial(pushes.contribution_lines, parts, target, capped=capped))
+
+
+def _what_if_help(canvas: Canvas) -> list[Text]:
+    lines = [
+        *canvas.prose("Nothing is changed yet.", BOLD),
+        *canvas.note("See how the next token's odds move. The conversation is not touched."),
+        Text(),
+    ]
+    for key, meaning in WHAT_IF_KEYS.items():
+        name = Text.assemble(("  " + key, canvas.palette.heading))
+        lines += side_by_side([name], canvas.sized(width=canvas.width - 6).prose(meaning), 3)
+    return lines
+
+
+async def fetch_what_if(state: InspectorState, engine: CachedEngine, size: Size) -> Figure:
+    heads_off = tuple(sorted(state.heads_off))
+    layers_off = tuple(sorted(state.layers_off))
+    hidden = tuple(sorted(position for position in state.hidden if position < state.position))
+    changes = [f"layer {layer} head {head} off" for layer, head in heads_off]
+    changes += [f"layer {layer} off" for layer in layers_off]
+    changes += [f"{quoted_token(state.tokens[n].piece)} at {n} hidden" for n in hidden]
+    if not changes:
+        return Figure(_what_if_help)
+    shift = await engine.ask(requests.WhatIf(state.subject, heads_off, layers_off, hidden))
+
+    def draw(canvas: Canvas) -> list[Text]:
+        return [
+            *canvas.prose(", ".join(changes), canvas.palette.heading),
+            *shift_lines(shift, ("as is", "changed"), canvas.width, canvas.palette),
         ]
-    )
+
+    return Figure(draw)
 
 
-async def pushes(focus: Focus, room: Room) -> Picture:
-    parts = await focus.link.ask(ask.Contributions(focus.subject))
-    following = focus.next_token
-    target = f"“{token_label(following.piece)}”" if following else "the model's favourite"
-    capped = bool(focus.spec.logit_cap)
-    return Picture(lambda *look: internals.contribution_lines(parts, target, *look, capped=capped))
+def _words_help(canvas: Canvas) -> list[Text]:
+    lines = canvas.prose("Press enter, and type one of these:", BOLD)
+    for example, meaning in WORDS_EXAMPLES.items():
+        lines += [Text(), *canvas.prose(example, canvas.palette.accent), *canvas.note(meaning)]
+    return lines
 
 
-async def what_if(focus: Focus, room: Room) -> Picture:
-    hidden = sorted(position for position in focus.hidden if position < focus.position)
-    changes = [f"layer {layer} head {head} off" for layer, head in sorted(focus.heads_off)]
-    changes += [f"layer {layer} off" for layer in sorted(focus.layers_off)]
-    changes += [f"{token_label(focus.tokens[n].piece)} at {n} hidden" for n in hidden]
-    keys = (
-        "o switches the chosen head off or on, O its whole layer, x hides an earlier token, and "
-        "c clears. The conversation is not touched."
-    )
-    request = ask.WhatIf(
-        focus.subject, tuple(focus.heads_off), tuple(focus.layers_off), tuple(hidden)
-    )
-    shift = await focus.link.ask(request) if changes else None
-
-    def draw(width: int, palette: Palette) -> list[Text]:
-        lines = [
-            *wrapped(keys, width, palette.muted),
-            Text(),
-            *wrapped(", ".join(changes) or "Nothing is changed yet.", width, palette.accent),
-        ]
-        return lines + (shift_lines(shift, ("as is", "changed"), width, palette) if shift else [])
-
-    return Picture(draw)
-
-
-async def words(focus: Focus, room: Room) -> Picture:
-    query, link = focus.words.strip(), focus.link
+async def fetch_words(state: InspectorState, engine: CachedEngine, size: Size) -> Figure:
+    query = state.words.strip()
     if "|" in query:
-        if len(parts := [part.strip() for part in query.split("|")]) != 3:
+        parts = [part.strip() for part in query.split("|")]
+        if len(parts) != 3:
             raise UsageError("Write it as: word | one sentence | another sentence")
-        drift = await link.ask(ask.FollowWord(*parts))
-        return Picture(lambda _, palette: internals.drift_lines(drift, palette))
+        drift = await engine.ask(requests.FollowWord(*parts))
+        return Figure(partial(words.drift_lines, drift))
     if "," in query:
-        found = await link.ask(ask.MapWords(tuple(filter(None, map(str.strip, query.split(","))))))
-        return Picture(
-            lambda width, palette: internals.word_map_lines(found, width, room.height, palette)
-        )
+        listed = tuple(word.strip() for word in query.split(",") if word.strip())
+        word_map = await engine.ask(requests.MapWords(listed))
+        return Figure(partial(words.word_map_lines, word_map))
     if query:
-        nearest = await link.ask(ask.FindNeighbours(query))
-        return Picture(lambda _, palette: internals.neighbour_lines(nearest, palette))
-    return Picture(lambda width, palette: wrapped(WORDS_HELP, width))
+        nearest = await engine.ask(requests.FindNeighbours(query))
+        return Figure(partial(words.neighbour_lines, nearest))
+    return Figure(_words_help)
 
 
-async def model(focus: Focus, room: Room) -> Picture:
-    return Picture(lambda _, palette: internals.model_lines(focus.info, len(focus.tokens), palette))
+async def fetch_model(state: InspectorState, engine: CachedEngine, size: Size) -> Figure:
+    return Figure(partial(model.model_lines, state.info, state.spec, len(state.tokens)))
 
 
 class View(NamedTuple):
     name: str
-    make: Callable[[Focus, Room], Awaitable[Picture]]
-    keys: tuple[str, ...]  # the actions that apply, beside those of every view
+    fetch: Callable[[InspectorState, CachedEngine, Size], Awaitable[Figure]]
+    actions: tuple[str, ...]  # those that apply, beside the ones of every view
+    caption: str = ""  # in place of the token, in a view that is not about one
 
 
+PER_HEAD = ("layer", "head", "go_to")
+WALK = View("Walk", fetch_walk, ("move", "layer", "head", "stop"))
+ATTEND = View("Attend", fetch_attention, ("move", *PER_HEAD, "skip_first"))
+MATRIX = View("Matrix", fetch_matrix, ("move", *PER_HEAD, "skip_first"))
+WORDS = View("Words", fetch_words, ("type_words", "clear"), "Words as the model's vectors")
 VIEWS = (
-    View("Walk", walk, ("move", "layer", "head", "stop")),
-    View("Attend", attention, ("move", "layer", "head", "choose", "first")),
-    View("Matrix", matrix, ("move", "layer", "head", "choose", "first")),
-    View("Heads", heads, ("layer", "head", "choose")),
-    View("Lens", lens, ("move",)),
-    View("Pushes", pushes, ("move",)),
-    View("What if", what_if, ("move", "layer", "head", "choose", "switch", "hide", "clear")),
-    View("Words", words, ("ask",)),
-    View("Model", model, ()),
+    WALK,
+    ATTEND,
+    MATRIX,
+    View("Heads", fetch_heads, PER_HEAD, "Every head, named by where it looks"),
+    View("Lens", fetch_lens, ("move",)),
+    View("Pushes", fetch_pushes, ("move",)),
+    View("What if", fetch_what_if, ("move", *PER_HEAD, "switch_off", "hide", "clear")),
+    WORDS,
+    View("Model", fetch_model, (), "The architecture, its parameters and its cache"),
 )

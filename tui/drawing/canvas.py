@@ -1,0 +1,60 @@
+"""The space that a picture is drawn in, and what a click on a part of it means."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+from rich.style import Style
+from rich.text import Text
+
+from glasschat.tui.drawing.charts import wrapped
+from glasschat.tui.drawing.palette import Palette
+
+PROSE_WIDTH = 88
+KEEP_IN_VIEW = Style.from_meta({"keep_in_view": True})
+
+
+class Canvas(NamedTuple):
+    """The cells that a picture should fill. One that needs more rows is scrolled."""
+
+    width: int
+    height: int
+    palette: Palette
+
+    def sized(self, *, width: int | None = None, height: int | None = None) -> "Canvas":
+        return Canvas(
+            self.width if width is None else max(1, width),
+            self.height if height is None else max(1, height),
+            self.palette,
+        )
+
+    def without(self, lines: Sequence[Text]) -> "Canvas":
+        """What is left when these lines have taken their rows."""
+        return self.sized(height=self.height - len(lines))
+
+    def prose(self, text: str | Text, style: Style | str = "") -> list[Text]:
+        """Wrapped to a length that is easy to read, however wide the screen is."""
+        return wrapped(text, min(self.width, PROSE_WIDTH), style)
+
+    def note(self, text: str) -> list[Text]:
+        return self.prose(text, self.palette.muted)
+
+    def muted(self, line: str) -> Text:
+        return Text.assemble((line, self.palette.muted))
+
+
+@lru_cache(maxsize=4096)
+def selects(**fields: int | None) -> Style:
+    """An invisible style: a click on text that has it sets these fields of the viewer's state."""
+    return Style.from_meta({"selects": fields})
+
+
+def selected_by(style: Style) -> dict[str, int | None]:
+    return dict(style.meta.get("selects", {}))
+
+
+def row_to_keep_in_view(lines: Sequence[Text]) -> int | None:
+    for row, line in enumerate(lines):
+        if any(span.style is KEEP_IN_VIEW for span in line.spans):
+            return row
+    return None

@@ -1,0 +1,153 @@
+"""Charts with axes and a scale, which fill the canvas that they are given."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+from rich.cells import cell_len
+from rich.style import Style
+from rich.text import Text
+
+from glasschat.tui.drawing.canvas import Canvas
+from glasschat.tui.drawing.charts import HEIGHTS, bar, ruler, tick_labels
+
+Y_LABEL_WIDTH = 5
+ROUND_NUMBERS = (1, 1.2, 1.6, 2, 3, 4, 5, 6, 8, 10)
+USUAL_LABEL_WIDTH = 12  # always left free, so that bars keep their length as short labels change
+
+
+class Bar(NamedTuple):
+    value: float
+    printed: str  # the value, as it is to be read
+    label: str
+    margin: str = ""  # at the start of the row, such as a position
+    style: Style = Style()  # of the whole row
+
+
+def percent_tick(share: float) -> str:
+    return f"{100 * share:g}%"
+
+
+def round_up(value: float) -> float:
+    """A round number for an axis to end at."""
+    if value <= 0:
+        return 0
+    magnitude = 10.0 ** math.floor(math.log10(value))
+    leading = round(value / magnitude, 4)  # a cosine of 1.0000001 ends at 1
+    return magnitude * next(number for number in ROUND_NUMBERS if number >= leading)
+
+
+def _leftward_bar(cells: float, width: int) -> str:
+    whole, half = divmod(round(2 * min(cells, width)), 2)
+    tip = "▐" if half else ""
+    return (tip + "█" * whole).rjust(width)
+
+
+def bar_chart(
+    bars: Sequence[Bar], canvas: Canvas, tick: Callable[[float], str] = "{:g}".format
+) -> list[Text]:
+    """Two rows of scale, then a row for each bar, with its label at its tip.
+
+    Bars are set apart where the canvas is tall enough.
+    """
+    if not bars:
+        return []
+    palette = canvas.palette
+    lengths = [each.value if math.isfinite(each.value) else 0 for each in bars]
+    low = -round_up(-min(lengths))
+    high = round_up(max(lengths))
+    margin_width = max(len(each.margin) for each in bars)
+    printed_width = max(6, *(len(each.printed) for each in bars)) + 1
+    label_width = max(USUAL_LABEL_WIDTH, *(cell_len(each.label) for each in bars))
+    indent = margin_width + printed_width + 1
+    cells = max(4, canvas.width - indent - min(label_width, canvas.width // 3) - 3)
+    cells_per_unit = cells / (high - low or 1)
+    left = round(-low * cells_per_unit)
+    right = cells - left
+
+    ticks = {indent + left: "0"}
+    for value in (high, low, high / 2, low / 2):
+        ticks.setdefault(indent + left + round(value * cells_per_unit), tick(value))
+    lines = [
+        canvas.muted(tick_labels(ticks)),
+        canvas.muted(
+            ruler(indent, indent + cells, dict.fromkeys(ticks, "┴") | {indent + left: "┼"})
+        ),
+    ]
+    spaced = canvas.height >= len(lines) + 2 * len(bars)
+    for each, length in zip(bars, lengths, strict=True):
+        if spaced:
+            lines.append(canvas.muted(" " * (indent + left) + "│"))
+        extent = length * cells_per_unit
+        line = Text.assemble(
+            (each.margin.rjust(margin_width), palette.muted),
+            each.printed.rjust(printed_width) + " ",
+            (_leftward_bar(max(0, -extent), left), palette.accent),
+            ("│", palette.muted),
+            (bar(extent / max(right, 1), right).rstrip(), palette.accent),
+            " " + each.label,
+        )
+        line.stylize(each.style)
+        line.truncate(canvas.width, overflow="ellipsis")
+        lines.append(line)
+    return lines
+
+
+def _y_axis(label: str | None, canvas: Canvas) -> Text:
+    mark = "│" if label is None else "┤"
+    return canvas.muted(f"{label or '':>{Y_LABEL_WIDTH}} {mark}")
+
+
+def column_chart(
+    shares: Sequence[float], y_labels: Mapping[float, str], x_name: str, canvas: Canvas
+) -> list[Text]:
+    """A column for each share of the full height, numbered from 0.
+
+    `y_labels` are keyed by share. Where columns must share a cell, it shows the tallest.
+    """
+    rows = max(2, canvas.height - 2)
+    origin = Y_LABEL_WIDTH + 1
+    cells = max(1, canvas.width - origin - 1)
+    pitch = max(1, cells // len(shares))
+    thickness = max(1, pitch - 1)
+    count = min(len(shares), cells)
+    edges = [column * len(shares) // count for column in range(count + 1)]
+    eighths = [round(max(shares[start:stop]) * rows * 8) for start, stop in pairwise(edges)]
+    labels = {round(share * rows): label for share, label in y_labels.items()}
+
+    lines = []
+    for row in range(rows, 0, -1):
+        glyphs = (HEIGHTS[max(0, min(8, height - 8 * (row - 1)))] for height in eighths)
+        columns = "".join((glyph * thickness).ljust(pitch) for glyph in glyphs)
+        lines.append(_y_axis(labels.get(row), canvas).append(columns, canvas.palette.accent))
+    step = 1 if pitch > 3 else 5
+    ticks = {
+        origin + 1 + column * pitch + (thickness - 1) // 2: str(edges[column])
+        for column in range(0, count, step)
+    }
+    axis = ruler(origin, origin + count * pitch, {origin: "└"} | dict.fromkeys(ticks, "┬"))
+    return [
+        *lines,
+        canvas.muted(labels.get(0, "").rjust(Y_LABEL_WIDTH) + axis[Y_LABEL_WIDTH:]),
+        canvas.muted(x_name.rjust(Y_LABEL_WIDTH) + tick_labels(ticks)[Y_LABEL_WIDTH:]),
+    ]
+
+
+def signed_columns(values: Sequence[float], pitch: int, canvas: Canvas) -> list[Text]:
+    """Columns that rise and fall from a zero line, each at the right of its `pitch` cells."""
+    reach = max(1, (canvas.height - 1) // 2)
+    limit = round_up(max(map(abs, values))) or 1
+    halves = [round(value / limit * reach * 2) for value in values]
+
+    def side(sign: int, glyphs: str) -> list[Text]:
+        lines = []
+        for row in range(reach):
+            filled = (max(0, min(2, sign * half - 2 * row)) for half in halves)
+            columns = "".join((glyphs[n] * (pitch - 3)).rjust(pitch) for n in filled)
+            label = f"{sign * limit:g}" if row == reach - 1 else None
+            lines.append(_y_axis(label, canvas).append(columns, canvas.palette.accent))
+        return lines
+
+    zero = canvas.muted(f"{0:>{Y_LABEL_WIDTH}} ┼" + "─" * (pitch * len(values)))
+    return [*reversed(side(1, " ▄█")), zero, *side(-1, " ▀█")]

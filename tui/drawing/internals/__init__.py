@@ -1,0 +1,1 @@
+"""Pictures of what is inside the model."""
