@@ -21,7 +21,7 @@ async def main() -> None:
             (DOCS / "images" / f"{name}.svg").write_text(picture)
 
         await app.send("Reverse a string in Python. Reply with only a Markdown code block.")
-        app.chat.changes["max_tokens"] = 24
+        app.session.tuner.replace({**app.state.changes, "max_tokens": 24})
         await app.send("Now describe a lighthouse in one sentence.")
         await app.press("ctrl+t", "home", *["right"] * 6)
         save("chat")

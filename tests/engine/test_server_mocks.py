@@ -484,9 +484,9 @@ async def test_the_app_shows_only_what_a_server_applies_and_lists_its_models(ser
         await app.press("escape", "ctrl+l")
         await app.sees("qwen3:8b")
         await app.press("down", "enter")
-        await app.until(lambda: app.chat.link.info and app.chat.link.info.name == "qwen3:8b")
+        await app.until(lambda: app.engine.info and app.engine.info.name == "qwen3:8b")
         await app.send("Again")
         assert mock.last["model"] == "qwen3:8b"
         await app.press("ctrl+l")
         await app.answer(str(folder))
-        await app.until(lambda: app.chat.link.info and app.chat.link.info.spec)
+        await app.until(lambda: app.engine.info and app.engine.info.spec)

@@ -19,8 +19,8 @@ async def test_a_chat_streams_the_engines_reply_with_its_probabilities(folder, m
         await app.press("h", "i", "ctrl+j", "x", "enter")
         await app.send("more")
         expected = list(model.generate([Message("user", "hi\nx")], seed=1, **WORDY))
-        assert app.chat.conversation.path()[1].steps == expected
-        assert [node.role for node in app.chat.conversation.path()] == ["user", "assistant"] * 2
+        assert app.conversation.path()[1].steps == expected
+        assert [node.role for node in app.conversation.path()] == ["user", "assistant"] * 2
         for shown in (
             "llama · exact · cpu",
             "/ 1,024",
@@ -36,12 +36,12 @@ async def test_a_chat_streams_the_engines_reply_with_its_probabilities(folder, m
 
 async def test_typing_works_while_loading_and_is_sent_when_ready(folder):
     async with running(folder, wait=False, **WORDY) as app:
-        await app.until(lambda: app.chat.link.process_id)
-        os.kill(app.chat.link.process_id, signal.SIGSTOP)
+        await app.until(lambda: app.engine.client.process.pid)
+        os.kill(app.engine.client.process.pid, signal.SIGSTOP)
         await app.pilot.press("h", "i", "enter")
         await app.sees("sent when the model is ready")
         assert app.typed == "hi"
-        os.kill(app.chat.link.process_id, signal.SIGCONT)
+        os.kill(app.engine.client.process.pid, signal.SIGCONT)
         await app.until(lambda: app.leaf.reason)
         assert (app.leaf.parent.text, app.typed) == ("hi", "")
 
@@ -82,12 +82,12 @@ async def test_regenerate_and_edit_add_branches_and_lose_no_typing(folder):
         assert app.leaf is old
         await app.type("a draft")
         await app.press("f2", "!", "enter")
-        assert [node.text for node in app.chat.conversation.root.children] == ["first", "first!"]
+        assert [node.text for node in app.conversation.root.children] == ["first", "first!"]
         assert app.typed == "a draft"
         await app.press("up", "up")
         assert app.typed == "first"
         await app.press("down", "down", "ctrl+n")
-        assert (app.typed, app.chat.conversation.path()) == ("a draft", [])
+        assert (app.typed, app.conversation.path()) == ("a draft", [])
 
 
 async def test_dropped_turns_are_marked_and_a_long_message_stays_in_the_box(folder):
@@ -98,7 +98,7 @@ async def test_dropped_turns_are_marked_and_a_long_message_stays_in_the_box(fold
         await app.send("9" * 200)
         await app.sees("takes 21")
         assert app.typed == "9" * 200
-        assert len(app.chat.conversation.path()) == 8
+        assert len(app.conversation.path()) == 8
 
 
 async def test_a_model_that_cannot_load_loses_nothing_and_another_can_be_chosen(folder, tmp_path):
@@ -120,12 +120,12 @@ async def test_switching_model_keeps_the_chat_and_is_remembered(folder, checkpoi
         await app.settle()
         await app.sees("computed by llama")
         await app.send("again")
-        assert [n.model.split()[0] for n in app.chat.conversation.path()[1::2]] == [
+        assert [n.model.split()[0] for n in app.conversation.path()[1::2]] == [
             "llama",
             "qwen3",
         ]
     async with running(None, launch={"resume": True}) as app:
-        assert app.chat.link.info.name == "qwen3"
+        assert app.engine.info.name == "qwen3"
         await app.press("ctrl+t", "comma", "comma", "home", "right", "2")
         assert app.leaf.ids[1] == app.leaf.siblings[0].steps[1].top[1].id
         assert app.leaf.model == "qwen3 · exact · cpu"
@@ -135,7 +135,7 @@ async def test_the_engine_can_die_and_be_restarted(folder):
     async with running(folder, **WORDY) as app:
         await app.send("hello")
         text = app.leaf.text
-        os.kill(app.chat.link.process_id, signal.SIGKILL)
+        os.kill(app.engine.client.process.pid, signal.SIGKILL)
         await app.sees("The engine was stopped by SIGKILL")
         await app.send("kept")
         await app.press("ctrl+r", "ctrl+g")
@@ -146,7 +146,7 @@ async def test_the_engine_can_die_and_be_restarted(folder):
 
 async def test_copying_a_reply_or_one_code_block(folder):
     async with running(folder) as app:
-        app.chat.conversation.add(app.leaf, Node("assistant", text := "Try:\n```py\nprint(1)\n```"))
+        app.conversation.add(app.leaf, Node("assistant", text := "Try:\n```py\nprint(1)\n```"))
         await app.press("ctrl+y", "enter")
         assert app.app.clipboard == text
         await app.press("ctrl+y", "down", "enter")
@@ -161,7 +161,7 @@ async def test_outside_text_stays_text(folder, tmp_path):
         await app.type(nasty)
         screens = [app.text]
         await app.press("enter")
-        app.chat.conversation.add(
+        app.conversation.add(
             app.leaf,
             Node("assistant", f"<think>\n{nasty}</think>{nasty} &#27;[2J [l](http://a/\x1b)"),
         )
@@ -175,7 +175,7 @@ async def test_outside_text_stays_text(folder, tmp_path):
 
 async def test_thinking_is_folded(folder):
     async with running(folder) as app:
-        app.chat.conversation.add(app.leaf, Node("assistant", "<think>quiet musing</think>Answer."))
+        app.conversation.add(app.leaf, Node("assistant", "<think>quiet musing</think>Answer."))
         await app.press("f6", "f6")
         await app.sees("Thinking, 2 words")
         assert "musing" not in app.text
@@ -184,7 +184,7 @@ async def test_thinking_is_folded(folder):
 async def test_a_long_chat_is_laid_out_in_part_and_scrolling_up_stops_following(folder):
     async with running(folder, **WORDY) as app:
         for n in range(100):
-            app.chat.conversation.add(
+            app.conversation.add(
                 app.leaf, Node("user" if n % 2 == 0 else "assistant", f"n{n}.")
             )
         await app.send("last")
@@ -192,7 +192,7 @@ async def test_a_long_chat_is_laid_out_in_part_and_scrolling_up_stops_following(
         await app.press(*["pageup"] * 4)
         top = app.text.splitlines()[3][:30]
         app.leaf.text += "\n\nmore" * 9
-        app.main.redraw()
+        app.state.notifier.changed()
         await app.settle()
         assert app.text.splitlines()[3][:30] == top
         await app.press(*["pageup"] * 16)
@@ -243,13 +243,13 @@ async def test_history_searches_renames_deletes_and_undoes(folder):
         await app.press("ctrl+d")
         assert len(app.chat.keeper.store.summaries()) == 1
         await app.press("ctrl+z", "enter")
-        assert (app.chat.conversation.title, app.leaf.steps) == ("Reptiles", steps)
+        assert (app.conversation.title, app.leaf.steps) == ("Reptiles", steps)
 
 
 async def test_a_chat_deleted_while_it_is_being_written_stays_deleted(folder):
     async with running(folder, **WORDY) as app:
         await app.send("hi")
-        os.kill(app.chat.link.process_id, signal.SIGSTOP)
+        os.kill(app.engine.client.process.pid, signal.SIGSTOP)
         await app.pilot.press("ctrl+g", "ctrl+o")
         await app.sees("Search every message")
         await app.pilot.press("ctrl+d")
@@ -275,14 +275,14 @@ async def test_keys_themes_help_and_palette(folder, home):
         await app.press("escape", "ctrl+p", *"new chat")
         await app.sees("Start a new chat")
         await app.press("enter")
-        await app.until(lambda: not app.chat.conversation.path())
+        await app.until(lambda: not app.conversation.path())
 
 
 async def test_a_model_without_a_template_opens_as_an_editor(tmp_path):
     model = tiny.write(tmp_path / "plain", "gpt2", template=None)
     (file := tmp_path / "story.txt").write_bytes(b"\xef\xbb\xbfone \r\ntwo")
     async with running(model, **WORDY) as app:
-        document = app.main.document
+        document = app.main.editor
         await app.send("the cat ")
         assert document.display
         assert document.text == "the cat " + app.leaf.text
@@ -306,6 +306,6 @@ async def test_hand_edits_to_a_text_survive_showing_another_branch(folder):
     async with running(folder, launch={"raw": True}, **WORDY) as app:
         await app.send("the cat ")
         await app.press("f2", "Z", "alt+left")
-        assert "Z" not in app.main.document.text
+        assert "Z" not in app.main.editor.text
         await app.press("alt+right")
-        assert app.main.document.text.endswith("Z")
+        assert app.main.editor.text.endswith("Z")

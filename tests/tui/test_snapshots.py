@@ -19,10 +19,10 @@ def test_snapshot(snap_compare, folder, home, screen, size):
 
     async def prepare(pilot):
         app = Driver(pilot)
-        await app.until(lambda: app.chat.link.info)
+        await app.until(lambda: app.engine.info)
         await app.send("the cat sat on a mat")
-        app.chat.speed = None
-        app.main.redraw()
+        app.state.speed = None
+        app.state.notifier.changed()
         await app.press(*SCREENS[screen])
         if hasattr(app.app.focused, "cursor_blink"):
             app.app.focused.cursor_blink = False

@@ -32,18 +32,18 @@ async def test_step_pick_type_undo_and_resume_follow_the_engine(open_chat, model
         await app.type("the cat")
         await app.press("ctrl+t")
         await app.sees("Next token, paused")
-        assert (app.leaf.ids, app.stepper.step) == ([], expected.peek())
+        assert (app.leaf.ids, app.state.step) == ([], expected.peek())
         await app.pilot.press("space", "space", "space", "backspace", "3")  # faster than the engine
         await app.settle()
         expected.advance(), expected.advance(), expected.advance(expected.peek().top[2].id)
-        assert app.stepper.step == expected.peek()
+        assert app.state.step == expected.peek()
         await app.press("t")
         await app.answer(" dog")
         expected.advance(*model.tokenizer.encode(" dog"))
         await app.sees("»dog")
         await app.press("r")
         assert app.leaf.text == expected.text + "".join(expected.advance().text for _ in range(10))
-        assert not app.stepper.active
+        assert not app.state.stepping
 
 
 async def test_picking_an_earlier_token_branches_and_loses_nothing(open_chat):
@@ -78,7 +78,7 @@ async def test_a_reply_can_be_edited_and_a_refused_edit_is_given_back(open_chat)
         await app.press("ctrl+t", "e")
         await app.answer("1" * 30)  # more than the token limit
         assert (app.leaf.text, len(app.leaf.siblings)) == ("1" * 30, 2)
-        app.chat.changes["regex"] = "[a-z]+"
+        app.session.tuner.replace({**app.state.changes, "regex": "[a-z]+"})
         await app.press("ctrl+t", "e")
         await app.answer("22")
         assert app.typed == "22"
@@ -95,7 +95,7 @@ async def test_slow_motion_and_running_until_unsure(open_chat):
         paused_at = len(app.leaf.ids)
         await app.answer("5%")
         await app.press("u")
-        assert math.exp(app.stepper.step.top[0].logprob) < 0.05
+        assert math.exp(app.state.step.top[0].logprob) < 0.05
         assert all(
             math.exp(step.top[0].logprob) >= 0.05 for step in app.leaf.steps[paused_at + 1 :]
         )
@@ -117,12 +117,12 @@ async def test_looking_back_scores_the_prompt_and_finds_surprises(open_chat, mod
     async with open_chat() as app:
         await app.send("the cat")
         await app.press("ctrl+t", "home", "n", "v")
-        assert math.exp(app.stepper.step.logprob) < 0.2
+        assert math.exp(app.state.step.logprob) < 0.2
         await app.sees("entropy <1")
         await app.press("comma")
         scored = list(model.score(model.generate(PROMPT).prompt_ids, top=20))
-        assert [step.text for step in app.stepper.steps_of(app.stepper.node)] == ["the", " cat"]
-        assert app.stepper.step == next(step for step in scored if step.text == " cat")
+        assert [step.text for step in app.state.steps_of(app.state.node)] == ["the", " cat"]
+        assert app.state.step == next(step for step in scored if step.text == " cat")
         await app.pilot.click(app.main.transcript, offset=(2, 1))
         await app.sees("Token 1 of 2")
         await app.press("i")
@@ -134,7 +134,7 @@ async def test_an_imported_reply_is_scored_as_its_own_text(open_chat, cli):
     cli("history", "import", "-", stdin=chat)
     async with open_chat(launch={"resume": True}) as app:
         await app.press("ctrl+t")
-        assert [step.text for step in app.stepper.steps_of(app.leaf)] == ["the", " cat"]
+        assert [step.text for step in app.state.steps_of(app.leaf)] == ["the", " cat"]
 
 
 async def test_settings_redraw_the_stages_and_a_bad_one_changes_nothing(open_chat):
@@ -148,14 +148,14 @@ async def test_settings_redraw_the_stages_and_a_bad_one_changes_nothing(open_cha
         await app.press("left_parenthesis")
         await app.sees("regex cannot be used")
         await app.press("backspace", "7", "escape")
-        assert (app.chat.sampling.temperature, app.chat.sampling.top_k) == (0.7, 1)
+        assert (app.state.sampling.temperature, app.state.sampling.top_k) == (0.7, 1)
         await app.sees("constr.")
-        await app.press("2" if app.stepper.step.rank != 2 else "3")
+        await app.press("2" if app.state.step.rank != 2 else "3")
         await app.sees("would break the constraint")
         await app.press("r")
         assert (app.leaf.text, len(app.leaf.siblings)) == ("7", 1)
         await app.press("ctrl+s", "f2", "enter", "escape")
-        assert app.chat.sampling.temperature == 0
+        assert app.state.sampling.temperature == 0
 
 
 async def test_comparing_two_prompts(open_chat, model):
@@ -247,9 +247,9 @@ async def test_a_random_walk_raises_nothing(folder, tmp_path, monkeypatch, raw):
         for move in range(1500):
             chance, size = rng.random(), app.app.size
             if move % 50 == 0 and app.app.screen is app.main:
-                if app.chat.link.info is None:
+                if app.engine.info is None:
                     app.main.opener.switch_model(str(folder))
-                    await app.until(lambda: app.chat.link.info)
+                    await app.until(lambda: app.engine.info)
                 app.main.composer.set_text("the cat")
                 app.main.sender.send()
                 app.main.enter_step_mode()
@@ -303,7 +303,7 @@ async def test_a_look_ahead_that_waits_until_step_mode_is_left_does_nothing(fold
         await app.press("ctrl+t")
         said = []
         monkeypatch.setattr(app.main, "say", lambda message, **_: said.append(message))
-        app.stepper.look_ahead()
+        app.state.look_ahead()
         app.main.leave_step_mode()
         await app.settle()
-        assert (said, app.stepper.previews) == ([], {})
+        assert (said, app.state.previews) == ([], {})

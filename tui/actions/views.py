@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from glasschat.engine.service.requests import Place
+from glasschat.engine.service.requests import Place, ReadContext
 from glasschat.tui.actions.registry import HANDLERS, Invocation, handler
 from glasschat.tui.screens.branches import BranchesScreen, parting_lines
 from glasschat.tui.screens.compare import CompareScreen
@@ -55,7 +55,8 @@ async def tour(use: Invocation) -> None:
 @handler
 async def context(use: Invocation) -> None:
     place = await use.session.navigator.place(generated=False)
-    await use.open(ContextScreen(use.state.engine, place))
+    tokens = await use.state.engine.ask(ReadContext(place))
+    await use.open(ContextScreen(use.state.engine, place, tokens))
 
 
 @handler

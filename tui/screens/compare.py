@@ -12,7 +12,7 @@ from glasschat.tui.drawing.candidates import shift_lines
 from glasschat.tui.drawing.text import safe
 from glasschat.tui.screens.dialogs import Page
 from glasschat.tui.session.composition import LONGEST_INLINE
-from glasschat.tui.session.link import Link
+from glasschat.tui.session.engine import EngineConnection
 from glasschat.tui.widgets.editors import Editor
 from glasschat.tui.widgets.lines import Drawing
 
@@ -23,11 +23,13 @@ class CompareScreen(Page[None]):
     AUTO_FOCUS = "#second"
 
     def __init__(
-        self, link: Link, text: str, reply_so_far: str, place: Callable[[str], Place]
+        self, engine: EngineConnection, text: str, reply_so_far: str, place: Callable[[str], Place]
     ) -> None:
         super().__init__("Compare two prompts: change B, and the odds follow")
-        self._link, self._place, self._reply = link, place, reply_so_far
-        self._model = link.ready().label
+        self._engine = engine
+        self._place = place
+        self._reply = reply_so_far
+        self._model = engine.ready().label
         self._fixed, editable = text[:-LONGEST_INLINE], text[-LONGEST_INLINE:]
         self._editors = [Editor(text=editable, id=name) for name in ("first", "second")]
         self._result = Drawing()
@@ -53,7 +55,7 @@ class CompareScreen(Page[None]):
     def on_text_area_changed(self) -> None:
         async def compare() -> None:
             await asyncio.sleep(TYPING_PAUSE)
-            shift = await self._link.ask(
+            shift = await self._engine.ask(
                 Compare(*(self._place(self._fixed + e.text) for e in self._editors))
             )
             self._result.show(lambda width, palette: shift_lines(shift, ("A", "B"), width, palette))

@@ -17,7 +17,7 @@ from glasschat.tui.drawing.text import one_line, plural
 from glasschat.tui.drawing.tokens import COLOURINGS, flowing_label, legend
 from glasschat.tui.screens.dialogs import Page
 from glasschat.tui.screens.inspector.screen import InspectorScreen
-from glasschat.tui.session.link import Link
+from glasschat.tui.session.engine import EngineConnection
 from glasschat.tui.widgets.lines import Drawing, Pointed, TokenText
 
 
@@ -32,28 +32,27 @@ class ContextScreen(Page[None]):
         Binding("i,f3", "inspect", "inspect"),
     ]
 
-    def __init__(self, link: Link, place: Place) -> None:
-        super().__init__("What the model reads")
-        self._link, self._place = link, place
-        self._tokens: list[Token] = []
+    def __init__(self, engine: EngineConnection, place: Place, tokens: list[Token]) -> None:
+        count = plural(len(tokens), "token")
+        super().__init__(f"What the model reads: {count}, scored by {engine.ready().label}")
+        self._engine = engine
+        self._place = place
+        self._tokens = tokens
         self._steps: list[Step] = []
         self._cursor = 0
-        self._text, self._side = TokenText(), Drawing(self._side_lines, classes="side")
+        self._text = TokenText()
+        self._side = Drawing(self._side_lines, classes="side")
 
     def content(self) -> ComposeResult:
         yield Horizontal(self._text, self._side)
 
     def on_mount(self) -> None:
-        self.attempt(self._read)
-
-    async def _read(self) -> None:
-        self._tokens = await self._link.ask(ReadContext(self._place))
-        count = plural(len(self._tokens), "token")
-        model = one_line(self._link.ready().label)
-        self.heading.update(f"What the model reads: {count}, scored by {model}")
         self._text.set_labels([flowing_label(token.piece) for token in self._tokens])
         self.action_move(0)
-        async with aclosing(self._link.stream(Score(self._place))) as batches:
+        self.attempt(self._score)
+
+    async def _score(self) -> None:
+        async with aclosing(self._engine.stream(Score(self._place))) as batches:
             async for batch in batches:
                 self._steps += batch
                 self.action_move(0)
@@ -72,7 +71,7 @@ class ContextScreen(Page[None]):
         lines = [Text(f"Position {self._cursor:,}, id {self._tokens[self._cursor].id}")]
         step = self._steps[self._cursor] if self._cursor < len(self._steps) else None
         if step and step.top:
-            lines.append(Text.assemble(("      model", palette.muted)))
+            lines.append(candidates.candidate_heading(palette, width=width))
             shown = candidates.visible_candidates(step, 10)
             lines += [
                 candidates.candidate_row(c, width, palette, chosen=c.id == step.id) for c in shown
@@ -102,5 +101,5 @@ class ContextScreen(Page[None]):
             self.action_move(token - self._cursor)
 
     def action_inspect(self) -> None:
-        if self._tokens and self._link.info:
-            self.app.push_screen(InspectorScreen(self._link, self._tokens, self._cursor, {}))
+        if self._tokens and self._engine.info:
+            self.app.push_screen(InspectorScreen(self._engine, self._tokens, self._cursor, {}))

@@ -5,7 +5,7 @@ from contextlib import aclosing
 from glasschat.engine.service.requests import Place, Score
 from glasschat.engine.steps import Step
 from glasschat.tui.conversations.tree import Node
-from glasschat.tui.drawing.tokens import is_surprising
+from glasschat.tui.conversations.unsure import is_surprising
 from glasschat.tui.session import document
 from glasschat.tui.session.replies import ReplyWriter, knows_tokens
 from glasschat.tui.session.state import END, Cursor, Mode, NextToken, Spotlight, State

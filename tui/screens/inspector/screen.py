@@ -26,7 +26,7 @@ from glasschat.tui.screens.inspector.views import (
     View,
 )
 from glasschat.tui.screens.inspector.widgets import FigureView, Selected, ShadedText
-from glasschat.tui.session.link import Link
+from glasschat.tui.session.engine import EngineConnection
 from glasschat.weights.common.errors import GlasschatError
 
 VIEW_ACTIONS = {action for view in VIEWS for action in view.actions}
@@ -80,20 +80,20 @@ class InspectorScreen(Page[None]):
 
     def __init__(
         self,
-        link: Link,
+        connection: EngineConnection,
         tokens: Sequence[Token],
         position: int,
         steps: Mapping[int, Step],
         *,
         tour: bool = False,
     ) -> None:
-        info = link.ready()
+        info = connection.ready()
         super().__init__(f"Inside {info.label}")
         assert info.spec is not None
         first_view = VIEWS.index(WALK if tour else ATTEND)
         self.state = InspectorState(info, info.spec, tokens, steps, position, first_view)
-        self._link = link
-        self._engine = CachedEngine(link)
+        self._connection = connection
+        self._engine = CachedEngine(connection)
         self._tour = tour
         self._shown_view: View | None = None
         self._fetched_for = Size()
@@ -140,7 +140,7 @@ class InspectorScreen(Page[None]):
             self._figure.scroll_home(animate=False)
             self.refresh_bindings()
         self._header.show_figure(
-            lambda canvas: header_lines(self.state, self._link.progress, canvas)
+            lambda canvas: header_lines(self.state, self._connection.progress, canvas)
         )
         self._fetched_for = self.app.size
         self.attempt(self._fetch_figure)

@@ -18,7 +18,7 @@ from glasschat.tui.drawing.text import quoted_token
 from glasschat.tui.drawing.walk import stop_lines
 from glasschat.tui.drawing.walk_text import Journey
 from glasschat.tui.screens.inspector.state import InspectorState
-from glasschat.tui.session.link import Link
+from glasschat.tui.session.engine import EngineConnection
 from glasschat.weights.common.errors import UsageError
 
 T = TypeVar("T")
@@ -41,14 +41,14 @@ WHAT_IF_KEYS = {
 class CachedEngine:
     """Keeps the last answer, so that another picture of the same numbers needs no new pass."""
 
-    def __init__(self, link: Link) -> None:
-        self._link = link
+    def __init__(self, connection: EngineConnection) -> None:
+        self._connection = connection
         self._request: requests.Request[Any] | None = None
         self._answer: object = None
 
     async def ask(self, request: requests.Request[T]) -> T:
         if request != self._request:
-            self._answer = await self._link.ask(request)
+            self._answer = await self._connection.ask(request)
             self._request = request
         return cast("T", self._answer)
 
