@@ -20,14 +20,15 @@ from tests.support.engine import InProcessEngine
 WORDY = {"regex": "([a-z]{1,5} ){2000}", "max_tokens": 12}
 
 
+def keys_of(typed):
+    """The events that the terminal's parser makes of it."""
+    return list(XTermParser().feed(typed))
+
+
 def key_event(key):
-    character = {"space": " ", "enter": "\r"}.get(key) or key_to_character(key)
-    return events.Key(key, character)
-
-
-def keys_of(text):
-    """As the terminal's parser names them."""
-    return [event.key for event in XTermParser().feed(text)]
+    if isinstance(key, events.Key):
+        return events.Key(key.key, key.character)
+    return events.Key(key, " " if key == "space" else key_to_character(key))
 
 
 class SessionDriver:
@@ -111,11 +112,15 @@ class Driver(SessionDriver):
             self.burst(key)
             await self.settle()
 
+    def click_at(self, x, y):
+        for kind in (events.MouseDown, events.MouseUp):
+            self.app.post_message(kind(None, x, y, 0, 0, 1, False, False, False))
+
     async def click(self, text, offset=0):
         """On the last place where the screen shows it."""
         await self.until(lambda: text in self.text, 20)
         y, line = [row for row in enumerate(self.text.splitlines()) if text in row[1]][-1]
-        await self.pilot.click(offset=(line.rindex(text) + offset, y))
+        self.click_at(line.rindex(text) + offset, y)
         await self.settle()
 
     async def type(self, text):

@@ -7,7 +7,6 @@ from textual import events
 
 from glasschat.engine import Message
 from glasschat.tui.conversations.tree import Node
-from glasschat.tui.session.link import Link
 from tests.support import tiny
 from tests.support.app import WORDY, running
 
@@ -21,48 +20,32 @@ async def test_a_chat_streams_the_engines_reply_with_its_probabilities(folder, m
         expected = list(model.generate([Message("user", "hi\nx")], seed=1, **WORDY))
         assert app.conversation.path()[1].steps == expected
         assert [node.role for node in app.conversation.path()] == ["user", "assistant"] * 2
-        for shown in (
-            "llama · exact · cpu",
-            "/ 1,024",
-            "tok/s",
-            "model sampler",
-            "entropy",
-            "▶",
-            "the other 3",
-            app.leaf.text.strip(),
-        ):
+        for shown in ("llama · exact · cpu", "/ 1,024", "tok/s", app.leaf.text.strip()):
+            await app.sees(shown)
+        await app.press("ctrl+t")
+        for shown in ("model sampler", "entropy", "▶", "the other 3"):
             await app.sees(shown)
 
 
-async def test_typing_works_while_loading_and_is_sent_when_ready(folder):
+async def test_messages_typed_while_loading_are_sent_in_turn_when_ready(folder):
     async with running(folder, wait=False, **WORDY) as app:
-        await app.until(lambda: app.engine.client.process.pid)
+        app.burst(*"hi", "enter", *"ho", "enter", "x")
+        await app.until(lambda: app.engine.client)
         os.kill(app.engine.client.process.pid, signal.SIGSTOP)
-        await app.pilot.press("h", "i", "enter")
         await app.sees("sent when the model is ready")
-        assert app.typed == "hi"
+        await app.sees("Queued ho")
         os.kill(app.engine.client.process.pid, signal.SIGCONT)
-        await app.until(lambda: app.leaf.reason)
-        assert (app.leaf.parent.text, app.typed) == ("hi", "")
-
-
-async def test_a_message_typed_before_loading_begins_is_sent(folder, monkeypatch):
-    held, load = [], Link.load
-    monkeypatch.setattr(Link, "load", lambda *arguments: held.append(arguments))
-    async with running(folder, wait=False, **WORDY) as app:
-        await app.until(lambda: held)
-        await app.pilot.press("h", "i", "enter")
-        load(*held[0])
-        await app.until(lambda: app.leaf.reason, 20)
-        assert (app.leaf.parent.text, app.typed) == ("hi", "")
+        await app.settle()
+        assert [node.text for node in app.conversation.path()[::2]] == ["hi", "ho"]
+        assert (len(app.leaf.ids), app.typed) == (12, "x")
 
 
 async def test_stop_and_continue_give_the_uninterrupted_reply(folder, model):
     async with running(folder, seed=1, **ENDLESS) as app:
         await app.type("hi")
-        await app.pilot.press("enter")
+        app.burst("enter")
         await app.until(lambda: app.leaf.ids)
-        app.main.action_do("stop")
+        app.burst("escape")
         await app.sees("stopped · ctrl+g continues")
         await app.press("ctrl+g")
         assert app.leaf.text == "".join(
@@ -116,10 +99,12 @@ async def test_a_model_that_cannot_load_loses_nothing_and_another_can_be_chosen(
 async def test_switching_model_keeps_the_chat_and_is_remembered(folder, checkpoints):
     async with running(folder, **WORDY) as app:
         await app.send("hello")
-        app.main.opener.switch_model(str(checkpoints("qwen3")))
-        await app.settle()
+        await app.send(f"/model {checkpoints('qwen3')}")
+        await app.sees("The model is now qwen3")
         await app.sees("computed by llama")
         await app.send("again")
+        assert "is now" not in app.text
+        await app.sees("changed to qwen3")
         assert [n.model.split()[0] for n in app.conversation.path()[1::2]] == [
             "llama",
             "qwen3",
@@ -138,6 +123,7 @@ async def test_the_engine_can_die_and_be_restarted(folder):
         os.kill(app.engine.client.process.pid, signal.SIGKILL)
         await app.sees("The engine was stopped by SIGKILL")
         await app.send("kept")
+        await app.sees("No model is loaded")
         await app.press("ctrl+r", "ctrl+g")
         assert app.typed == "kept"
         assert app.leaf.text.startswith(text)
@@ -241,7 +227,7 @@ async def test_history_searches_renames_deletes_and_undoes(folder):
         await app.press("f2")
         await app.answer("Reptiles")
         await app.press("ctrl+d")
-        assert len(app.chat.keeper.store.summaries()) == 1
+        assert len(await app.session.storage.summaries("")) == 1
         await app.press("ctrl+z", "enter")
         assert (app.conversation.title, app.leaf.steps) == ("Reptiles", steps)
 
@@ -250,12 +236,9 @@ async def test_a_chat_deleted_while_it_is_being_written_stays_deleted(folder):
     async with running(folder, **WORDY) as app:
         await app.send("hi")
         os.kill(app.engine.client.process.pid, signal.SIGSTOP)
-        await app.pilot.press("ctrl+g", "ctrl+o")
-        await app.sees("Search every message")
-        await app.pilot.press("ctrl+d")
+        app.burst("ctrl+g", "ctrl+o", "ctrl+d")
         await app.sees("Deleted")
-        app.chat.keeper.flush()
-        assert app.chat.keeper.store.summaries() == []
+        assert await app.session.storage.summaries("") == []
 
 
 async def test_no_save_stores_nothing(folder, home):
@@ -271,7 +254,7 @@ async def test_keys_themes_help_and_palette(folder, home):
         await app.send("hi")
         await app.press("ctrl+r", "f11", "f1")
         assert (len(app.leaf.siblings), app.app.current_theme.dark) == (2, False)
-        await app.sees("f11 Write the reply again")
+        await app.sees("f11 /retry Write the reply again")
         await app.press("escape", "ctrl+p", *"new chat")
         await app.sees("Start a new chat")
         await app.press("enter")

@@ -11,7 +11,6 @@ import torch
 from textual import events
 
 from glasschat.engine import Message
-from glasschat.tui.actions import ACTIONS
 from glasschat.tui.drawing.internals.attention import SHADE_LIMITS, SHADES
 from glasschat.tui.screens.inspector.views import VIEWS
 from tests.support import tiny
@@ -33,7 +32,7 @@ async def test_step_pick_type_undo_and_resume_follow_the_engine(open_chat, model
         await app.press("ctrl+t")
         await app.sees("Next token, paused")
         assert (app.leaf.ids, app.state.step) == ([], expected.peek())
-        await app.pilot.press("space", "space", "space", "backspace", "3")  # faster than the engine
+        app.burst("space", "space", "space", "backspace", "3")  # faster than the engine
         await app.settle()
         expected.advance(), expected.advance(), expected.advance(expected.peek().top[2].id)
         assert app.state.step == expected.peek()
@@ -88,7 +87,7 @@ async def test_slow_motion_and_running_until_unsure(open_chat):
     async with open_chat(max_tokens=500, temperature=0) as app:
         await app.type("the cat")
         await app.press("ctrl+t", "greater_than_sign", "greater_than_sign")
-        await app.pilot.press("s")
+        app.burst("s")
         await app.sees("Playing, 8/s")
         await app.until(lambda: len(app.leaf.ids) >= 3)
         await app.press("space", "U")
@@ -123,7 +122,7 @@ async def test_looking_back_scores_the_prompt_and_finds_surprises(open_chat, mod
         scored = list(model.score(model.generate(PROMPT).prompt_ids, top=20))
         assert [step.text for step in app.state.steps_of(app.state.node)] == ["the", " cat"]
         assert app.state.step == next(step for step in scored if step.text == " cat")
-        await app.pilot.click(app.main.transcript, offset=(2, 1))
+        await app.click("the cat")
         await app.sees("Token 1 of 2")
         await app.press("i")
         await app.sees("the followed by ·cat")
@@ -213,64 +212,6 @@ async def test_the_tour_tells_only_what_the_model_gave(folder, model):
         await app.sees(f"at {math.exp(model.generate('the blue table').peek().top[0].logprob):.1%}")
 
 
-@pytest.mark.parametrize("raw", [False, True])
-async def test_a_random_walk_raises_nothing(folder, tmp_path, monkeypatch, raw):
-    monkeypatch.chdir(tmp_path)  # it may export or save under any name
-    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
-    monkeypatch.setenv("HF_HOME", str(tmp_path))
-    rng, messages = random.Random(raw), []
-    keys = [
-        key
-        for action in ACTIONS.values()
-        for key in action.keys.split(",")
-        if key not in ("", "ctrl+q", "ctrl+c")
-    ]
-    keys += [
-        *"123456789ahgoOxLHf",
-        "tab",
-        "ctrl+d",
-        "ctrl+z",
-        "ctrl+p",
-        *["enter", "escape"] * 8,
-        "ctrl+t",
-        "ctrl+t",
-        "f3",
-    ]
-    async with running(folder, launch={"raw": raw}, context=128, max_tokens=20) as app:
-        say = app.main.say
-        monkeypatch.setattr(
-            app.main,
-            "say",
-            lambda message, **kind: messages.append(message) or say(message, **kind),
-        )
-        visited = set()
-        for move in range(1500):
-            chance, size = rng.random(), app.app.size
-            if move % 50 == 0 and app.app.screen is app.main:
-                if app.engine.info is None:
-                    app.main.opener.switch_model(str(folder))
-                    await app.until(lambda: app.engine.info)
-                app.main.composer.set_text("the cat")
-                app.main.sender.send()
-                app.main.enter_step_mode()
-            elif chance < 0.02:
-                await app.pilot.resize_terminal(
-                    *rng.choice([(20, 5), (80, 24), (60, 12), (160, 48)])
-                )
-            elif chance < 0.1:
-                await app.pilot.click(
-                    offset=(rng.randrange(size.width), rng.randrange(size.height - 1))
-                )
-            else:
-                key = rng.choice(keys)
-                app.app.post_message(events.Key(key, key if len(key) == 1 else None))
-                await asyncio.sleep(rng.choice([0.001, 0.01, 0.03]))
-            visited.add(type(app.app.screen).__name__)
-            assert app.app._exception is None
-        assert not [message for message in messages if "bug in glasschat" in message]
-        assert len(visited) >= 12
-
-
 async def test_the_matrix_draws_true_weights_until_asked_otherwise(folder, model):
     ids = model.document("the blue table")
     weights = tiny.reference(folder)(torch.tensor([ids]), output_attentions=True).attentions
@@ -297,13 +238,3 @@ async def test_comparing_keeps_a_last_reply_finished(open_chat):
         assert last == Message("assistant", "changed", finished=True)
 
 
-async def test_a_look_ahead_that_waits_until_step_mode_is_left_does_nothing(folder, monkeypatch):
-    async with running(folder, **WORDY) as app:
-        await app.send("the cat")
-        await app.press("ctrl+t")
-        said = []
-        monkeypatch.setattr(app.main, "say", lambda message, **_: said.append(message))
-        app.state.look_ahead()
-        app.main.leave_step_mode()
-        await app.settle()
-        assert (said, app.state.previews) == ([], {})

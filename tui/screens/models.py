@@ -68,7 +68,6 @@ class ModelsScreen(Picker[Choice]):
     """
 
     DEFAULT_CSS = """
-    ModelsScreen Input { margin-bottom: 1; }
     ModelsScreen #columns { height: 1; text-wrap: nowrap; text-overflow: ellipsis; }
     ModelsScreen #details { height: auto; min-height: 4; max-height: 6; border-top: solid $panel; }
     ModelsScreen.-roomy { align: center middle; }
@@ -216,7 +215,7 @@ class ModelsScreen(Picker[Choice]):
             totals.append(f"Converted copies take {size_label(self._converted)} of disk.")
         self._totals.update(" ".join(totals))
 
-    async def _once_listed(self, job: Callable[[], Awaitable[None]]) -> None:
+    def _once_listed(self, job: Callable[[], Awaitable[None]]) -> None:
         """A key that comes before the list does what it would have done after."""
 
         async def when_ready() -> None:
@@ -224,25 +223,20 @@ class ModelsScreen(Picker[Choice]):
             self._follow_query()
             await job()
 
-        if self._listed.is_set():
-            await when_ready()
-        else:
-            self.in_order(when_ready)
+        self.in_order(when_ready)
 
     async def action_list(self, action: str) -> None:
         async def move() -> None:
             await self.choices.run_action(action)
             self._highlights[self._shown_query] = self.choices.highlighted
 
-        await self._once_listed(move)
+        self._once_listed(move)
 
-    @on(Input.Submitted)
-    async def _submit(self, event: Input.Submitted) -> None:
+    def action_choose(self) -> None:
         async def choose() -> None:
             self.chosen(self.choices.highlighted)
 
-        event.prevent_default()  # a plain picker would choose at once
-        await self._once_listed(choose)
+        self._once_listed(choose)
 
     async def _accept_if_sure(self) -> None:
         await self._listed.wait()
@@ -258,10 +252,9 @@ class ModelsScreen(Picker[Choice]):
             self.finish(Choice(self._shown_query))
 
     def action_prune(self) -> None:
-        self.attempt(self._prune, "prune")
+        self._once_listed(self._offer_to_prune)
 
-    async def _prune(self) -> None:
-        await self._listed.wait()
+    async def _offer_to_prune(self) -> None:
         if not self._converted:
             self.say("There are no converted copies.")
             return
@@ -269,7 +262,10 @@ class ModelsScreen(Picker[Choice]):
             f"Delete {size_label(self._converted)} of converted copies? They are made again "
             "when needed."
         )
-        if await self.app.push_screen_wait(Choose(question, ["Keep them", "Delete them"])):
+        self.ask(Choose(question, ["Keep them", "Delete them"]), self._prune)
+
+    async def _prune(self, agreed: int) -> None:
+        if agreed:
             with closing(EngineClient()) as engine:
                 self._converted = await engine.ask(ConvertedCopies(remove=True))
             self._show_totals()

@@ -88,6 +88,11 @@ class Switcher:
         self._state.engine.load(options, self._on_load_ended)
 
     async def switch_model(self, model: str, server: str | None = None) -> None:
+        engine = self._state.engine
+        if (model, server) == (engine.options.full_name, engine.options.server):
+            if engine.info is None and not engine.loading:
+                self.load(engine.options)
+            return
         await self._replies.stop()
         self._flags = self._without_model_flags()
         setup = self._settings.setup(self._flags | {"model": model, "server": server})

@@ -1,0 +1,162 @@
+"""Keys act in the order that they were pressed, and no speed of pressing them does harm."""
+
+import asyncio
+import os
+import random
+import signal
+from functools import partial
+
+import pytest
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+
+from glasschat.tui.keymap import ACTIONS
+from tests.support.app import WORDY, keys_of, running
+from tests.support.engine import InProcessEngine
+
+EDITING = ["backspace", "delete", "left", "right", "up", "down", "home", "end", "ctrl+j", "tab"]
+# Quitting ends the run, slow motion goes by the clock, and the rest reach outside the app.
+LEFT_OUT = ("quit", "interrupt", "play", "outside_editor", "models", "export", "save_file")
+ACTION_KEYS = [
+    key
+    for name, action in ACTIONS.items()
+    for key in action.keys.split(",")
+    if key and name not in LEFT_OUT
+]
+PHRASES = [
+    *("the cat\r", "a\r", "\r", "\r", "/new\r", "/set top-k 3\r", "/re\r", "/te\t", "/raw\r"),
+    *("\x14", "\x14  2", "\x14\x1b[D\x1b[D3", "\x14tdog\r", "\x14/do\r", "\x14b\x1b[A\r"),
+    *("\x0fcat\r", "\x0f\x04", "\x10new\r", "\x13\x1b[B5", "\x02Be brief", "\x06no\t\r"),
+]
+MOVES = st.one_of(
+    st.sampled_from(PHRASES).map(keys_of),
+    st.sampled_from([*ACTION_KEYS, *EDITING, *"xy123", *["escape"] * 12]).map(lambda key: [key]),
+)
+
+
+def outcome(app):
+    """All that the keys could have changed, without ids and times."""
+    state = app.state
+    nodes = list(app.conversation.walk())
+    numbers = {node: number for number, node in enumerate(nodes)}
+    focused = app.app.focused
+    return {
+        "tree": [(numbers.get(n.parent), n.role, n.text, n.rest, n.ids, n.attached) for n in nodes],
+        "shown": numbers.get(app.leaf),
+        "conversation": (app.conversation.system, app.conversation.raw, app.conversation.document),
+        "unsent": (state.composition.unsent, numbers.get(state.composition.replaces)),
+        "box": (app.typed, app.main.composer.box.selection),
+        "cursor": (state.mode, numbers.get(state.node), state.index, state.candidate),
+        "settings": (state.changes, state.display, state.rate, state.unsure_below),
+        "notice": state.notifier.notice and state.notifier.notice.text,
+        "screens": [type(screen).__name__ for screen in app.app.screen_stack],
+        "focus": (type(focused).__name__, getattr(focused, "value", None)),
+    }
+
+
+@settings(max_examples=25)
+@given(moves=st.lists(MOVES, min_size=8, max_size=24), raw=st.booleans())
+@example(moves=[keys_of("x\r\x14b")], raw=False)
+@example(moves=[keys_of("first\rsecond\r\x1b[A\x1b[A!\r")], raw=False)
+def test_a_burst_of_keys_does_what_slow_keys_do(folder, tmp_path, monkeypatch, moves, raw):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "notes.txt").write_text("the dog")
+    keys = [key for move in moves for key in move]
+    delays = partial(random.Random(0).choice, [0, 0.001, 0.01])
+    options = {
+        "launch": {"raw": raw, "save": False},
+        "engine": partial(InProcessEngine, latency=delays),
+        "seed": 1,
+        "max_tokens": 6,
+    }
+
+    async def play(slowly):
+        async with running(folder, **options) as app:
+            if slowly:
+                await app.press(*keys)
+            else:
+                app.burst(*keys)
+                await app.settle()
+            await app.settle()
+            return outcome(app)
+
+    assert asyncio.run(play(slowly=False)) == asyncio.run(play(slowly=True))
+
+
+@pytest.mark.parametrize(
+    ("typed", "sent"),
+    [
+        ("cax\x7ft\r", ["cat"]),
+        ("ac\x1b[Db\r", ["abc"]),
+        ("l1\nl2\r", ["l1\nl2"]),
+        ("first\rsecond\r", ["first", "second"]),
+        ("\x1b[32;;26126:22825:30340:22825:27668:24590:20040:26679u\r", ["明天的天气怎么样"]),
+    ],
+)
+async def test_keys_that_arrive_together(folder, typed, sent):
+    async with running(folder, **WORDY) as app:
+        app.burst(*keys_of(typed))
+        await app.settle()
+        assert [node.text for node in app.conversation.path()[::2]] == sent
+
+
+async def test_a_burst_chooses_the_model_that_slow_keys_would(folder, checkpoints):
+    async with running(folder) as app:
+        app.burst("ctrl+l", *keys_of(str(checkpoints("qwen3"))), "down", "enter", *"hi", "enter")
+        await app.settle()
+        assert (app.leaf.parent.text, app.leaf.model) == ("hi", "qwen3 · exact · cpu")
+
+
+@pytest.mark.parametrize("stop", ["escape", "ctrl+q"])
+async def test_a_stop_key_ends_the_wait_for_a_stuck_engine(folder, stop):
+    async with running(folder, **WORDY) as app:
+        await app.send("hi")
+        await app.press("ctrl+t")
+        os.kill(app.engine.client.process.pid, signal.SIGSTOP)
+        app.burst("space", "space")
+        await asyncio.sleep(0.4)
+        assert app.state.stepping
+        app.burst(stop)
+        await app.until(lambda: not app.state.stepping or app.app.return_code is not None)
+
+
+async def test_a_held_key_does_not_run_on(folder, monkeypatch):
+    monkeypatch.setattr("glasschat.tui.input_queue.HELD_SECONDS", 0.05)
+    async with running(folder, **WORDY | {"max_tokens": 500}) as app:
+        await app.type("hi")
+        await app.press("ctrl+t")
+        os.kill(app.engine.client.process.pid, signal.SIGSTOP)
+        for _ in range(40):
+            app.burst("space")
+            await asyncio.sleep(0.01)
+        os.kill(app.engine.client.process.pid, signal.SIGCONT)
+        await app.settle()
+        assert 1 <= len(app.leaf.ids) <= 7
+
+
+@pytest.mark.parametrize("raw", [False, True])
+async def test_a_random_walk_with_no_delays_raises_nothing(folder, tmp_path, monkeypatch, raw):
+    monkeypatch.chdir(tmp_path)  # it may export or save under any name
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    monkeypatch.setenv("HF_HOME", str(tmp_path))
+    rng = random.Random(int(os.environ.get("WALK_SEED", raw)))
+    keys = [*ACTION_KEYS, *EDITING, *"123456789ahgoOxLHfs", "f10", "f12", "ctrl+d", "ctrl+z"]
+    keys += ["enter", "escape"] * 10 + ["ctrl+t", "f3"] * 2
+    notices = set()
+    visited = set()
+    async with running(folder, launch={"raw": raw}, context=128, max_tokens=20) as app:
+        app.state.notifier.observe(lambda: notices.add(app.state.notifier.notice))
+        app.app.screen_change_signal.subscribe(
+            app.app, lambda screen: visited.add(type(screen).__name__), immediate=True
+        )
+        for _ in range(40):
+            app.burst(*["escape"] * 4, *keys_of("the cat\r"), "ctrl+t")
+            app.burst(*(rng.choice(keys) for _ in range(25)))
+            # These land in the middle of the burst.
+            await app.pilot.resize_terminal(*rng.choice([(20, 5), (80, 24), (60, 12), (160, 48)]))
+            for _ in range(3):
+                app.click_at(rng.randrange(app.app.size.width), rng.randrange(app.app.size.height))
+            await app.until(lambda: app.app.inputs.idle or not app.app.is_running)
+            assert app.app.is_running
+    assert not [notice.text for notice in notices if notice and "bug in" in notice.text]
+    assert len(visited) >= 12
