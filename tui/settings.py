@@ -1,15 +1,17 @@
 """The settings file."""
 
+import json
 import os
 import re
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, MutableMapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
 from glasschat.engine.options import DEFAULT_MODEL, ModelOptions
-from glasschat.engine.sampling.settings import SETTINGS, Sampling, with_preset
+from glasschat.engine.sampling.settings import SETTINGS, Sampling, spelled, with_preset
 from glasschat.engine.text.files import read_text
 from glasschat.tui.files import TextFile
 from glasschat.weights.common.errors import GlasschatError, UsageError
@@ -33,6 +35,25 @@ def _settings_relative(name: str) -> Path:
     path = Path(os.path.expanduser(name))  # noqa: PTH111  # this one never raises
     beside = settings_path().parent / path
     return beside if os.path.exists(beside) else path  # noqa: PTH110
+
+
+def layered(*layers: Mapping[str, Any]) -> dict[str, Any]:
+    """Each outranks those before it. A regex or a schema outranks either kind."""
+    merged: dict[str, Any] = {}
+    for layer in layers:
+        if layer.keys() & CONSTRAINTS:
+            merged |= dict.fromkeys(merged.keys() & CONSTRAINTS)
+        merged |= layer
+    return merged
+
+
+def is_inline_schema(value: str) -> bool:
+    """Whether it is the JSON schema itself, and not the name of a file."""
+    return value.lstrip().startswith("{")
+
+
+def _setting_name(key: str) -> str:
+    return key.lower().replace("-", "_")
 
 
 @dataclass
@@ -63,11 +84,7 @@ class Settings:
         else:
             model = flags.get("model", self.model)
             table_name = model or DEFAULT_MODEL
-        merged: dict[str, Any] = {}
-        for layer in (self.defaults, self._table_for(table_name, flags), flags, {"model": model}):
-            if layer.keys() & CONSTRAINTS:  # it outranks either kind
-                merged |= dict.fromkeys(CONSTRAINTS)
-            merged |= layer
+        merged = layered(self.defaults, self._table_for(table_name, flags), flags, {"model": model})
         if isinstance(schema_file := merged.get("json_schema"), Path):
             merged["json_schema"] = read_text(schema_file)
         sampling = {name: value for name, value in merged.items() if name in SETTINGS}
@@ -77,17 +94,16 @@ class Settings:
         system = self.prompts.get(system, system) if system else system
         return Setup(options, sampling, system, merged.get("raw", False))
 
-    def _table_for(self, model: str, flags: Mapping[str, Any]) -> dict[str, Any]:
-        """Every table that names it, the most exact last."""
+    def _headings_for(self, model: str, revision: str | None = None) -> list[str]:
+        """Of every table that names it, the most exact last."""
         names = [model.partition("@")[0], model]
-        if revision := flags.get("revision"):
+        if revision:
             names.append(f"{names[0]}@{revision}")
-        table: dict[str, Any] = {}
-        for name in filter(None, names):
-            for heading, values in self.models.items():
-                if same_model(heading, name):
-                    table |= values
-        return table
+        return [h for name in filter(None, names) for h in self.models if same_model(h, name)]
+
+    def _table_for(self, model: str, flags: Mapping[str, Any]) -> dict[str, Any]:
+        headings = self._headings_for(model, flags.get("revision"))
+        return layered(*(self.models[heading] for heading in headings))
 
     def fault(self, key: str, problem: str, table: str = "") -> GlasschatError:
         lines = list(enumerate(self.source.split("\n"), 1))
@@ -101,7 +117,7 @@ class Settings:
             raise self.fault(table, f"{table} should be a table.")
         read = {}
         for key, value in values.items():
-            name = key.lower().replace("-", "_")
+            name = _setting_name(key)
             if name not in DEFAULTS:
                 raise self.fault(
                     key, f"there is no setting {key!r}. See `glasschat generate --help`.", table
@@ -116,7 +132,7 @@ class Settings:
             except UsageError as error:
                 raise self.fault(key, str(error), table) from error
         schema = read.get("json_schema")
-        if isinstance(schema, str) and not schema.lstrip().startswith("{"):
+        if isinstance(schema, str) and not is_inline_schema(schema):
             read["json_schema"] = _settings_relative(schema)
         return with_preset(read)
 
@@ -142,9 +158,12 @@ class Settings:
 
 def load_settings() -> Settings:
     path = settings_path()
-    if not path.exists():
-        return Settings()
-    settings = Settings(source=read_text(path))
+    return _parse(read_text(path)) if path.exists() else Settings()
+
+
+def _parse(source: str) -> Settings:
+    path = settings_path()
+    settings = Settings(source=source)
     try:
         content = tomllib.loads(settings.source)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
@@ -156,13 +175,68 @@ def load_settings() -> Settings:
     return settings
 
 
-def save_setting(key: str, value: str, table: str | None = None) -> None:
-    """Changes one value, and keeps the file's comments and order."""
+@contextmanager
+def _editing() -> Iterator[MutableMapping[str, Any]]:
+    """The file's tables, to be changed. Its comments and order are kept."""
     import tomlkit
 
     load_settings()  # a broken file is reported, and left alone
     file = TextFile(settings_path())
     document = tomlkit.parse(file.load() if file.path.exists() else "")
-    (document.setdefault(table, {}) if table else document)[key] = value
+    yield document
+    source = tomlkit.dumps(document)
+    _parse(source)  # nor is a broken one ever written
     file.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    file.save(tomlkit.dumps(document))
+    file.save(source)
+
+
+def _toml_value(value: Any) -> Any:
+    """By way of JSON, since tomlkit's own escapes include one that tomllib refuses."""
+    import tomlkit
+
+    return tomlkit.value(json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f"))
+
+
+def save_setting(key: str, value: str, table: str | None = None) -> None:
+    with _editing() as document:
+        (document.setdefault(table, {}) if table else document)[key] = _toml_value(value)
+
+
+def save_defaults(settings: Settings, sampling: Mapping[str, Any], model: str) -> None:
+    """Makes `sampling` the changes that new chats begin with, on `model` and on any other."""
+    changes = with_preset(sampling)
+    checked = Sampling().with_changes(changes)
+    values = {name: value for name in changes if (value := getattr(checked, name)) is not None}
+    if not is_inline_schema(values.get("json_schema", "{")):
+        raise UsageError("Only a JSON schema that begins with { can be saved. Remove it first.")
+    with _editing() as document:
+        tables = {key.lower(): key for key in document}
+        defaults = document.setdefault(tables.get("defaults", "defaults"), {})
+        _update_sampling(defaults, values)
+        present = set(map(_setting_name, defaults))
+        for name, value in values.items():
+            if name not in present:
+                defaults[spelled(name)] = _toml_value(value)
+        for heading in set(load_settings()._headings_for(model)):
+            _update_sampling(document[tables["models"]][heading], values)
+    saved = load_settings()
+    settings.defaults = saved.defaults
+    settings.models = saved.models
+    settings.source = saved.source
+
+
+def _update_sampling(table: MutableMapping[str, Any], values: Mapping[str, Any]) -> None:
+    """Each sampling key that the table has takes its new value, or goes if it has none."""
+    for key in list(table):
+        name = _setting_name(key)
+        if name not in values:
+            if name in SETTINGS or name == "preset":
+                del table[key]
+        elif not (name == "json_schema" and _file_holds(table[key], values[name])):
+            table[key] = _toml_value(values[name])
+
+
+def _file_holds(name: Any, schema: str) -> bool:
+    with suppress(UsageError):
+        return isinstance(name, str) and read_text(_settings_relative(name)) == schema
+    return False

@@ -12,7 +12,7 @@ from glasschat.engine.text.messages import MEDIA_KEYS, first_given, folded_keys,
 from glasschat.weights.common.errors import UsageError
 
 EXPORT_FORMAT = "glasschat-conversation"
-EXPORT_VERSIONS = (1, 2)
+EXPORT_VERSIONS = (1, 2, 3)
 MAX_MESSAGES_BYTES = 16 << 20
 LIST_KEYS = ("messages", "conversations", "conversation", "contents")
 SYSTEM_KEYS = ("system", "system_prompt", "system_instruction", "systeminstruction")
@@ -163,7 +163,9 @@ def _current_branch(export: dict[str, Any], name: str) -> Prompt:
             branch.append(entry)
             current = shown_child.get(current)
         if export["raw"]:
-            document = export["document"] or "".join(entry["content"] for entry in branch)
+            texts = [entry["content"] for entry in branch]
+            texts += [entry.get("rest", "") for entry in branch[:1]]
+            document = export["document"] or "".join(texts)
             return to_messages([{"role": "user", "content": document}], name)[0].content
         system = [{"role": "system", "content": export["system"]}] if export["system"] else []
     except (LookupError, TypeError) as error:

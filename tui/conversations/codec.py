@@ -3,15 +3,16 @@
 import json
 import math
 from collections.abc import Sequence
-from dataclasses import asdict
 from typing import Any, get_args
 
 from glasschat.engine.sampling.settings import SETTINGS, Sampling
 from glasschat.engine.steps import Candidate, Draw, Reason, StageReport, Step, check_unicode
 from glasschat.engine.text.messages import to_messages
+from glasschat.tui.conversations.attachments import SEPARATOR, AttachedPart
 from glasschat.tui.conversations.tree import Node
 
 DAMAGE = (ValueError, TypeError, LookupError, AttributeError, OverflowError)
+CANDIDATE_FIELDS = 3  # a step begins with its chosen, top and promoted candidates
 
 
 def _candidates_to_json(candidates: Sequence[Candidate]) -> list[Any]:
@@ -30,7 +31,7 @@ def _candidates_to_json(candidates: Sequence[Candidate]) -> list[Any]:
 
 def step_to_json(step: Step) -> list[Any]:
     groups = [_candidates_to_json(group) for group in ([step.chosen], step.top, step.promoted)]
-    return [*groups, *step[len(groups) :]]
+    return [*groups, *step[CANDIDATE_FIELDS:]]
 
 
 def text_from_json(value: Any) -> str:
@@ -45,7 +46,7 @@ def number_from_json(value: Any, low: float = 0, high: float = 2**40) -> float:
 
 
 def _count(value: Any) -> int:
-    return int(number_from_json(value))
+    return int(number_from_json(value, high=2**32 - 1))
 
 
 def _candidate(
@@ -62,11 +63,26 @@ def _candidate(
 
 
 def step_from_json(row: list[Any]) -> Step:
-    (chosen,), top, promoted, rest, entropy, stages, draw, text, forced, ends, dropped, seen = row
-    return Step(
+    (chosen,), top, promoted, *others = row
+    return step_with(
         _candidate(*chosen),
         tuple(_candidate(*entry) for entry in top),
         tuple(_candidate(*entry) for entry in promoted),
+        others,
+    )
+
+
+def step_with(
+    chosen: Candidate,
+    top: tuple[Candidate, ...],
+    promoted: tuple[Candidate, ...],
+    others: list[Any],
+) -> Step:
+    rest, entropy, stages, draw, text, forced, ends, dropped, seen = others
+    return Step(
+        chosen,
+        top,
+        promoted,
         number_from_json(rest, high=2),
         None if entropy is None else number_from_json(entropy),
         tuple(
@@ -80,6 +96,30 @@ def step_from_json(row: list[Any]) -> Step:
         _count(dropped),
         _count(seen),
     )
+
+
+def parts_to_json(parts: Sequence[AttachedPart]) -> list[dict[str, Any]]:
+    # A file's name may be any bytes.
+    return [p._asdict() | {"name": p.name.encode(errors="replace").decode()} for p in parts]
+
+
+def stored_parts(column: str) -> tuple[AttachedPart, ...]:
+    return tuple(AttachedPart(**entry) for entry in json.loads(column))
+
+
+def parts_from_json(entries: Any, text: str) -> tuple[AttachedPart, ...]:
+    """They must lie at the start of `text`, each followed by a separator or the end."""
+    parts = []
+    start = 0
+    for entry in entries:
+        tokens = None if entry.get("tokens") is None else _count(entry["tokens"])
+        part = AttachedPart(text_from_json(entry["name"]), _count(entry["characters"]), tokens)
+        stop = start + part.characters
+        if stop != len(text) and not text.startswith(SEPARATOR, stop):
+            raise ValueError("an attachment does not fit its message")
+        parts.append(part)
+        start = stop + len(SEPARATOR)
+    return tuple(parts)
 
 
 def details_to_json(node: Node) -> dict[str, Any]:
@@ -104,7 +144,8 @@ def reply_to_json(node: Node) -> dict[str, Any] | None:
     if node.sampling is None:
         return None
     names = ("model", "vocabulary", "reason", "ids", "logprob", "dropped", "context_tokens")
-    return {name: getattr(node, name) for name in names} | {"sampling": asdict(node.sampling)}
+    sampling = {name: getattr(node.sampling, name) for name in SETTINGS}
+    return {name: getattr(node, name) for name in names} | {"sampling": sampling}
 
 
 def read_reply(node: Node, reply: dict[str, Any]) -> None:

@@ -9,6 +9,7 @@ from glasschat.engine.steps import Message
 from glasschat.engine.text import message_files
 from glasschat.tui.conversations import codec
 from glasschat.tui.conversations.markdown_export import to_markdown
+from glasschat.tui.conversations.raw_text import readable_messages
 from glasschat.tui.conversations.tree import Conversation, Node
 from glasschat.tui.drawing.text import (
     call_label,
@@ -32,15 +33,15 @@ SUFFIXES = {
 _TEXT_FIELDS = ("title", "system", "draft", "document")
 
 
+def message_text(node: Node) -> str:
+    thought = f"<think>{node.reasoning}</think>" if node.reasoning else ""
+    parts = [speaker(node.role, node.name), thought, node.text, *map(call_label, node.tool_calls)]
+    return "\n".join(filter(None, parts))
+
+
 def to_text(conversation: Conversation) -> str:
     """The current branch exactly as it was written, for reading in a terminal."""
-    messages = []
-    for node in conversation.shown():
-        thought = f"<think>{node.reasoning}</think>" if node.reasoning else ""
-        parts = [speaker(node.role, node.name), thought, node.text]
-        parts += map(call_label, node.tool_calls)
-        messages.append("\n".join(filter(None, parts)) + "\n\n")
-    return "".join(messages)
+    return "".join(f"{message_text(node)}\n\n" for node in readable_messages(conversation))
 
 
 def _level(logprob: float) -> int | str:
@@ -55,13 +56,21 @@ def to_html(conversation: Conversation) -> str:
     environment.filters.update(clean=safe, token=token_label, level=_level, call=call_label)
     environment.filters["percent"] = lambda logprob: percent(math.exp(logprob))
     return environment.from_string(source).render(
-        title=conversation.label, messages=conversation.shown(), speaker=speaker
+        title=conversation.label, messages=readable_messages(conversation), speaker=speaker
     )
+
+
+def _given(**fields: Any) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if value}
 
 
 def to_json(conversation: Conversation) -> str:
     numbers: dict[Node | None, int] = {node: n for n, node in enumerate(conversation.walk())}
     details = {node: codec.details_to_json(node) for node in conversation.walk()}
+    layouts = {
+        node: _given(attached=codec.parts_to_json(node.attached), rest=node.rest)
+        for node in conversation.walk()
+    }
     messages = [
         {
             "parent": numbers.get(node.parent),
@@ -69,22 +78,30 @@ def to_json(conversation: Conversation) -> str:
             "role": node.role,
             "content": node.text,
             **details[node],
+            **layouts[node],
             "created": node.created,
             "reply": codec.reply_to_json(node),
             "steps": [codec.step_to_json(step) for step in node.steps],
         }
         for node in conversation.walk()
     ]
-    header = {"format": message_files.EXPORT_FORMAT, "version": 2 if any(details.values()) else 1}
+    extras = _given(
+        draft_attached=codec.parts_to_json(conversation.draft_attached), setup=conversation.setup
+    )
+    # The oldest version whose readers lose nothing.
+    version = 2 if any(details.values()) else 1
+    if extras or any(layouts.values()):
+        version = 3
+    header = {"format": message_files.EXPORT_FORMAT, "version": version}
     fields = {
         name: getattr(conversation, name) for name in (*_TEXT_FIELDS, "raw", "created", "updated")
     }
-    return json.dumps({**header, **fields, "messages": messages}) + "\n"
+    return json.dumps({**header, **fields, **extras, "messages": messages}) + "\n"
 
 
 def to_json_lines(conversation: Conversation) -> list[dict[str, Any]]:
     """The current branch, a message a line."""
-    nodes = conversation.shown()
+    nodes = readable_messages(conversation)
     lines = [{"role": n.role, "content": n.text, **codec.details_to_json(n)} for n in nodes]
     if nodes and nodes[-1].message().finished:
         lines[-1]["finished"] = True  # or reading it back would continue it
@@ -123,33 +140,40 @@ def _from_messages(messages: list[Message]) -> Conversation:
         conversation.system, messages = first.content, messages[1:]
     parent = conversation.root
     for message in messages:
-        parent = _attach(parent, Node.holding(message), selected=True)
+        parent = parent.adopt(Node.holding(message), selected=True)
     return conversation
 
 
-def _attach(parent: Node, node: Node, *, selected: bool) -> Node:
-    node.parent = parent
-    parent.children.append(node)
-    if selected or parent.selected is None:
-        parent.selected = node
-    return node
+def _checked_setup(setup: Any) -> dict[str, Any]:
+    """Only its shape. Its values are judged when the chat is opened."""
+    for group in setup.values():
+        for value in group.values():
+            for item in value if isinstance(value, list) else [value]:
+                if isinstance(item, list | dict):
+                    raise TypeError("a setting is nested too deeply")
+    return dict(setup)
 
 
 def from_export(data: dict[str, Any]) -> Conversation:
     """With new ids, so that importing never overwrites."""
-    conversation = Conversation(raw=bool(data["raw"]))
+    conversation = Conversation(raw=bool(data["raw"]), imported=True)
     for name in _TEXT_FIELDS:
         setattr(conversation, name, codec.text_from_json(data[name]))
     for name in ("created", "updated"):
         setattr(conversation, name, codec.number_from_json(data[name], high=2**35))
+    parts = data.get("draft_attached", ())
+    conversation.draft_attached = codec.parts_from_json(parts, conversation.draft)
+    conversation.setup = _checked_setup(data.get("setup", {}))
     nodes: list[Node] = []
     for entry in data["messages"]:
         node = codec.node_from_json(entry)
         node.created = codec.number_from_json(entry["created"])
+        node.attached = codec.parts_from_json(entry.get("attached", ()), node.text)
+        node.rest = codec.text_from_json(entry.get("rest", ""))
         if entry["reply"] is not None:
             codec.read_reply(node, entry["reply"])
             node.held_steps = [codec.step_from_json(row) for row in entry["steps"]]
             node.ids = [step.id for step in node.held_steps]
         parent = conversation.root if entry["parent"] is None else nodes[entry["parent"]]
-        nodes.append(_attach(parent, node, selected=bool(entry["selected"])))
+        nodes.append(parent.adopt(node, selected=bool(entry["selected"])))
     return conversation

@@ -24,7 +24,7 @@ def to_markdown(conversation: Conversation) -> str:
 
     parts = [f"# {literal(conversation.label)}"]
     if conversation.raw:
-        parts.append(code_block(conversation.document))
+        parts.append(code_block(conversation.document or conversation.branch_text()))
     else:
         parts += (part for node in conversation.shown() for part in _message(node))
     return "\n\n".join(filter(None, parts)) + "\n"

@@ -1,242 +1,147 @@
 """Conversations in SQLite, saved as they happen."""
 
-import json
-import re
-import time
-import zlib
-from functools import partial
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple
 
 from glasschat.engine.steps import Step
-from glasschat.tui.conversations import codec
-from glasschat.tui.conversations.database import connect, explained
-from glasschat.tui.conversations.tree import Conversation, Node
+from glasschat.tui.conversations import prompts, reading, search, writing
+from glasschat.tui.conversations.changes import Changes, capture, confirm, has_changes
+from glasschat.tui.conversations.database import (
+    BUSY_SECONDS,
+    StoreError,
+    connect,
+    connect_to_read,
+    explained,
+)
+from glasschat.tui.conversations.search import Summary
+from glasschat.tui.conversations.tree import Conversation
 from glasschat.weights.common.errors import UsageError
 
-CHUNK = 32  # steps to a row
-_OWN_FIELDS = ("title", "system", "raw", "created", "updated", "draft", "document")
-
-
-class Summary(NamedTuple):
-    id: str
-    label: str
-    updated: float
-    messages: int
-    excerpt: str = ""
+__all__ = ["Store", "Summary"]
 
 
 class Store:
-    def __init__(self, path: Path | None) -> None:
+    """The stored conversations, for one thread at a time.
+
+    `read_steps` and `sent_prompts` may be called from any thread, and never wait.
+    """
+
+    def __init__(self, path: Path | None, patience: float = BUSY_SECONDS) -> None:
         self.path = path
+        self._has_written = False
         with explained(path):
-            self._db = connect(path)
+            self._db = connect(path, patience)
+            self.read_only = bool(self._db.execute("PRAGMA query_only").fetchone()[0])
 
     def close(self) -> None:
+        if self._has_written:
+            self._update_index()
         self._db.close()
 
-    def save(self, conversation: Conversation) -> None:
-        """All that changed, in one transaction. If it fails, the next save tries it all again."""
-        c, db = conversation, self._db
-        with explained(self.path), db:
-            db.execute("BEGIN IMMEDIATE")
-            known = db.execute("SELECT 1 FROM conversations WHERE id = ?", [c.id]).fetchone()
-            nodes = [node for node in (c.changed if known else c.walk()) if node.parent]
-            c.updated = time.time() if known else c.updated
-            # Another instance may have renamed it, so a title is only ever set by `rename`.
-            db.execute(
-                f"""INSERT INTO conversations (id, label, selected, {", ".join(_OWN_FIELDS)})
-                VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE SET
-                label = iif(title = '', excluded.label, title), selected = excluded.selected,
-                system = excluded.system, raw = excluded.raw, updated = excluded.updated,
-                draft = excluded.draft, document = excluded.document""",
-                [
-                    c.id,
-                    c.label,
-                    c.root.selected and c.root.selected.id,
-                    *(getattr(c, f) for f in _OWN_FIELDS),
-                ],
-            )
-            for node in nodes:
-                self._save_message(c.id, node, node.saved_steps if known else 0)
-            db.executemany(
-                "DELETE FROM messages WHERE id = ?1 AND NOT EXISTS "
-                "(SELECT 1 FROM messages WHERE conversation = ?2 AND parent = ?1)",
-                [(node.id, c.id) for node in c.removed],
-            )
-            if not (c.root.children or c.draft or c.document):
-                db.execute(
-                    "DELETE FROM conversations WHERE id = ?1 AND NOT EXISTS "
-                    "(SELECT 1 FROM messages WHERE conversation = ?1)",
-                    [c.id],
-                )
-        for node in nodes:
-            node.saved_steps, node.origin = len(node.ids), None
-            node.fetch_steps = partial(self._read_steps, node.id)
-        c.changed.clear()
-        c.removed.clear()
+    def set_patience(self, seconds: float) -> None:
+        """How long to wait for another program's lock."""
+        self._db.execute(f"PRAGMA busy_timeout = {int(seconds * 1000)}")
 
-    def _save_message(self, conversation: str, node: Node, saved: int) -> None:
-        assert node.parent is not None
-        reply, details = codec.reply_to_json(node), codec.details_to_json(node)
-        self._db.execute(
-            """INSERT INTO messages
-            (id, conversation, parent, selected, role, created, text, reply, details)
-            VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE SET
-            selected = excluded.selected,
-            text = iif(?10, excluded.text, text), reply = iif(?10, excluded.reply, reply)""",
-            [
-                node.id,
-                conversation,
-                node.parent.id,
-                node.selected and node.selected.id,
-                node.role,
-                node.created,
-                node.text,
-                reply and json.dumps(reply),
-                json.dumps(details) if details else None,
-                node.ours,
-            ],
-        )
-        if saved == len(node.ids):
-            return
-        if node.origin and not saved:
-            origin, shared = node.origin
-            copied = self._db.execute(
-                (
-                    "INSERT INTO steps SELECT ?, chunk, data FROM steps WHERE message = ? AND "
-                    "chunk < ?"
-                ),
-                [node.id, origin, shared // CHUNK],
-            )
-            saved = copied.rowcount * CHUNK
-        for start in range(saved - saved % CHUNK, len(node.steps), CHUNK):
-            rows = [codec.step_to_json(step) for step in node.steps[start : start + CHUNK]]
-            data = zlib.compress(json.dumps(rows, separators=(",", ":")).encode(), 1)
-            self._db.execute("REPLACE INTO steps VALUES (?, ?, ?)", [node.id, start // CHUNK, data])
+    @contextmanager
+    def _transaction(self, kind: str) -> Iterator[sqlite3.Connection]:
+        with explained(self.path), self._db:
+            self._db.execute(f"BEGIN {kind}")
+            yield self._db
 
-    def _read_steps(self, message: str) -> list[Step]:
+    @contextmanager
+    def _reader(self) -> Iterator[sqlite3.Connection]:
         with explained(self.path):
-            chunks = self._db.execute(
-                "SELECT data FROM steps WHERE message = ? ORDER BY chunk", [message]
-            )
-            return [
-                codec.step_from_json(row)
-                for (data,) in chunks
-                for row in json.loads(zlib.decompress(data))
-            ]
+            if self.path is None or self.read_only:  # a copy that nothing else locks or flushes
+                yield self._db
+            else:
+                with closing(connect_to_read(self.path)) as db:
+                    yield db
+
+    def save(self, conversation: Conversation) -> bool:
+        """False if it has been deleted. If saving fails, the next save tries it all again."""
+        if has_changes(conversation):
+            changes = capture(conversation)
+            if not self.write(changes):
+                return False
+            confirm(conversation, changes, self.read_steps)
+        return True
+
+    def write(self, changes: Changes) -> bool:
+        """All or nothing. False if the conversation has been deleted."""
+        try:
+            with self._transaction("IMMEDIATE") as db:
+                writing.write_changes(db, changes)
+        except writing.DeletedError:
+            return False
+        self._has_written = True
+        return True
+
+    def read_steps(self, message: str) -> list[Step]:
+        with self._reader() as db:
+            return reading.read_steps(db, message)
 
     def load(self, name: str) -> Conversation:
         """By its id, the start of its id, or `last`."""
-        with explained(self.path):
-            found = self._db.execute(
-                f"""SELECT id, selected, {", ".join(_OWN_FIELDS)} FROM conversations
+        with self._transaction("DEFERRED") as db:
+            found = db.execute(
+                """SELECT id FROM conversations
                 WHERE ?1 = 'last' OR (id >= ?1 AND id < ?1 || '~' AND ?1 != '')
                 ORDER BY updated DESC LIMIT 2 - (?1 = 'last')""",
                 [name.strip().lower().encode(errors="replace").decode()],
             ).fetchall()
-        if len(found) != 1:
-            problem = (
-                "More than one conversation matches" if found else "No stored conversation matches"
-            )
-            raise UsageError(f"{problem} {name!r}. See `glasschat history list`.")
-        identifier, selected, *values = found[0]
-        conversation = Conversation(identifier, **dict(zip(_OWN_FIELDS, values, strict=True)))
-        conversation.raw = bool(conversation.raw)
-        with explained(self.path):
-            self._load_messages(conversation, selected)
-        return conversation
+            if len(found) == 1:
+                return reading.read_conversation(db, found[0]["id"], self.read_steps)
+        problem = "More than one conversation" if found else "No stored conversation"
+        raise UsageError(f"{problem} matches {name!r}. See `glasschat history list`.")
 
-    def _load_messages(self, conversation: Conversation, selected: str | None) -> None:
-        rows = self._db.execute(
-            "SELECT id, parent, selected, role, created, text, reply, details FROM messages "
-            "WHERE conversation = ? ORDER BY number",
-            [conversation.id],
-        ).fetchall()
-        nodes, choices = {"": conversation.root}, {"": selected}
-        for identifier, _, choices[identifier], role, created, text, reply, details in rows:
-            node = Node(role, text)
-            if details:
-                node = codec.node_from_json({"role": role, "content": text, **json.loads(details)})
-            node.id, node.created, node.ours = identifier, created, False
-            nodes[identifier] = node
-            if reply:
-                codec.read_reply(node, json.loads(reply))
-                node.held_steps, node.saved_steps = None, len(node.ids)
-                node.fetch_steps = partial(self._read_steps, identifier)
-        for identifier, parent_id, *_ in rows:
-            node, parent = nodes[identifier], nodes.get(parent_id, conversation.root)
-            node.parent = parent
-            parent.children.append(node)
-            if parent.selected is None or choices[parent.id] == identifier:
-                parent.selected = node
+    def load_all(self) -> Iterator[Conversation]:
+        """One at a time, the oldest first."""
+        with self._transaction("DEFERRED") as db:
+            for (identifier,) in db.execute("SELECT id FROM conversations ORDER BY updated"):
+                yield reading.read_conversation(db, identifier, self.read_steps)
 
     def summaries(self, query: str = "", limit: int = 200) -> list[Summary]:
-        """The newest first. With a query: those whose title or one message has all its words."""
-        columns = "id, label, updated, (SELECT count(*) FROM messages WHERE conversation = c.id)"
-        query = query.encode(errors="replace").decode().strip()
-        words = re.findall(r"[^\W_]+", query)[:32]
-        with explained(self.path):
-            hits: dict[str, int] = {}
-            if words:
-                rows = self._db.execute(
-                    "SELECT conversation, number FROM search JOIN messages ON number = "
-                    "search.rowid "
-                    "WHERE search MATCH ? ORDER BY search.rowid DESC",
-                    [" ".join(f'"{word}"*' for word in words)],
-                )
-                for conversation, number in rows:
-                    hits.setdefault(conversation, number)
-                    if len(hits) == limit:
-                        break
-                rows.close()
-            found = self._db.execute(
-                f"""SELECT {columns} FROM conversations c
-                WHERE instr(lower(label), lower(?)) OR id IN (SELECT value FROM json_each(?))
-                ORDER BY updated DESC LIMIT ?""",
-                [query, json.dumps(list(hits)), limit],
-            ).fetchall()
-            return [
-                Summary(*row)._replace(excerpt=self._excerpt(hits.get(row[0]), words))
-                for row in found
-            ]
+        """The newest first. With a query: those whose title, document or one message has it all."""
+        if query:
+            self._update_index()
+        with self._transaction("DEFERRED") as db:
+            return search.find(db, query, limit)
 
-    def _excerpt(self, number: int | None, words: list[str]) -> str:
-        if number is None:
-            return ""
-        (text,) = self._db.execute(
-            (
-                "SELECT substr(text, max(1, instr(lower(text), lower(?)) - 20), 100) FROM "
-                "messages WHERE number = ?"
-            ),
-            [words[0], number],
-        ).fetchone()
-        return " ".join(text.split())
+    def _update_index(self) -> None:
+        # A store that cannot be written can still be searched, but for its newest words.
+        with suppress(StoreError), explained(self.path):
+            if search.index_is_behind(self._db):
+                with self._transaction("IMMEDIATE") as db:
+                    search.update_index(db)
 
     def rename(self, conversation: str, title: str) -> None:
+        """With no title, it goes by its first words again."""
+        label = title or self.load(conversation).opening
         with explained(self.path):
             self._db.execute(
-                "UPDATE conversations SET title = ?1, label = ?1 WHERE id = ?2",
-                [title, conversation],
+                "UPDATE conversations SET title = ?, label = ? WHERE id = ?",
+                [title, label, conversation],
             )
 
     def delete(self, conversation: str) -> None:
         """Leaves none of its words in the file, the search index or the write-ahead log."""
+        with self._transaction("IMMEDIATE") as db:
+            db.execute("DELETE FROM conversations WHERE id = ?", [conversation])
+            db.execute("DELETE FROM emptied WHERE id = ?", [conversation])
+            for index in ("search", "document_search"):
+                db.execute(f"INSERT INTO {index} ({index}) VALUES ('optimize')")
         with explained(self.path):
-            self._db.execute("DELETE FROM conversations WHERE id = ?", [conversation])
-            self._db.execute("INSERT INTO search (search) VALUES ('optimize')")
             self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
 
-    def recent_prompts(self, limit: int = 100) -> list[str]:
-        """Oldest first."""
-        with explained(self.path):
-            rows = self._db.execute(
-                """SELECT text FROM messages m JOIN conversations c ON c.id = m.conversation
-                WHERE role = 'user' AND NOT raw AND length(text) < 20000
-                ORDER BY number DESC LIMIT ?""",
-                [limit],
-            ).fetchall()
-        return [text for (text,) in reversed(rows)]
+    def sent_prompts(self, limit: int = prompts.MOST_PROMPTS) -> list[prompts.SentPrompt]:
+        with self._reader() as db:
+            return prompts.stored_prompts(db, limit)
+
+    def recent_prompts(self, limit: int = prompts.MOST_PROMPTS) -> list[str]:
+        """What was typed, without attachments. Oldest first."""
+        return prompts.without_repeats(self.sent_prompts(limit))
 
     def recall(self, key: str) -> str | None:
         with explained(self.path):

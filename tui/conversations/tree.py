@@ -4,11 +4,14 @@ import math
 import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 from glasschat.engine.sampling.settings import Sampling
 from glasschat.engine.steps import FINISHED, Message, Prompt, Reason, Step, ToolCall
-from glasschat.tui.conversations.attachments import AttachedPart
+from glasschat.tui.conversations.attachments import AttachedPart, Draft
+from glasschat.weights.common.errors import GlasschatError
 
 TITLE_LENGTH = 60
 # What a `Node` holds of a `Message`, beside its role and text.
@@ -71,6 +74,38 @@ class Node:
         return self.held_steps
 
     @property
+    def typed(self) -> str:
+        """Its text without its attachments."""
+        return Draft.from_message(self.text, self.attached).text
+
+    def adopt(self, child: "Node", *, selected: bool) -> "Node":
+        """For building a tree that is read from somewhere. An edit uses `Conversation.add`."""
+        child.parent = self
+        self.children.append(child)
+        if selected or self.selected is None:
+            self.selected = child
+        return child
+
+    def duplicate(self) -> "Node":
+        """With a new id and no relatives. It holds its steps, if they can still be read."""
+        steps: list[Step] = []
+        with suppress(GlasschatError):
+            steps = list(self.fetch_steps() if self.held_steps is None else self.held_steps)
+        return replace(
+            self,
+            id=new_id(),
+            parent=None,
+            children=[],
+            selected=None,
+            ids=list(self.ids),
+            held_steps=steps,
+            fetch_steps=list,
+            saved_steps=0,
+            origin=None,
+            ours=True,
+        )
+
+    @property
     def siblings(self) -> list["Node"]:
         return self.parent.children if self.parent else [self]
 
@@ -91,6 +126,22 @@ class Node:
         return nodes[::-1]
 
 
+class Header(NamedTuple):
+    """What the store keeps of a conversation beside its messages."""
+
+    title: str
+    label: str
+    system: str
+    raw: bool
+    selected: str | None
+    draft: str
+    draft_attached: tuple[AttachedPart, ...]
+    document: str  # empty where it follows the branch, so that a reply does not rewrite it
+    follows_branch: bool
+    setup: dict[str, Any]
+    imported: bool
+
+
 @dataclass(eq=False)
 class Conversation:
     id: str = field(default_factory=new_id)
@@ -100,17 +151,66 @@ class Conversation:
     draft: str = ""
     draft_attached: tuple[AttachedPart, ...] = ()
     document: str = ""  # the editor's text, in raw mode
+    setup: dict[str, Any] = field(default_factory=dict)  # see remembered.py
+    imported: bool = False  # its setup came from a file, and is not the user's own choice
     created: float = field(default_factory=time.time)
     updated: float = field(default_factory=time.time)
     root: Node = field(default_factory=lambda: Node("root", id=""))
     # What the store has yet to hear of.
-    changed: dict[Node, None] = field(default_factory=dict)
+    changed: dict[Node, object] = field(default_factory=dict)
     removed: list[Node] = field(default_factory=list)
+    stored: Header | None = field(default=None, repr=False)  # as it was last read or written
+    writer: str = field(default_factory=new_id)  # tells this copy from one in another instance
 
     @property
     def label(self) -> str:
-        first = self.root.children[0].text if self.root.children else self.draft or self.document
-        return self.title or " ".join(first[: 4 * TITLE_LENGTH].split())[:TITLE_LENGTH]
+        return self.title or self.opening
+
+    @property
+    def opening(self) -> str:
+        """The first words that were typed, or else the name of an attachment."""
+        first = next(filter(None, (text.strip() for text in self._openings())), "")
+        words = " ".join(first[: 4 * TITLE_LENGTH].split())[:TITLE_LENGTH]
+        return words.encode(errors="replace").decode()  # a file's name may be any bytes
+
+    def _openings(self) -> Iterator[str]:
+        yield from (node.typed for node in self.walk() if node.role == "user")
+        yield from (part.name for node in self.walk() for part in node.attached)
+        yield Draft.from_message(self.draft, self.draft_attached).text
+        yield self.document
+        yield from (part.name for part in self.draft_attached)
+        yield from (node.text for node in self.root.children)
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.root.children or self.draft or self.document)
+
+    def header(self) -> Header:
+        follows_branch = bool(self.document) and self.document == self.branch_text()
+        return Header(
+            title=self.title,
+            label=self.label,
+            system=self.system,
+            raw=self.raw,
+            selected=self.root.selected.id if self.root.selected else None,
+            draft=self.draft,
+            draft_attached=self.draft_attached,
+            document="" if follows_branch else self.document,
+            follows_branch=follows_branch,
+            setup=dict(self.setup),
+            imported=self.imported,
+        )
+
+    def duplicate(self) -> "Conversation":
+        """A whole copy with new ids, which owes nothing to the store."""
+        root = Node("root", id="")
+        copies: dict[Node | None, Node] = {self.root: root}
+        for node in self.walk():
+            selected = node.parent is not None and node.parent.selected is node
+            copies[node] = copies[node.parent].adopt(node.duplicate(), selected=selected)
+        return replace(
+            self, id=new_id(), root=root, changed={}, removed=[], stored=None, writer=new_id()
+        )
 
     def path(self) -> list[Node]:
         return self.leaf.lineage()
@@ -140,7 +240,7 @@ class Conversation:
             waiting += node.children[::-1]
 
     def touch(self, node: Node) -> None:
-        self.changed[node] = None
+        self.changed[node] = object()  # a save that is under way can tell it from the one it saw
 
     def add(self, parent: Node, node: Node) -> Node:
         node.parent = parent

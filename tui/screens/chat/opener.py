@@ -9,7 +9,8 @@ from glasschat.engine.options import ModelInfo
 from glasschat.tui.actions import views
 from glasschat.tui.conversations.tree import Conversation
 from glasschat.tui.files import TextFile
-from glasschat.tui.launch import MODEL_FLAGS, Launch, last_model, remember_model
+from glasschat.tui.launch import Launch
+from glasschat.tui.remembered import MODEL_FLAGS, last_model, remember_model
 
 if TYPE_CHECKING:
     from glasschat.tui.screens.chat.screen import ChatScreen
