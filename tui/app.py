@@ -1,4 +1,4 @@
-"""The app: it passes keys to the session in order, and shows the screen that the state calls for."""
+"""The app: it passes keys to the session in order, and shows the screen that is called for."""
 
 import asyncio
 import inspect
@@ -80,7 +80,7 @@ class GlassApp(App[None], inherit_bindings=False):
         session.start()
         session.state.notifier.observe(self._state_changed)
         self.screen_change_signal.subscribe(self, lambda _: self._switch_when_due(), immediate=True)
-        self.run_worker(self.inputs.run)
+        self.run_worker(self.inputs.run())
 
     async def on_unmount(self) -> None:
         await self.session.close()

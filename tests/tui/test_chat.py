@@ -170,9 +170,7 @@ async def test_thinking_is_folded(folder):
 async def test_a_long_chat_is_laid_out_in_part_and_scrolling_up_stops_following(folder):
     async with running(folder, **WORDY) as app:
         for n in range(100):
-            app.conversation.add(
-                app.leaf, Node("user" if n % 2 == 0 else "assistant", f"n{n}.")
-            )
+            app.conversation.add(app.leaf, Node("user" if n % 2 == 0 else "assistant", f"n{n}."))
         await app.send("last")
         assert len(app.main.transcript._views) < 20
         await app.press(*["pageup"] * 4)

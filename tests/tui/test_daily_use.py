@@ -207,7 +207,9 @@ def test_no_source_spells_out_a_key_that_can_be_rebound():
         path.name
         for part in ("engine", "weights", "tui/session", "tui/actions", "tui/drawing")
         for path in (root / part).rglob("*.py")
-        if re.search(rf"({keys}|\bf\d\d?) (tries|continues|restarts|chooses|exports)", path.read_text())
+        if re.search(
+            rf"({keys}|\bf\d\d?) (tries|continues|restarts|chooses|exports)", path.read_text()
+        )
     ]
     assert named == []
 

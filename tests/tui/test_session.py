@@ -52,7 +52,9 @@ def test_only_the_session_writes_its_state():
     root = Path(glasschat.tui.__file__).parent
     owned = {"state", "_state", "session", "_session", "conversation", "composition", "engine"}
     files = [root / "app.py", root / "input_queue.py"]
-    files += [path for part in ("actions", "screens", "widgets") for path in (root / part).rglob("*.py")]
+    files += [
+        path for part in ("actions", "screens", "widgets") for path in (root / part).rglob("*.py")
+    ]
     writes = [
         f"{path.name}: {ast.unparse(node)}"
         for path in files
@@ -164,7 +166,9 @@ async def test_a_chat_opens_with_its_own_model_and_settings(folder, plain, flags
         assert (chat.conversation.system, chat.state.sampling.temperature) == ("", 0.7)
 
 
-async def test_continuing_uses_the_chats_own_model_unless_a_flag_names_one(folder, plain, checkpoints):
+async def test_continuing_uses_the_chats_own_model_unless_a_flag_names_one(
+    folder, plain, checkpoints
+):
     async with screenless(folder, top_k=7, temperature=0.3, **WORDY) as chat:
         await send(chat, "hi")
     async with screenless(plain):
@@ -325,7 +329,9 @@ def test_no_edits_branches_and_saves_lose_any_of_a_text(folder, tmp_path):
             self.do(self.session.navigator.enter_step_mode)
             if self.chat.state.stepping:
                 stepper = self.session.stepper
-                self.do(lambda: stepper.pick(" a") if action == "pick" else getattr(stepper, action)())
+                self.do(
+                    lambda: stepper.pick(" a") if action == "pick" else getattr(stepper, action)()
+                )
 
         @rule()
         def save(self):

@@ -1,20 +1,17 @@
 """Step mode, branching, the sampler's page and the inspector."""
 
-import asyncio
 import math
-import random
 import re
 from bisect import bisect_right
 
 import pytest
 import torch
-from textual import events
 
 from glasschat.engine import Message
 from glasschat.tui.drawing.internals.attention import SHADE_LIMITS, SHADES
 from glasschat.tui.screens.inspector.views import VIEWS
 from tests.support import tiny
-from tests.support.app import WORDY, running
+from tests.support.app import running
 
 SHORT = {"max_tokens": 10, "seed": 1, "ban": ["<|im_end|>"]}
 PROMPT = [Message("user", "the cat")]
@@ -236,5 +233,3 @@ async def test_comparing_keeps_a_last_reply_finished(open_chat):
         await app.press("ctrl+t", "c")
         (*_, last) = app.app.screen._place("changed").prompt
         assert last == Message("assistant", "changed", finished=True)
-
-

@@ -71,9 +71,8 @@ async def side_by_side(use: Invocation) -> None:
     await use.session.navigator.hold_still()
     node = use.state.node
     if len(node.siblings) < 2:
-        raise UsageError(
-            f"This message has no other branch. {use.state.keymap['branches']} shows the whole tree."
-        )
+        key = use.state.keymap["branches"]
+        raise UsageError(f"This message has no other branch. {key} shows the whole tree.")
     pair = node.siblings[node.siblings.index(node) - 1], node
     await use.open(Reader("Side by side", partial(parting_lines, pair, use.state)))
 

@@ -9,11 +9,11 @@ from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Horizontal
 
-from glasschat.engine.service.requests import Place, ReadContext, Score
+from glasschat.engine.service.requests import Place, Score
 from glasschat.engine.steps import Step, Token
 from glasschat.tui.drawing import candidates
 from glasschat.tui.drawing.palette import CURSOR, Palette
-from glasschat.tui.drawing.text import one_line, plural
+from glasschat.tui.drawing.text import plural
 from glasschat.tui.drawing.tokens import COLOURINGS, flowing_label, legend
 from glasschat.tui.screens.dialogs import Page
 from glasschat.tui.screens.inspector.screen import InspectorScreen

@@ -62,7 +62,7 @@ class Page(ModalScreen[T | None]):
     def attempt(self, job: Callable[[], Awaitable[object]], group: str = "view") -> None:
         """For what is only drawn: runs in the background, in place of the group's last job."""
         self.say("")
-        self.run_worker(partial(self._reporting, job), group=group, exclusive=True)
+        self.run_worker(partial(self._reporting, job), group=group, exclusive=True)  # type: ignore[arg-type]
 
     def in_order(self, job: Callable[[], Awaitable[object]]) -> None:
         """For work whose result the next key may depend on: that key waits for it."""

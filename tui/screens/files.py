@@ -65,7 +65,7 @@ class FilePicker(Picker[Intent]):
             self._type(completed)
             return
         texts = [entry.completed for entry in self._entries if entry.name != "../"]
-        common = os.path.commonprefix(texts)
+        common = os.path.commonprefix(texts)  # noqa: RUF071  # by character is what is meant
         if len(common) > len(self.field.value) or len(texts) == 1:
             self._type(common)
         elif texts:

@@ -9,7 +9,7 @@ from rich.text import Text
 from textual import on
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
-from textual.widgets import Input, OptionList, Static
+from textual.widgets import OptionList, Static
 
 from glasschat.engine.options import Available, ModelOptions
 from glasschat.engine.service.client import EngineClient

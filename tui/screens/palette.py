@@ -1,4 +1,4 @@
-"""Find any action by name. Textual's palette searches in the background, and so loses quick keys."""
+"""Find any action by name. Textual's palette searches in the background, and loses quick keys."""
 
 from rich.text import Text
 

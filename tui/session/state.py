@@ -181,4 +181,4 @@ class State:
         """The one that was chosen, or else the nearest at or before the cursor."""
         forks = [node for node in self.node.lineage() if len(node.siblings) > 1]
         chosen = [node for node in forks if node.parent is self.fork]
-        return (chosen or forks or [None])[-1]
+        return (chosen or forks)[-1] if forks else None

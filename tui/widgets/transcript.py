@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from functools import partial
-from itertools import accumulate
+from itertools import accumulate, pairwise
 
 from rich.style import Style
 from rich.text import Text
@@ -29,7 +29,7 @@ PAGE = 12  # messages
 def _model_changes(path: list[Node]) -> dict[Node, str]:
     """The replies whose model is not that of the reply before."""
     replies = [node for node in path if node.model]
-    pairs = zip(replies, replies[1:], strict=False)
+    pairs = pairwise(replies)
     return {reply: reply.model for before, reply in pairs if reply.model != before.model}
 
 

@@ -52,7 +52,7 @@ class MainScreen(Screen[None]):
         """Those that may take the place of the transcript."""
         raise NotImplementedError
 
-    def arrange(self) -> None:
+    def display_view(self) -> None:
         """Displays the view that the state calls for."""
         raise NotImplementedError
 
@@ -95,7 +95,7 @@ class MainScreen(Screen[None]):
     def _redraw(self) -> None:
         state = self.state
         self._redraw_due = False
-        self.arrange()
+        self.display_view()
         has_numbers = bool(state.conversation.root.children)
         self.panel.display = state.stepping or (state.display.panel and has_numbers)
         self.follow_mode()

@@ -20,7 +20,7 @@ class ChatScreen(MainScreen):
     def views(self) -> Iterable[Widget]:
         return [self.welcome]
 
-    def arrange(self) -> None:
+    def display_view(self) -> None:
         conversation = self.state.conversation
         self.welcome.display = not conversation.root.children
         self.transcript.display = bool(conversation.root.children or conversation.system)

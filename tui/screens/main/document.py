@@ -26,7 +26,7 @@ class DocumentScreen(MainScreen):
         super().sync_editors()
         self.editor.follow()
 
-    def arrange(self) -> None:
+    def display_view(self) -> None:
         self.editor.display = not self.state.stepping and not self.state.display.as_tokens
         self.transcript.display = not self.editor.display
         if self.state.file is not self._file:
@@ -35,7 +35,7 @@ class DocumentScreen(MainScreen):
                 self.set_focus(self.editor)
 
     def edit(self) -> None:
-        self.arrange()
+        self.display_view()
         self.follow_mode()
         self.set_focus(self.editor)
 
