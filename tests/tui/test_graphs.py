@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from glasschat.engine.inspection.results import HeadProfile, LensLayer
 from glasschat.engine.steps import Candidate
 from glasschat.tui.drawing.canvas import Canvas, selected_by
-from glasschat.tui.drawing.graphs import Bar, bar_chart
+from glasschat.tui.drawing.graphs import Bar, bar_chart, dot_chart
 from glasschat.tui.drawing.internals.heads import head_map
 from glasschat.tui.drawing.internals.lens import lens_charts
 from glasschat.tui.drawing.palette import Palette
@@ -31,6 +31,14 @@ def test_a_bar_ends_where_the_scale_has_its_value(values, width):
         assert abs(drawn - (value / far * cells if far else 0)) <= 1.5
         assert len(row) <= width
         assert row.endswith("x")
+
+
+def test_a_higher_score_lies_further_right_and_a_masked_one_nowhere():
+    bars = [Bar(value, "", "x") for value in (-76, -78, -79.5, -math.inf)]
+    labels, axis, *rows = (line.plain for line in dot_chart(bars, Canvas(80, 0, Palette())))
+    assert labels.split() == ["-80", "-78", "-76"]
+    assert [row.find("●") for row in rows[:2]] == [axis.rindex("┴"), axis.index("┴")]
+    assert "●" not in rows[-1]
 
 
 def test_the_lens_charts_rise_with_probability_and_rank():

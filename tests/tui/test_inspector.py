@@ -71,7 +71,7 @@ async def test_a_click_chooses_what_is_drawn_there(folder):
         assert inspector.state == replace(start, view=2, stop=2, layer=3, head=1, position=3)
         await click_on(app, "2 Attend")
         await app.sees("Top sources")
-        await app.pilot.click(offset=(1, 5))
+        await app.pilot.click(offset=(2, 5))
         await app.sees("position 0")
 
 

@@ -280,7 +280,7 @@ async def test_the_matrix_draws_true_weights_until_asked_otherwise(folder, model
         await app.sees("We follow")
         await app.press("3", "l", "h")
         cells = re.search(rf"│(.*)│ +{len(ids) - 1} ·table", app.text)[1]
-        assert cells == "".join(shade * (len(cells) // len(ids)) for shade in shades)
+        assert list(cells[:: len(cells) // len(ids)]) == shades
         await app.sees("of the query's attention")
         await app.press("f")
         await app.sees("of what the first token leaves over")

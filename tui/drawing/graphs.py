@@ -44,54 +44,92 @@ def _leftward_bar(cells: float, width: int) -> str:
     return (tip + "█" * whole).rjust(width)
 
 
-def bar_chart(
-    bars: Sequence[Bar], canvas: Canvas, tick: Callable[[float], str] = "{:g}".format
-) -> list[Text]:
-    """Two rows of scale, then a row for each bar, with its label at its tip.
+class _RowChart:
+    """What bar and dot charts share: a scale on top, and each value printed before its mark."""
 
-    Bars are set apart where the canvas is tall enough.
-    """
+    def __init__(self, bars: Sequence[Bar], canvas: Canvas) -> None:
+        self._bars = bars
+        self._canvas = canvas
+        self._margin_width = max(len(each.margin) for each in bars)
+        self._printed_width = max(6, *(len(each.printed) for each in bars)) + 1
+        self._indent = self._margin_width + self._printed_width + 1
+        label_width = max(USUAL_LABEL_WIDTH, *(cell_len(each.label) for each in bars))
+        self.cells = max(4, canvas.width - self._indent - min(label_width, canvas.width // 3) - 3)
+
+    def lines(self, marks: Sequence[Text], ticks: Mapping[int, str], origin: int) -> list[Text]:
+        """`ticks` and `origin`, where the upright axis stands, count cells from the left."""
+        canvas = self._canvas
+        labels = {self._indent + cell: label for cell, label in ticks.items()}
+        notches = dict.fromkeys(labels, "┴") | {self._indent + origin: "┼"}
+        axis = ruler(self._indent, self._indent + self.cells, notches)
+        lines = [canvas.muted(tick_labels(labels)), canvas.muted(axis)]
+        spaced = canvas.height >= len(lines) + 2 * len(marks)
+        for each, mark in zip(self._bars, marks, strict=True):
+            if spaced:
+                lines.append(canvas.muted(" " * (self._indent + origin) + "│"))
+            line = Text.assemble(
+                (each.margin.rjust(self._margin_width), canvas.palette.muted),
+                each.printed.rjust(self._printed_width) + " ",
+                mark,
+                " " + each.label,
+            )
+            line.stylize(each.style)
+            line.truncate(canvas.width, overflow="ellipsis")
+            lines.append(line)
+        return lines
+
+
+def bar_chart(
+    bars: Sequence[Bar],
+    canvas: Canvas,
+    tick: Callable[[float], str] = "{:g}".format,
+    *,
+    reach: float = 0,
+) -> list[Text]:
+    """Bars from zero, each with its label at its tip. The scale goes at least to `reach`."""
     if not bars:
         return []
     palette = canvas.palette
+    chart = _RowChart(bars, canvas)
     lengths = [each.value if math.isfinite(each.value) else 0 for each in bars]
     low = -round_up(-min(lengths))
-    high = round_up(max(lengths))
-    margin_width = max(len(each.margin) for each in bars)
-    printed_width = max(6, *(len(each.printed) for each in bars)) + 1
-    label_width = max(USUAL_LABEL_WIDTH, *(cell_len(each.label) for each in bars))
-    indent = margin_width + printed_width + 1
-    cells = max(4, canvas.width - indent - min(label_width, canvas.width // 3) - 3)
-    cells_per_unit = cells / (high - low or 1)
+    high = round_up(max(reach, *lengths))
+    cells_per_unit = chart.cells / (high - low or 1)
     left = round(-low * cells_per_unit)
-    right = cells - left
-
-    ticks = {indent + left: "0"}
+    right = chart.cells - left
+    ticks = {left: "0"}
     for value in (high, low, high / 2, low / 2):
-        ticks.setdefault(indent + left + round(value * cells_per_unit), tick(value))
-    lines = [
-        canvas.muted(tick_labels(ticks)),
-        canvas.muted(
-            ruler(indent, indent + cells, dict.fromkeys(ticks, "┴") | {indent + left: "┼"})
-        ),
-    ]
-    spaced = canvas.height >= len(lines) + 2 * len(bars)
-    for each, length in zip(bars, lengths, strict=True):
-        if spaced:
-            lines.append(canvas.muted(" " * (indent + left) + "│"))
-        extent = length * cells_per_unit
-        line = Text.assemble(
-            (each.margin.rjust(margin_width), palette.muted),
-            each.printed.rjust(printed_width) + " ",
-            (_leftward_bar(max(0, -extent), left), palette.accent),
+        ticks.setdefault(left + round(value * cells_per_unit), tick(value))
+    marks = [
+        Text.assemble(
+            (_leftward_bar(max(0, -length * cells_per_unit), left), palette.accent),
             ("│", palette.muted),
-            (bar(extent / max(right, 1), right).rstrip(), palette.accent),
-            " " + each.label,
+            (bar(length * cells_per_unit / max(right, 1), right).rstrip(), palette.accent),
         )
-        line.stylize(each.style)
-        line.truncate(canvas.width, overflow="ellipsis")
-        lines.append(line)
-    return lines
+        for length in lengths
+    ]
+    return chart.lines(marks, ticks, left)
+
+
+def dot_chart(bars: Sequence[Bar], canvas: Canvas) -> list[Text]:
+    """For scores of which only the differences matter, so that a bar from zero would mislead."""
+    chart = _RowChart(bars, canvas)
+    finite = [each.value for each in bars if math.isfinite(each.value)]
+    low = math.ceil(min(finite, default=0)) - 1
+    high = math.ceil(max(finite, default=0))
+
+    def cell(value: float) -> int:
+        return round((value - low) / (high - low) * chart.cells)
+
+    marks = []
+    for each in bars:
+        mark = canvas.muted("│")
+        if math.isfinite(each.value):
+            mark.append("┈" * (cell(each.value) - 1), canvas.palette.muted)
+            mark.append("●", canvas.palette.accent)
+        marks.append(mark)
+    ticks = {cell(value): f"{value:g}" for value in (low, high, (low + high) / 2)}
+    return chart.lines(marks, ticks, 0)
 
 
 def _y_axis(label: str | None, canvas: Canvas) -> Text:

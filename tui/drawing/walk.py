@@ -10,10 +10,18 @@ from rich.style import Style
 from rich.text import Text
 
 from glasschat.engine.inspection.results import Glimpse
-from glasschat.tui.drawing.candidates import draw_bar, stage_summary
+from glasschat.engine.steps import Step
+from glasschat.tui.drawing.candidates import all_candidates, draw_bar, stage_summary
 from glasschat.tui.drawing.canvas import PROSE_WIDTH, Canvas, selects
 from glasschat.tui.drawing.charts import side_by_side
-from glasschat.tui.drawing.graphs import Y_LABEL_WIDTH, Bar, bar_chart, percent_tick, signed_columns
+from glasschat.tui.drawing.graphs import (
+    Y_LABEL_WIDTH,
+    Bar,
+    bar_chart,
+    dot_chart,
+    percent_tick,
+    signed_columns,
+)
 from glasschat.tui.drawing.palette import BOLD
 from glasschat.tui.drawing.text import percent, token_label
 from glasschat.tui.drawing.walk_text import STOPS, Journey, explanation
@@ -121,11 +129,11 @@ def _attention(journey: Journey, stop: str, canvas: Canvas) -> list[Text]:
 
     if stop == "causal mask":
         bars = [score_bar(position) for position in _nearby(journey, rows)]
-        return [_shape(len(journey.tokens), "those nearby", canvas), *bar_chart(bars, chart)]
+        return [_shape(len(journey.tokens), "those nearby", canvas), *dot_chart(bars, chart)]
     strongest = sorted(heapq.nlargest(rows, range(len(scores)), key=scores.__getitem__))
     heading = _shape(len(scores), "the largest", canvas)
     if stop == "scaled scores":
-        return [heading, *bar_chart([score_bar(position) for position in strongest], chart)]
+        return [heading, *dot_chart([score_bar(position) for position in strongest], chart)]
     weights = journey.walk.weights
     bars = [token_bar(n, weights[n], percent(weights[n])) for n in strongest]
     return [heading, *bar_chart(bars, chart, percent_tick)]
@@ -139,10 +147,25 @@ def _predictions(journey: Journey, stop: str, canvas: Canvas) -> list[Text]:
     if stop == "logits":
         logits = zip(walk.logits, labels, strict=True)
         bars = [Bar(logit, f"{logit:.2f}", label) for logit, label in logits]
-        return [heading, *bar_chart(bars, chart)]
+        return [heading, *dot_chart(bars, chart)]
     odds = [math.exp(candidate.logprob) for candidate in walk.top]
     bars = [Bar(p, percent(p), label) for p, label in zip(odds, labels, strict=True)]
     return [heading, *bar_chart(bars, chart, percent_tick)]
+
+
+def _draw(step: Step, canvas: Canvas) -> list[Text]:
+    lines = stage_summary(step, canvas.width, canvas.palette)
+    if step.draw:
+        lines.append(canvas.muted("0" + "1".rjust(canvas.width - 1)))
+        lines += draw_bar(step, canvas.width, canvas.palette)
+    bars = []
+    for candidate in all_candidates(step):
+        if odds := candidate.probability:
+            pointer = "▶" if candidate.id == step.id else ""
+            bars.append(Bar(odds, percent(odds), token_label(candidate.piece), pointer))
+    bars.sort(key=lambda each: each.value, reverse=True)  # as they lie between 0 and 1
+    lines.append(canvas.muted("the sampler's probabilities"))
+    return lines + bar_chart(bars, canvas.without(lines), percent_tick)
 
 
 def _figure(journey: Journey, stop: str, canvas: Canvas) -> list[Text]:
@@ -154,10 +177,7 @@ def _figure(journey: Journey, stop: str, canvas: Canvas) -> list[Text]:
     if stop in ("scaled scores", "causal mask", "softmax"):
         return _attention(journey, stop, canvas)
     if stop == "draw" and step and step.stages:
-        lines = [*stage_summary(step, canvas.width, canvas.palette), Text()]
-        if step.draw:
-            lines.append(canvas.muted("0" + "1".rjust(canvas.width - 1)))
-        return lines + draw_bar(step, canvas.width, canvas.palette)
+        return _draw(step, canvas)
     return _predictions(journey, stop, canvas)
 
 

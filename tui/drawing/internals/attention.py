@@ -108,6 +108,7 @@ def attention_grid(
     palette = canvas.palette
     count = len(rows)
     cell_width, cell_height = _cell_size(count, canvas)
+    gutter = 1 if cell_height >= 3 else 0  # or large cells of one shade would run together
     rescaled = skip_first and not first
     margin = 7 if first else 3
     keys = _key_axis(pieces[:count], first, cell_width)
@@ -122,13 +123,14 @@ def attention_grid(
         shades = [SHADES[bisect_right(SHADE_LIMITS, w / (total or 1))] for w in row[:count]]
         if rescaled:
             shades[0] = "-"
-        cells = "".join(shade * cell_width for shade in shades)
+        cells = "".join((shade * (cell_width - 2 * gutter)).ljust(cell_width) for shade in shades)
         for part in range(cell_height):
-            labelled = part == (cell_height - 1) // 2
+            labelled = part == (cell_height - gutter - 1) // 2
+            filled = part < cell_height - gutter
             earlier = percent(row[-1]) + " " if first and labelled else ""
             line = Text.assemble(
                 (f"{earlier:>{margin}}│", palette.muted),
-                (cells, palette.accent),
+                (cells if filled else " " * len(cells), palette.accent),
                 ("│", palette.muted),
             )
             if labelled:

@@ -116,4 +116,6 @@ def head_map(profiles: Profiles, layer: int | None, head: int | None, canvas: Ca
     lines = []
     for band in bands:
         lines += [*_grid(profiles, band, (layer, head), band_canvas), Text()]
+    if len(lines) + len(notes) > canvas.height:
+        lines.pop()  # the blank row gives way first
     return lines + notes

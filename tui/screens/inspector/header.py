@@ -59,7 +59,7 @@ def _lead_in(state: InspectorState, canvas: Canvas) -> Text:
 
 def _token_in_context(state: InspectorState, canvas: Canvas) -> Text:
     palette = canvas.palette
-    place = canvas.muted(f"position {state.position:,} ")
+    place = canvas.muted(f"position {state.position:,}: ")
     token = Text.assemble((quoted_token(state.tokens[state.position].piece), palette.heading))
     if following := state.next_token:
         reachable = min(state.position + 1, len(state.tokens) - 1)

@@ -9,10 +9,10 @@ from rich.text import Text
 from textual.geometry import Size
 
 from glasschat.engine.service import requests
-from glasschat.tui.drawing.candidates import shift_lines
 from glasschat.tui.drawing.canvas import Canvas
 from glasschat.tui.drawing.charts import side_by_side
 from glasschat.tui.drawing.internals import attention, heads, lens, model, pushes, words
+from glasschat.tui.drawing.internals.shift import shift_charts
 from glasschat.tui.drawing.palette import BOLD, CURSOR, Palette
 from glasschat.tui.drawing.text import quoted_token
 from glasschat.tui.drawing.walk import stop_lines
@@ -131,10 +131,8 @@ async def fetch_what_if(state: InspectorState, engine: CachedEngine, size: Size)
     shift = await engine.ask(requests.WhatIf(state.subject, heads_off, layers_off, hidden))
 
     def draw(canvas: Canvas) -> list[Text]:
-        return [
-            *canvas.prose(", ".join(changes), canvas.palette.heading),
-            *shift_lines(shift, ("as is", "changed"), canvas.width, canvas.palette),
-        ]
+        title = canvas.prose(", ".join(changes), canvas.palette.heading)
+        return title + shift_charts(shift, ("as is", "changed"), canvas.without(title))
 
     return Figure(draw)
 
