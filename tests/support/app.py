@@ -18,6 +18,7 @@ from tests.support.engine import InProcessEngine
 
 # A random model writes whole words this way, and never ends by itself.
 WORDY = {"regex": "([a-z]{1,5} ){2000}", "max_tokens": 12}
+SHORT_NAMES = {"space": " ", "slash": "/", "minus": "-", "plus": "+"}
 
 
 def keys_of(typed):
@@ -28,7 +29,7 @@ def keys_of(typed):
 def key_event(key):
     if isinstance(key, events.Key):
         return events.Key(key.key, key.character)
-    return events.Key(key, " " if key == "space" else key_to_character(key))
+    return events.Key(key, SHORT_NAMES.get(key) or key_to_character(key))
 
 
 class SessionDriver:

@@ -104,7 +104,7 @@ class LineView(ScrollView, can_focus=False):
         return strip.apply_style(style).crop_extend(0, self.columns, style)
 
     def on_click(self, event: events.Click) -> None:
-        if offset := event.get_content_offset(self):
+        if (offset := event.get_content_offset(self)) is not None:
             self.post_message(Pointed(self, offset.x, offset.y + self.scroll_offset.y))
 
 
