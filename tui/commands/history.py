@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
+from tempfile import TemporaryFile
+from typing import BinaryIO
 
 import click
 
@@ -13,7 +15,7 @@ from glasschat.tui.conversations.database import store_path
 from glasschat.tui.conversations.store import Store
 from glasschat.tui.drawing.text import one_line, when_label
 from glasschat.weights.common.atomic import AlreadyExistsError, write_file
-from glasschat.weights.common.errors import GlasschatError
+from glasschat.weights.common.errors import GlasschatError, UsageError
 
 limit_option = click.option("--limit", type=click.IntRange(1, 10**9), default=50, show_default=True)
 
@@ -74,7 +76,7 @@ def list_conversations(limit: int, as_json: bool) -> None:
 @limit_option
 @options.json_option
 def search(words: tuple[str, ...], limit: int, as_json: bool) -> None:
-    """Find conversations with a message that has all of WORDS."""
+    """Find conversations with a message or raw text that has all of WORDS."""
     _print_summaries(" ".join(words), limit, as_json=as_json)
 
 
@@ -93,7 +95,10 @@ def show(name: str, as_json: bool) -> None:
 
 
 @history.command()
-@click.argument("name", metavar="ID")
+@click.argument("name", metavar="[ID]", required=False)
+@click.option(
+    "--all", "everything", is_flag=True, help="Every conversation's current branch, as JSON lines."
+)
 @click.option(
     "--format",
     "kind",
@@ -102,17 +107,44 @@ def show(name: str, as_json: bool) -> None:
 )
 @click.option("-o", "--output", type=options.FILE, metavar="FILE", help="Default: standard output.")
 @click.option("--force", is_flag=True, help="Overwrite FILE if it exists.")
-def export(name: str, kind: str | None, output: Path | None, force: bool) -> None:
-    """Write a conversation as Markdown, JSON or HTML."""
+def export(
+    name: str | None, everything: bool, kind: str | None, output: Path | None, force: bool
+) -> None:
+    """Write a conversation as Markdown, JSON or HTML, or all of them as JSON lines."""
     output = None if output == Path("-") else output
+    if everything == (name is not None):
+        raise UsageError("Give either a conversation's ID, such as `last`, or --all.")
+    if name is None:
+        _export_all(kind, output, force=force)
+        return
     kind = kind or (exchange.format_for(output) if output else "markdown")
     with _store() as store:
         content = exchange.EXPORTERS[kind](store.load(name))
     if output is None:
         write(content)
-        return
+    else:
+        _write_output(output, content.encode(), force=force)
+
+
+def _export_all(kind: str | None, output: Path | None, *, force: bool) -> None:
+    if output and not kind:
+        kind = exchange.SUFFIXES.get(output.suffix.lower())
+    if kind not in (None, "json"):
+        raise UsageError(f"--all writes JSON lines. For {kind}, export one conversation by its ID.")
+    with _store() as store, closing(store.load_all()) as conversations:
+        lines = map(exchange.to_line, conversations)
+        if output is None:
+            for line in lines:
+                write(line)
+            return
+        with TemporaryFile() as spool:  # a fault halfway must not spoil FILE
+            spool.writelines(line.encode() for line in lines)
+            _write_output(output, spool, force=force)
+
+
+def _write_output(output: Path, data: bytes | BinaryIO, *, force: bool) -> None:
     try:
-        write_file(output, content.encode(), overwrite=force)
+        write_file(output, data, overwrite=force)
     except AlreadyExistsError as error:
         raise GlasschatError(f"{error} Choose another name, or give --force.") from None
 

@@ -8,6 +8,7 @@ from typing import BinaryIO
 
 from glasschat.engine.steps import MAX_INPUT_BYTES, check_text
 from glasschat.engine.text import files
+from glasschat.tui.conversations.attachments import Attachment, Draft
 from glasschat.weights.common.errors import UsageError
 
 STANDARD_INPUT = Path("-")
@@ -30,22 +31,34 @@ def read_source(path: Path, limit: int = MAX_INPUT_BYTES) -> str:
         return files.decode(files.read_limited(stream, name, limit), name)
 
 
-def joined_input(text: str | None, paths: Sequence[Path]) -> str:
-    """The argument, each file, and then whatever is piped in, with a blank line between."""
+def read_draft(text: str | None, paths: Sequence[Path]) -> Draft:
+    """The argument, each file, and then whatever is piped in, with a blank line between.
+
+    A message begins with its attachments, so only files that come first count as attached.
+    """
     if text == "-":
-        text, paths = None, [STANDARD_INPUT, *paths]
+        text = None
+        paths = [STANDARD_INPUT, *paths]
     if sys.stdin is not None and not sys.stdin.isatty():
         paths = [*paths, STANDARD_INPUT]  # nothing is left in it, if it has been named already
-    joined = text or ""
+    draft = Draft(text or "")
     for path in paths:
-        joined = "\n\n".join(part for part in (joined, read_source(path)) if part)
-        check_text(joined)
-    return joined
+        content = read_source(path)
+        if content and not draft.text and path != STANDARD_INPUT:
+            draft = draft.then(Draft(attachments=(Attachment(path.name, content),)))
+        else:
+            draft = draft.then(Draft(content))
+        check_text(draft.message)
+    return draft
 
 
-def read_input(text: str | None, paths: Sequence[Path]) -> str:
-    if not (joined := joined_input(text, paths)):
+def required(text: str) -> str:
+    if not text:
         raise UsageError(
             "The prompt is empty. Give some text as an argument, with -f FILE or on standard input."
         )
-    return joined
+    return text
+
+
+def read_input(text: str | None, paths: Sequence[Path]) -> str:
+    return required(read_draft(text, paths).message)

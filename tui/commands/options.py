@@ -9,7 +9,7 @@ import click
 from glasschat.engine.options import BACKENDS, DEFAULT_MODEL, PRECISIONS
 from glasschat.engine.sampling.settings import PRESETS, SETTINGS, spelled, with_preset
 from glasschat.tui.commands.inputs import read_source
-from glasschat.tui.settings import Setup, load_settings
+from glasschat.tui.settings import Setup, is_inline_schema, load_settings
 
 F = TypeVar("F", bound=Callable[..., Any])
 FILE = click.Path(path_type=Path, allow_dash=True, readable=False)
@@ -39,9 +39,9 @@ def _sampling_option(name: str) -> Callable[[Any], Any]:
         bool: {"type": bool, "metavar": "on|off"},
         tuple: {"multiple": True},
     }
-    details = (
-        {"type": FILE, "metavar": "FILE"} if name == "json_schema" else kinds.get(setting.kind, {})
-    )
+    details = kinds.get(setting.kind, {})
+    if name == "json_schema":
+        details = {"type": click.Path(allow_dash=True, readable=False), "metavar": "FILE|JSON"}
     return click.option(
         f"--{spelled(name)}",
         help=setting.help + " Repeatable." * (setting.kind is tuple),
@@ -125,8 +125,8 @@ ranking_options = _together(top_option, json_option, model_options)
 def given(flags: dict[str, Any]) -> dict[str, Any]:
     """The flags that were really given, with files read."""
     flags = {name: value for name, value in flags.items() if value not in (None, ())}
-    if "json_schema" in flags:
-        flags["json_schema"] = read_source(flags["json_schema"])
+    if "json_schema" in flags and not is_inline_schema(flags["json_schema"]):
+        flags["json_schema"] = read_source(Path(flags["json_schema"]))
     return with_preset(flags)
 
 

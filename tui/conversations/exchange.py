@@ -121,21 +121,47 @@ def format_for(path: Path) -> str:
     return SUFFIXES[path.suffix.lower()]
 
 
+def to_line(conversation: Conversation) -> str:
+    """The current branch as one line of a data set. Empty if it has no message."""
+    messages = to_json_lines(conversation)
+    if all(message["role"] == "system" for message in messages):
+        return ""
+    names = ("id", "title", "raw", "created", "updated")
+    fields = {name: getattr(conversation, name) for name in names}
+    line = {"source": message_files.EXPORT_FORMAT, "messages": messages, **fields}
+    return json.dumps(line) + "\n"
+
+
 def import_stream(stream: BinaryIO, name: str) -> list[Conversation]:
     conversations = []
     for data in message_files.read_conversations(stream, name, MAX_IMPORT_BYTES):
-        if not message_files.is_export(data):
-            conversations.append(_from_messages(message_files.messages_of(data, name)))
-            continue
+        exported = message_files.is_export(data)
+        messages = [] if exported else message_files.messages_of(data, name)
         try:
-            conversations.append(from_export(data))
+            conversations.append(from_export(data) if exported else _from_line(data, messages))
         except codec.DAMAGE as error:
             raise message_files.damaged_export(name, error) from error
     return conversations
 
 
-def _from_messages(messages: list[Message]) -> Conversation:
-    conversation, first = Conversation(), messages[0]
+def _from_line(data: dict[str, Any], messages: list[Message]) -> Conversation:
+    conversation = from_messages(messages)
+    if data.get("source") == message_files.EXPORT_FORMAT:
+        conversation.title = codec.text_from_json(data["title"])
+        conversation.raw = bool(data["raw"])
+        conversation.document = conversation.branch_text() if conversation.raw else ""
+        _read_times(conversation, data)
+    return conversation
+
+
+def _read_times(conversation: Conversation, data: dict[str, Any]) -> None:
+    for name in ("created", "updated"):
+        setattr(conversation, name, codec.number_from_json(data[name], high=2**35))
+
+
+def from_messages(messages: list[Message]) -> Conversation:
+    conversation = Conversation()
+    first = messages[0]
     if len(messages) > 1 and first == Message("system", first.content):
         conversation.system, messages = first.content, messages[1:]
     parent = conversation.root
@@ -159,8 +185,7 @@ def from_export(data: dict[str, Any]) -> Conversation:
     conversation = Conversation(raw=bool(data["raw"]), imported=True)
     for name in _TEXT_FIELDS:
         setattr(conversation, name, codec.text_from_json(data[name]))
-    for name in ("created", "updated"):
-        setattr(conversation, name, codec.number_from_json(data[name], high=2**35))
+    _read_times(conversation, data)
     parts = data.get("draft_attached", ())
     conversation.draft_attached = codec.parts_from_json(parts, conversation.draft)
     conversation.setup = _checked_setup(data.get("setup", {}))

@@ -1,6 +1,7 @@
 """Writing a file so that nothing is destroyed, and so that the path stays what it is."""
 
 import errno
+import io
 import os
 import shutil
 import stat
@@ -39,8 +40,11 @@ def is_stream(path: Path) -> bool:
     return False
 
 
-def write_file(path: Path, data: bytes, *, overwrite: bool, wait: bool = True) -> None:
+def write_file(
+    path: Path, content: bytes | BinaryIO, *, overwrite: bool, wait: bool = True
+) -> None:
     """If it fails, a file keeps what it held. Without `wait`, a pipe must have a reader already."""
+    data = io.BytesIO(content) if isinstance(content, bytes) else content
     try:
         if is_stream(path):
             _write_through(path, data, wait=wait)
@@ -87,39 +91,44 @@ def _copy_attributes(source: Path, target: Path) -> None:
     target.touch()  # the times are not the old file's
 
 
+def _copy(source: BinaryIO, target: BinaryIO, start: int = 0) -> None:
+    source.seek(start)
+    shutil.copyfileobj(source, target)
+
+
 def _sync(file: BinaryIO) -> None:
     file.flush()
     os.fsync(file.fileno())
 
 
-def _write_through(path: Path, data: bytes, *, wait: bool) -> None:
+def _write_through(path: Path, data: BinaryIO, *, wait: bool) -> None:
     if (descriptor := _descriptor(path)) is not None:
         # Opened anew, it would have a position of its own, and the shell would write over us.
         with os.fdopen(descriptor, "wb", closefd=False) as stream:
-            stream.write(data)
+            _copy(data, stream)
         return
     flags = os.O_WRONLY | os.O_APPEND | (0 if wait else os.O_NONBLOCK)
     with os.fdopen(os.open(path, flags), "wb") as stream:
         os.set_blocking(stream.fileno(), True)
-        stream.write(data)
+        _copy(data, stream)
 
 
-def _create(path: Path, data: bytes) -> None:
+def _create(path: Path, data: BinaryIO) -> None:
     file = path.open("xb")  # fails if another program has made it meanwhile
     try:
         with file:
-            file.write(data)
+            _copy(data, file)
             _sync(file)
     except BaseException:
         path.unlink()
         raise
 
 
-def _overwrite(path: Path, data: bytes) -> None:
+def _overwrite(path: Path, data: BinaryIO) -> None:
     if path.is_file() and path.stat().st_nlink == 1:  # a new file would part it from its links
         try:
             with replacing(path) as file:
-                file.write(data)
+                _copy(data, file)
             return
         except OSError as error:
             if error.errno not in IRREPLACEABLE:
@@ -127,17 +136,17 @@ def _overwrite(path: Path, data: bytes) -> None:
     _rewrite_in_place(path, data)
 
 
-def _rewrite_in_place(path: Path, data: bytes) -> None:
+def _rewrite_in_place(path: Path, data: BinaryIO) -> None:
     """The file grows first, so that a full disk stops it before any old byte is touched."""
     size = path.stat().st_size
     try:
         with path.open("ab") as file:
-            file.write(data[size:])
+            _copy(data, file, start=size)
             _sync(file)
     except BaseException:
         os.truncate(path, size)
         raise
     with path.open("r+b") as file:
-        file.write(data[:size])
-        file.truncate(len(data))
+        _copy(data, file)
+        file.truncate()
         _sync(file)
