@@ -7,16 +7,18 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from glasschat.engine.options import DEFAULT_MODEL, ModelOptions
 from glasschat.engine.sampling.settings import SETTINGS, Sampling
 from glasschat.tui.conversations.codec import DAMAGE
-from glasschat.tui.conversations.store import Store
 from glasschat.tui.conversations.tree import Conversation
 from glasschat.tui.settings import KINDS, Settings, Setup, layered
 from glasschat.weights.common.errors import GlasschatError
 from glasschat.weights.sources.names import local_path, same_model
+
+if TYPE_CHECKING:
+    from glasschat.tui.conversations.store import Store
 
 # These describe one model, and make no sense for the next.
 MODEL_FLAGS = (
@@ -214,13 +216,13 @@ def _options_from_label(label: str) -> dict[str, Any]:
     return {"model": name, "server": None}
 
 
-def remember_model(store: Store, options: ModelOptions, settings: Settings) -> None:
+def remember_model(store: "Store", options: ModelOptions, settings: Settings) -> None:
     values = _lasting(options)
     flags = {name: values[name] for name in LAST_MODEL_FLAGS if values[name]}
     store.remember("last model", json.dumps([settings.model or DEFAULT_MODEL, flags]))
 
 
-def last_model(store: Store, settings: Settings) -> dict[str, Any]:
+def last_model(store: "Store", settings: Settings) -> dict[str, Any]:
     """Unless the settings file has named another model since."""
     with suppress(ValueError, TypeError):
         configured, flags = json.loads(store.recall("last model") or "")

@@ -23,7 +23,6 @@ from glasschat.tui.commands.output import (
 from glasschat.tui.commands.recording import Recording, add_input, conversation_from
 from glasschat.tui.conversations.attachments import Draft
 from glasschat.tui.conversations.database import store_path
-from glasschat.tui.conversations.store import Store
 from glasschat.tui.conversations.tree import Conversation
 from glasschat.tui.remembered import remember, setup_for
 from glasschat.tui.settings import Setup, load_settings
@@ -33,6 +32,7 @@ if TYPE_CHECKING:
     from glasschat.engine.generation.loop import Generation
     from glasschat.engine.generation.remote import RemoteModel
     from glasschat.engine.model import Model
+    from glasschat.tui.conversations.store import Store
 
 
 def _read_prompt(
@@ -102,6 +102,8 @@ def generate(
         )
     if resume and messages:
         raise UsageError("-c and --messages each give the earlier messages. Give only one.")
+    from glasschat.tui.conversations.store import Store
+
     with closing(Store(store_path())) if save or resume else nullcontext() as store:
         if store and resume:
             request = _continued(store.load("last"), text, file, flags)
@@ -175,7 +177,7 @@ def _continued(
     return _Request(setup, model, prompt, conversation)
 
 
-def _answer(request: _Request, store: Store | None, *, as_json: bool) -> None:
+def _answer(request: _Request, store: "Store | None", *, as_json: bool) -> None:
     setup, model, prompt, conversation = request
     info = model.info
     if isinstance(prompt, str):

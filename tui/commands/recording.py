@@ -2,6 +2,7 @@
 
 import time
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from glasschat.engine.options import ModelInfo
 from glasschat.engine.sampling.settings import Sampling
@@ -10,9 +11,11 @@ from glasschat.tui.commands.output import notice
 from glasschat.tui.conversations import exchange
 from glasschat.tui.conversations.attachments import Draft
 from glasschat.tui.conversations.database import BUSY_SECONDS, StoreError
-from glasschat.tui.conversations.store import Store
 from glasschat.tui.conversations.tree import Conversation, Node
 from glasschat.weights.common.errors import UsageError
+
+if TYPE_CHECKING:
+    from glasschat.tui.conversations.store import Store
 
 SAVE_SECONDS = 0.5
 
@@ -50,7 +53,7 @@ class Recording:
     """A reply that is stored as it streams, so that even a killed command keeps most of it."""
 
     def __init__(
-        self, store: Store, conversation: Conversation, info: ModelInfo, sampling: Sampling
+        self, store: "Store", conversation: Conversation, info: ModelInfo, sampling: Sampling
     ) -> None:
         self.conversation = conversation
         self._store = store
