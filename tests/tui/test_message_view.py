@@ -130,7 +130,7 @@ def test_a_bar_begins_under_its_token_and_is_as_long_as_its_probability(width, t
     candidate = Candidate(1, token.encode(), math.log(probability), 12, 0, "top-p")
     row = candidates.candidate_row(candidate, width, Palette(), chosen=True)
     assert re.match(rf"  12 +{probability * 100:.0f}(\.0)?%   top-p ▶{token[0]}", row.plain)
-    assert row.cell_len == candidates.candidate_heading(Palette(), width=width).cell_len == width
+    assert row.cell_len <= candidates.candidate_heading(Palette(), width=width).cell_len == width
     shaded = (s for s in row.render(Console()) if s.style and s.style.bgcolor)
     assert abs(sum(s.cell_length for s in shaded) - probability * (width - 20)) <= 1
 

@@ -3,6 +3,7 @@
 import math
 from bisect import bisect_right
 from collections.abc import Sequence
+from functools import lru_cache
 from itertools import accumulate
 
 from rich.cells import cell_len
@@ -17,7 +18,6 @@ from glasschat.tui.drawing.text import one_line, percent, token_label
 from glasschat.tui.drawing.tokens import TokenFlow
 
 FIGURES_WIDTH = 19  # cells: the rank and both probabilities
-FAINTEST_CELL = 1 / 16
 BAR_STRENGTH = 0.38  # of its colour, so that the token over it stays readable
 
 
@@ -58,21 +58,31 @@ def candidate_heading(palette: Palette, *, width: int, served: bool = False) -> 
     return heading
 
 
+@lru_cache(maxsize=256)
+def _bar_style(colour: str, eighths: int, palette: Palette) -> Style:
+    return Style(bgcolor=palette.wash(colour, BAR_STRENGTH * eighths / 8))
+
+
 def _label_over_bar(label: Text, share: float, width: int, colour: str, palette: Palette) -> Text:
     """Under the label the bar is a background, and a cell that it half fills is half as strong."""
-    filled = min(share, 1) * width if share > 0 else 0
+    eighths = round(min(share, 1) * width * 8) if share > 0 else 0
     label.truncate(width, overflow="ellipsis")
+    if not eighths:
+        return label
     edges = list(accumulate(map(cell_len, label.plain), initial=0))
-    covered = bisect_right(edges, filled) - 1  # characters
-    full = palette.wash(colour, BAR_STRENGTH)
-    label.stylize(Style(bgcolor=full), 0, covered)
-    if covered < len(label) and filled - edges[covered] >= FAINTEST_CELL:
-        shade = palette.wash(colour, BAR_STRENGTH * min(1, filled - edges[covered]))
-        label.stylize(Style(bgcolor=shade), covered, covered + 1)
-    blocks = bar(share, width)[edges[-1] :]
+    covered = bisect_right(edges, eighths // 8) - 1  # characters
+    full = _bar_style(colour, 8, palette)
+    label.stylize(full, 0, covered)
+    if covered < len(label):
+        part = min(8, eighths - 8 * edges[covered])
+        if part:
+            label.stylize(_bar_style(colour, part, palette), covered, covered + 1)
+        return label
+    blocks = bar(share, width)[edges[-1] :].rstrip()
     whole = blocks.count("█")
-    label.append(blocks[:whole], Style(color=full, bgcolor=full))
-    label.append(blocks[whole:], Style(color=full))
+    ink = Style(color=full.bgcolor)
+    label.append(blocks[:whole], full + ink)
+    label.append(blocks[whole:], ink)
     return label
 
 
