@@ -13,7 +13,6 @@ from textual.binding import BindingType
 from textual.theme import BUILTIN_THEMES
 
 from glasschat.tui.actions import HANDLERS, Invocation, views
-from glasschat.tui.drawing.text import safe
 from glasschat.tui.input_queue import InputQueue, is_input
 from glasschat.tui.keymap import ACTIONS
 from glasschat.tui.launch import Launch
@@ -161,5 +160,5 @@ def run_app(settings: Settings, launch: Launch) -> int:
     finally:
         if rescued := session.storage.close():
             # The terminal's scrollback is the last place left to keep it.
-            print(safe(rescued), file=sys.stderr)
+            print(rescued, file=sys.stderr)
     return app.return_code or 0

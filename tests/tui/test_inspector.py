@@ -34,7 +34,7 @@ async def click_on(app, text, right=0):
 
 def reopen(app, inspector):
     state = inspector.state
-    again = InspectorScreen(inspector._link, state.tokens, state.position, state.steps)
+    again = InspectorScreen(app.engine, state.tokens, state.position, state.steps)
     app.app.push_screen(again)
     return again
 
@@ -117,7 +117,7 @@ async def test_an_engine_that_dies_is_told_of_and_leaves_no_old_numbers(folder):
     async with touring(folder) as app:
         await app.press("2")
         await app.sees("Top sources")
-        engine = psutil.Process(app.app.screen._link.process_id)
+        engine = psutil.Process(app.engine.client.process.pid)
         engine.suspend()
         await app.pilot.press("l")
         engine.kill()

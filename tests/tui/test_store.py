@@ -149,20 +149,21 @@ async def test_a_store_that_we_cannot_use_is_left_untouched(folder, cli, fault):
 )
 async def test_a_full_or_read_only_disk_loses_nothing_once_it_is_mended(folder, fault, cure):
     async with running(folder, **WORDY | {"max_tokens": 200}) as app:
-        keeper = app.chat.keeper
-        keeper.store._db.execute(f"PRAGMA {fault}")
+        storage = app.session.storage
+        await storage.call(lambda store: store._db.execute(f"PRAGMA {fault}"))
         await app.send("hello")
         await app.sees("kept in memory")
-        keeper.store._db.execute(f"PRAGMA {cure}")
-        keeper.flush()
-        assert keeper.saving
+        await app.sees("not saved")
+        await storage.call(lambda store: store._db.execute(f"PRAGMA {cure}"))
+        await storage.flush()
+        await app.until(lambda: "not saved" not in app.text)
         assert Store(store_path()).load("last").leaf.steps == app.leaf.steps
 
 
 async def test_two_instances_continuing_one_reply_both_keep_theirs(folder, store):
     async with running(folder, **WORDY) as first:
         await first.send("hello")
-        first.chat.keeper.flush()
+        await first.session.storage.flush()
         async with running(folder, launch={"resume": True}, temperature=5, **WORDY) as second:
             await second.press("ctrl+g")
             theirs = second.leaf.steps

@@ -10,9 +10,8 @@ from rich.cells import cell_len
 from rich.style import Style
 from rich.text import Text
 
-from glasschat.engine.inspection.results import Shift
 from glasschat.engine.steps import Candidate, Step
-from glasschat.tui.drawing.charts import bar, side_by_side, wrapped
+from glasschat.tui.drawing.charts import bar, wrapped
 from glasschat.tui.drawing.palette import BOLD, Palette
 from glasschat.tui.drawing.text import one_line, percent, token_label
 from glasschat.tui.drawing.tokens import TokenFlow
@@ -206,35 +205,4 @@ def stage_table(step: Step, width: int, vocabulary: int, palette: Palette) -> li
         Text(),
         *draw_bar(step, width, palette),
         Text.assemble(f"{verb} ", (token_label(step.chosen.piece), BOLD)),
-    ]
-
-
-def shift_lines(shift: Shift, names: tuple[str, str], width: int, palette: Palette) -> list[Text]:
-    wide = width >= 72
-    column = width - 30 if wide else width
-    size = max(2, min(16, (column - 30) // 2))
-    bars = [Text.assemble((f"{names[0]:>6}{'':{size}} {names[1]:>7}", palette.muted))]
-    bars += [
-        Text.assemble(
-            f"{percent(m.before):>6} ",
-            (bar(m.before, size), palette.muted),
-            f"{percent(m.after):>7} ",
-            (bar(m.after, size), palette.accent),
-            " " + token_label(m.piece),
-        )
-        for m in shift.leaders
-    ]
-    movers = [Text.assemble(("biggest movers, in points", palette.muted))]
-    movers += [
-        Text(f"{(m.after - m.before) * 100:+6.1f} {token_label(m.piece)}") for m in shift.movers
-    ]
-    head = Text.assemble(
-        ("KL divergence ", palette.muted),
-        (f"{shift.divergence:.4f} nats", BOLD),
-        ("  model probabilities", palette.muted),
-    )
-    return [
-        head,
-        Text(),
-        *(side_by_side(bars, movers, column) if wide else [*bars, Text(), *movers]),
     ]

@@ -8,13 +8,13 @@ from textual.containers import Horizontal
 from textual.widgets import Static
 
 from glasschat.engine.service.requests import Compare, Place
-from glasschat.tui.drawing.candidates import shift_lines
+from glasschat.tui.drawing.internals.shift import shift_charts
 from glasschat.tui.drawing.text import safe
 from glasschat.tui.screens.dialogs import Page
+from glasschat.tui.screens.inspector.widgets import FigureView
 from glasschat.tui.session.composition import LONGEST_INLINE
 from glasschat.tui.session.engine import EngineConnection
 from glasschat.tui.widgets.editors import Editor
-from glasschat.tui.widgets.lines import Drawing
 
 TYPING_PAUSE = 0.25
 
@@ -32,7 +32,7 @@ class CompareScreen(Page[None]):
         self._model = engine.ready().label
         self._fixed, editable = text[:-LONGEST_INLINE], text[-LONGEST_INLINE:]
         self._editors = [Editor(text=editable, id=name) for name in ("first", "second")]
-        self._result = Drawing()
+        self._result = FigureView()
 
     def content(self) -> ComposeResult:
         for name, editor in zip("AB", self._editors, strict=True):
@@ -58,7 +58,7 @@ class CompareScreen(Page[None]):
             shift = await self._engine.ask(
                 Compare(*(self._place(self._fixed + e.text) for e in self._editors))
             )
-            self._result.show(lambda width, palette: shift_lines(shift, ("A", "B"), width, palette))
+            self._result.show_figure(lambda canvas: shift_charts(shift, ("A", "B"), canvas))
 
-        self._result.show(lambda *_: ())
+        self._result.clear()
         self.attempt(compare)
