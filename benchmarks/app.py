@@ -142,6 +142,14 @@ def timing_row(measure: str, value: float, limit: float, unit: str = "ms") -> No
     row(measure, f"{value:,.0f} {unit}", f"{limit:,.0f} {unit}: {verdict(value <= limit)}")
 
 
+def against_generate() -> None:
+    for size in ("135M", "360M", "1.7B"):
+        inside, outside, idle = streaming(smol(size))
+        share = f"{inside / outside:.0%} ({inside:.1f} : {outside:.1f} tokens a second)"
+        row(f"streaming : `generate`, {size}", share, f"90%: {verdict(inside >= 0.9 * outside)}")
+        row(f"idle, share of a core, {size}", f"{idle:.1%}", f"1%: {verdict(idle < 0.01)}")
+
+
 def workbench() -> None:
     model = load(smol("360M"), draft="off")
     prompt = model.tokenizer.decode(model.document(texts.PROSE)[:3930])
@@ -150,10 +158,14 @@ def workbench() -> None:
     with fresh_home(), closing(App("-m", smol("360M"), "--max-tokens", 40, *STEADY)) as app:
         app.wait_for("· cpu")
         app.reply_speed(prompt, 40)
-        app.latency(STEP_MODE, "paused")
-        # While a step is being computed the panel has no entropy, so its return marks the end.
-        timing_row("step", app.typical([(" ", "paused +entropy")] * 9), step + 30)
-        timing_row("undo", app.typical([(BACKSPACE, "paused +entropy")] * 9), step + 30)
+        app.child.send(STEP_MODE)
+        app.wait_for("paused")
+        # The count of tokens in the status line is drawn in the same frame as the new candidates.
+        used = len(model.generate([Message("user", prompt)]).prompt_ids) + 40
+        forward = [(" ", f"{used + n:,} / ") for n in range(1, 16)]
+        back = [(BACKSPACE, f"{used + n:,} / ") for n in range(14, -1, -1)]
+        timing_row("step", app.typical(forward), step + 20)
+        timing_row("undo", app.typical(back), step + 20)
         timing_row(
             "change a setting",
             app.typical([("+", "temperature 0.8"), ("-", "temperature 0.7")] * 4),
@@ -345,7 +357,15 @@ if __name__ == "__main__":
     heading("measure", "result", "target")
     sections = {
         f.__name__: f
-        for f in (workbench, inspection, many_conversations, long_chats, long_reply, endurance)
+        for f in (
+            workbench,
+            against_generate,
+            inspection,
+            many_conversations,
+            long_chats,
+            long_reply,
+            endurance,
+        )
     }
     for name in sys.argv[1:] or sections:
         sections[name]()

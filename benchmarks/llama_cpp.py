@@ -218,12 +218,6 @@ def starting(peer: Peer, size: str) -> None:
     row("first start ever, seconds", size, f"{cold:.1f}", "", "", f"20: {verdict(cold <= 20)}")
 
 
-def in_the_app(peer: Peer, size: str) -> None:
-    inside, outside, idle = app.streaming(smol(size))
-    ratio_row("in the app : `generate`", size, inside, outside, 0.85)
-    row("idle app, CPU", size, f"{idle:.1%}", "", "", f"1%: {verdict(idle < 0.01)}")
-
-
 def crowded(peer: Peer, size: str) -> None:
     def speed(threads: int = THREADS) -> float:
         return bench(smol(size), "q8", 0, 2 * NEW_TOKENS, threads=threads)[1]
@@ -272,7 +266,6 @@ SECTIONS = {
         accuracy,
         memory,
         starting,
-        in_the_app,
         crowded,
         gguf_files,
     )

@@ -1,6 +1,7 @@
 """The app: it passes keys to the session in order, and shows the screen that is called for."""
 
 import asyncio
+import gc
 import inspect
 import signal
 import sys
@@ -155,6 +156,9 @@ def run_app(settings: Settings, launch: Launch) -> int:
 
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, leave)
+    # Drawing makes many short-lived objects, and each collection takes a core from the model.
+    gc.freeze()
+    gc.set_threshold(20_000)
     try:
         app.run()
     finally:

@@ -10,6 +10,7 @@ from glasschat.tui.drawing.text import size_label
 from glasschat.tui.keymap import COMMANDS, Action, Keymap
 
 _COMMAND = re.compile(r"/([a-z]+)(?:\s+(.*))?", re.I | re.S)
+COMMONEST = ("help", "model", "new", "history", "attach", "system", "set", "retry")
 TAKE_PATHS = ("attach", "export", "open_file", "save_file")
 
 
@@ -45,9 +46,9 @@ def complete_name(text: str, keymap: Keymap) -> list[Completion]:
     if not re.fullmatch("/[a-z]*", text, re.I):
         return []
     begun = text[1:].lower()
-    names = sorted((name for name in COMMANDS if name.startswith(begun)), key=begun.__ne__)
+    names = [name for name in dict.fromkeys([begun, *COMMONEST, *COMMANDS]) if name in COMMANDS]
     completions = []
-    for name in names:
+    for name in filter(lambda name: name.startswith(begun), names):
         action = COMMANDS[name]
         completed = f"/{name} " if action.takes_argument else f"/{name}"
         label = f"/{action.command}"

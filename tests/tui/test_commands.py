@@ -10,7 +10,7 @@ import peft
 import pytest
 
 from glasschat.engine import Message
-from glasschat.tui.actions import ACTIONS
+from glasschat.tui.keymap import ACTIONS
 from glasschat.tui.settings import load_settings
 from tests.support import tiny
 

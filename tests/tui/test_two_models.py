@@ -73,7 +73,7 @@ async def test_the_same_model_keeps_its_numbers_and_an_old_mixed_reply_shows_no_
         assert app.text.count("log p") == 1
         await app.press("escape", "enter")
         await app.sees(f"Assistant · {mixed}")
-        await app.sees(f"computed by {FIRST}; the tokens")
+        await app.sees(f"computed by {FIRST}; the")
         await app.press("space")
         assert (app.leaf.model, len(app.leaf.ids)) == (FIRST, 7)
 

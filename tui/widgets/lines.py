@@ -8,6 +8,7 @@ from rich.console import Console
 from rich.style import Style
 from rich.text import Text
 from textual import events
+from textual.color import Color
 from textual.geometry import Region, Size
 from textual.message import Message
 from textual.scroll_view import ScrollView
@@ -55,6 +56,12 @@ class LineView(ScrollView, can_focus=False):
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
         self._painted: dict[int, Strip] = {}  # by the row of the view that each is in
+        self._finished: dict[
+            int, tuple[Strip, Strip]
+        ] = {}  # by content row: as given, and as shown
+        self._look: object = None
+        self._backdrop = Color(0, 0, 0)
+        self._empty: list[Strip] = []  # the widget without content: its border and padding
 
     @property
     def palette(self) -> Palette:
@@ -78,19 +85,26 @@ class LineView(ScrollView, can_focus=False):
 
     def set_height(self, rows: int, *, at_end: bool = False) -> None:
         """Repaints the rows whose strip is no longer the same object."""
-        self.virtual_size = Size(0, rows)
+        self._resize_content(rows)
         if at_end:
             self.scroll_end(animate=False, immediate=True, force=True)
         top = self.scroll_offset.y
-        width = self.size.width
-        changed = (
-            y for y in range(self.size.height) if self._painted.get(y) is not self._row(top + y)
-        )
-        if regions := [Region(0, y, width, 1) for y in changed]:
-            self.refresh(*regions)
+        width, height = self.size
+        strips = (self.strip(row) if row < rows else BLANK for row in range(top, top + height))
+        changed = [y for y, strip in enumerate(strips) if self._painted.get(y) is not strip]
+        if changed:
+            self.refresh(*(Region(0, y, width, 1) for y in changed))
 
-    def _row(self, row: int) -> Strip:
-        return self.strip(row) if row < self.virtual_size.height else BLANK
+    def _resize_content(self, rows: int) -> None:
+        """The screen is laid out again only if the scrollbar comes or goes."""
+        old_rows = self.virtual_size.height
+        if min(rows, old_rows) > self.size.height and rows >= old_rows:
+            self.set_reactive(Widget.virtual_size, Size(0, rows))
+            self.vertical_scrollbar.window_virtual_size = rows
+        elif max(rows, old_rows) <= self.size.height:
+            self.set_reactive(Widget.virtual_size, Size(0, rows))
+        else:
+            self.virtual_size = Size(0, rows)
 
     def reveal(self, row: int) -> None:
         region = Region(0, max(0, row - 1), 1, 3)
@@ -99,9 +113,41 @@ class LineView(ScrollView, can_focus=False):
         )
 
     def render_line(self, y: int) -> Strip:
-        strip = self._painted[y] = self._row(y + self.scroll_offset.y)
+        return Strip.blank(self.size.width, self.rich_style)
+
+    def render_lines(self, crop: Region) -> list[Strip]:
+        """Textual styles each row anew when it is repainted or scrolled. This keeps the result."""
         style = self.rich_style
-        return strip.apply_style(style).crop_extend(0, self.columns, style)
+        area = self.scrollable_content_region.translate(-self.region.offset)
+        look = style, area, self.region.size, tuple(self.styles.border)
+        if look != self._look:
+            self._look = look
+            self._empty = super().render_lines(self.region.reset_offset)
+            self._backdrop = self.background_colors[1]
+            self._finished = {}
+        top = self.scroll_offset.y
+        rows = self.virtual_size.height
+        if len(self._finished) > 4 * area.height:
+            self._finished = {}
+        lines = []
+        for y in crop.line_range:
+            line = self._empty[y] if y < len(self._empty) else Strip.blank(crop.right)
+            if area.y <= y < area.bottom:
+                row = top + y - area.y
+                strip = self._painted[y - area.y] = self.strip(row) if row < rows else BLANK
+                if row not in self._finished or self._finished[row][0] is not strip:
+                    self._finished[row] = strip, self._finish(strip, row, line, area, style)
+                line = self._finished[row][1]
+            lines.append(line.crop(crop.x, crop.right))
+        return lines
+
+    def _finish(self, strip: Strip, row: int, empty: Strip, area: Region, style: Style) -> Strip:
+        content = strip.apply_style(style).crop_extend(0, area.width, style)
+        if self.ALLOW_SELECT:
+            content = content.apply_offsets(0, row)
+        for line_filter in self.get_line_filters():
+            content = content.apply_filter(line_filter, self._backdrop)
+        return Strip.join([empty.crop(0, area.x), content, empty.crop(area.right)])
 
     def on_click(self, event: events.Click) -> None:
         if (offset := event.get_content_offset(self)) is not None:

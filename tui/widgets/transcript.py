@@ -48,6 +48,7 @@ class Transcript(LineView):
         self._starts = [0]
         self._top: list[Strip] = []
         self._bottom: list[Strip] = []
+        self._selection: Selection | None = None
         # What was last brought into view.
         self._cursor: tuple[Node, int] | None = None
         self._spotlight: Spotlight | None = None
@@ -138,6 +139,8 @@ class Transcript(LineView):
         self._newest = newest
         if row is not None:
             self._following = row >= height - self.size.height
+        # It would be drawn again with every line, to no use.
+        self.set_class(self._following and state.writing is not None, "-no-scrollbar")
         self.set_height(height, at_end=self._following)
         if row is not None and not self._following:
             self.reveal(row)
@@ -211,15 +214,22 @@ class Transcript(LineView):
 
     def strip(self, row: int) -> Strip:
         strip = self._plain_strip(row)
-        if self.text_selection and (span := self.text_selection.get_span(row)):
+        if self._selection and (span := self._selection.get_span(row)):
             line = Text.assemble(*((segment.text, segment.style or "") for segment in strip))
             line.stylize(Style(reverse=True), span[0], None if span[1] < 0 else span[1])
             return to_strip(line)
         return strip
 
-    def render_line(self, y: int) -> Strip:
-        return super().render_line(y).apply_offsets(0, y + self.scroll_offset.y)
+    def selection_updated(self, selection: Selection | None) -> None:
+        self._selection = selection
+        self.refresh()
 
     def get_selection(self, selection: Selection) -> tuple[str, str]:
-        rows = (self._plain_strip(row).text.rstrip() for row in range(self._starts[-1]))
-        return selection.extract("\n".join(rows) + "\n"), "\n"
+        """Without the margin."""
+        lines = []
+        for row in range(self._starts[-1]):
+            if (span := selection.get_span(row)) and (found := self._locate(row)):
+                start = max(span[0], found[0].margin)
+                stop = None if span[1] < 0 else span[1]
+                lines.append(self._plain_strip(row).text[start:stop].rstrip())
+        return "\n".join(lines), "\n"

@@ -1,5 +1,6 @@
 """What the chat and the document share. They draw the session's state, and send it intents."""
 
+import time
 from collections.abc import Iterable
 from typing import ClassVar
 
@@ -15,12 +16,13 @@ from glasschat.tui.session.notices import Notice
 from glasschat.tui.session.session import Session
 from glasschat.tui.widgets import key_bar
 from glasschat.tui.widgets.composer import Composer
-from glasschat.tui.widgets.lines import Drawing
+from glasschat.tui.widgets.lines import Drawing, LineView
 from glasschat.tui.widgets.panel import Panel
 from glasschat.tui.widgets.status import status_line
 from glasschat.tui.widgets.transcript import Transcript
 
 NOTICE_SECONDS = 6
+PANEL_SECONDS = 0.25
 PATIENCE_SECONDS = 0.2  # a step that comes sooner is drawn without “Computing…” flashing first
 
 
@@ -47,6 +49,8 @@ class MainScreen(Screen[None]):
         self._patience_timer: Timer | None = None
         self._was_stepping = False
         self._redraw_due = False
+        self._panel_drawn_at = 0.0
+        self._panel_shows: object = None
 
     def views(self) -> Iterable[Widget]:
         """Those that may take the place of the transcript."""
@@ -121,10 +125,26 @@ class MainScreen(Screen[None]):
         if self._patience_timer:
             self._patience_timer.stop()
             self._patience_timer = None
-        if self.state.conversation.raw == self.RAW:
-            for view in (self._status, self.transcript, self.panel, self._key_bar):
-                if view.display:
-                    view.redraw()
+        if self.state.conversation.raw != self.RAW:
+            return
+        views: list[LineView] = [self.transcript]
+        if self._panel_is_due():
+            views += [self._status, self.panel, self._key_bar]
+        for view in views:
+            if view.display:
+                view.redraw()
+
+    def _panel_is_due(self) -> bool:
+        """While a reply streams, it is drawn only as often as it can be read."""
+        state = self.state
+        streaming = state.writing if state.writing and state.writing.ids else None
+        now = time.monotonic()
+        is_recent = now - self._panel_drawn_at < PANEL_SECONDS
+        if streaming and is_recent and self._panel_shows == (streaming, state.mode, state.display):
+            return False
+        self._panel_drawn_at = now
+        self._panel_shows = streaming, state.mode, state.display
+        return True
 
     def _show_notice(self) -> None:
         notice = self.state.notifier.notice
