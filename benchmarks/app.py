@@ -43,6 +43,7 @@ LEFT, BACKSPACE, STEP_MODE, ESCAPE = "\x1b[D", "\x7f", "\x14", "\x1b"
 STEADY = ("--seed", 1, "--ban", "<|im_end|>", "--draft", "off")
 STORY = "Tell a long story about a lighthouse keeper."
 ENDED = "token limit"
+FIGURE = r"\d\.\d%"  # the inspector draws its new numbers in one frame
 
 
 @contextmanager
@@ -177,18 +178,18 @@ def workbench() -> None:
         app.latency("i", "Top sources")
         timing_row(
             "all heads, for a new token",
-            app.typical([(LEFT, "first token takes")] * 5),
+            app.typical([(LEFT, FIGURE)] * 5),
             3 * step + 100,
         )
         timing_row(
             "change layer or head",
-            app.typical([(key, "first token takes") for key in "lhlhlhl"]),
+            app.typical([(key, FIGURE) for key in "lhlhlhl"]),
             50,
         )
         app.latency("5", "by layer")
         timing_row(
             "all heads and the lens, for a new token",
-            app.typical([(LEFT, "top predictions")] * 5),
+            app.typical([(LEFT, FIGURE)] * 5),
             3 * step + 100,
         )
 

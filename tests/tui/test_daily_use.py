@@ -172,6 +172,8 @@ async def test_the_panel_hides_and_goes_below_on_a_narrow_screen(open_app):
 
 async def test_a_prompt_to_try_a_branch_arrow_and_the_footer_take_clicks(open_app):
     async with open_app() as app:
+        await app.press("down", "down")
+        assert app.typed == "Write a haiku about a lighthouse."
         await app.click("Why is the sky blue?")
         await app.click("send")
         first = app.leaf

@@ -15,6 +15,12 @@ from glasschat.tui.session.state import State
 from glasschat.tui.session.storage import Storage
 from glasschat.weights.common.errors import UsageError
 
+PROMPTS_TO_TRY = (
+    "Why is the sky blue?",
+    "Write a haiku about a lighthouse.",
+    "Reverse a string in Python.",
+)
+
 
 class Drafter:
     """The editors report each keystroke here at once, so they and the state never disagree."""
@@ -36,8 +42,11 @@ class Drafter:
         self._show(self._state.composition.draft._replace(text=text))
 
     def suggest(self, text: str) -> None:
-        """After whatever is in the box."""
-        self._show(self._state.composition.draft.then(Draft(text)))
+        """After whatever has been typed, or in place of the last suggestion."""
+        draft = self._state.composition.draft
+        if draft.text in PROMPTS_TO_TRY:
+            draft = draft._replace(text="")
+        self._show(draft.then(Draft(text)))
 
     def give_back(self, text: str) -> None:
         """Before whatever is in the box."""
@@ -65,8 +74,16 @@ class Drafter:
         self._state.caret = caret
 
     async def recall(self, offset: int) -> None:
-        """1 is a message further back."""
-        composition = self._state.composition
+        """1 is a message further back. In an empty chat, the other way has prompts to try."""
+        state = self._state
+        composition = state.composition
+        is_new_chat = not state.conversation.root.children and not state.conversation.raw
+        ring = ("", *PROMPTS_TO_TRY)
+        if is_new_chat and not composition.recalling and composition.draft.text in ring:
+            number = ring.index(composition.draft.text) - offset
+            if number >= 0:
+                self.set_text(ring[number % len(ring)])
+                return
         if not composition.recalling and offset > 0:
             composition.begin_recall(await self._storage.recent_prompts())
         composition.recall(offset)

@@ -5,6 +5,7 @@ from functools import partial
 from rich.text import Text
 
 from glasschat.tui.drawing.palette import BOLD, Palette
+from glasschat.tui.session.drafting import PROMPTS_TO_TRY
 from glasschat.tui.session.session import Session
 from glasschat.tui.widgets.lines import Drawing, Pointed
 from glasschat.tui.widgets.messages import Submit
@@ -13,11 +14,6 @@ WORDMARK = (
     ("╭─╮╷  ╭─╮╭─╮╭─╮", "╭─╮╷ ╷╭─╮╶┬╴"),
     ("│╶╮│  ├─┤╰─╮╰─╮", "│  ├─┤├─┤ │ "),
     ("╰─╯╰─╴╵ ╵╰─╯╰─╯", "╰─╯╵ ╵╵ ╵ ╵ "),
-)
-PROMPTS = (
-    "Why is the sky blue?",
-    "Write a haiku about a lighthouse.",
-    "Reverse a string in Python.",
 )
 BLOCK_WIDTH = 44
 
@@ -49,13 +45,14 @@ class Welcome(Drawing):
         heading = [*name, motto, Text()] if height >= 14 else [motto, Text()]
         for line in heading:
             line.pad_left(max(0, BLOCK_WIDTH - line.cell_len) // 2)
+        labels = ["↓ try", *[""] * (len(PROMPTS_TO_TRY) - 1)]
         prompts = [
-            Text.assemble((f"{'Try' if prompt == PROMPTS[0] else '':>6}  ", palette.muted), prompt)
-            for prompt in PROMPTS
+            Text.assemble((f"{label:>6}  ", palette.accent), prompt)
+            for label, prompt in zip(labels, PROMPTS_TO_TRY, strict=True)
         ]
         block = [*heading, *prompts, Text(), *self._tips(palette)][: max(1, height)]
         above = max(0, height - len(block)) // 2
-        self._prompts = dict(enumerate(PROMPTS, above + len(heading)))
+        self._prompts = dict(enumerate(PROMPTS_TO_TRY, above + len(heading)))
         margin = " " * (max(0, width - BLOCK_WIDTH) // 2)
         return [Text()] * above + [Text.assemble(margin, line) for line in block]
 
