@@ -14,18 +14,16 @@ from tests.support.app import running  # noqa: E402
 
 
 async def main() -> None:
-    async with running(DEFAULT_MODEL, size=(112, 26), seed=3) as app:
+    async with running(DEFAULT_MODEL, size=(112, 30), seed=3) as app:
 
         def save(name: str) -> None:
             picture = re.sub(r"@font-face \{.*?\}", "", app.app.export_screenshot(), flags=re.S)
             (DOCS / "images" / f"{name}.svg").write_text(picture)
 
         await app.send("Reverse a string in Python. Reply with only a Markdown code block.")
-        app.session.tuner.replace({**app.state.changes, "max_tokens": 24})
-        await app.send("Now describe a lighthouse in one sentence.")
-        await app.press("ctrl+t", "home", *["right"] * 6)
+        await app.send("Now describe a lighthouse in two sentences.")
         save("chat")
-        await app.press("right", "right", "l")
+        await app.press("f7", "l")
         save("step")
         await app.press("ctrl+s")
         save("sampler")

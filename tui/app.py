@@ -8,13 +8,14 @@ import sys
 from functools import partial
 from typing import ClassVar
 
-from textual import _xterm_parser, events
+from textual import events
 from textual.app import App
 from textual.binding import BindingType
 from textual.theme import BUILTIN_THEMES
 
 from glasschat.tui.actions import HANDLERS, Invocation, views
 from glasschat.tui.input_queue import InputQueue, is_input
+from glasschat.tui.key_parser import correct_key_parsing
 from glasschat.tui.keymap import ACTIONS
 from glasschat.tui.launch import Launch
 from glasschat.tui.screens.inspector.screen import InspectorScreen
@@ -26,10 +27,6 @@ from glasschat.tui.settings import Settings
 from glasschat.tui.themes import THEMES
 from glasschat.tui.widgets.bindings import binding, textual_keymap
 from glasschat.tui.widgets.messages import Perform, Submit
-
-# Under the kitty keyboard protocol, an input method sends all the characters that it commits in
-# one sequence. Textual gives up on a sequence after 32 characters, and has no setting for that.
-_xterm_parser._MAX_SEQUENCE_SEARCH_THRESHOLD = 4096
 
 
 def check_settings(settings: Settings) -> None:
@@ -54,6 +51,7 @@ class GlassApp(App[None], inherit_bindings=False):
         self.session = session
         self.DEFAULT_MODE = self._wanted_mode  # type: ignore[misc]
         super().__init__()
+        correct_key_parsing()
         self.inputs = InputQueue(self, session, super().on_event)
         self._tour = tour
         self._switch_due = False

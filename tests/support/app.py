@@ -6,11 +6,11 @@ from contextlib import asynccontextmanager
 from functools import partial
 
 from textual import events
-from textual._xterm_parser import XTermParser
 from textual.keys import key_to_character
 
 from glasschat.engine.service.client import EngineClient
 from glasschat.tui.app import GlassApp
+from glasschat.tui.key_parser import KeyParser
 from glasschat.tui.launch import Launch
 from glasschat.tui.session.session import Session
 from glasschat.tui.settings import load_settings
@@ -23,7 +23,7 @@ SHORT_NAMES = {"space": " ", "slash": "/", "minus": "-", "plus": "+"}
 
 def keys_of(typed):
     """The events that the terminal's parser makes of it."""
-    return list(XTermParser().feed(typed))
+    return list(KeyParser().feed(typed))
 
 
 def key_event(key):

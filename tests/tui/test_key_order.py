@@ -10,6 +10,7 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
+from glasschat.tui.key_parser import KeyParser
 from glasschat.tui.keymap import ACTIONS
 from tests.support.app import WORDY, keys_of, running
 from tests.support.engine import InProcessEngine
@@ -98,6 +99,23 @@ async def test_keys_that_arrive_together(folder, typed, sent):
         app.burst(*keys_of(typed))
         await app.settle()
         assert [node.text for node in app.conversation.path()[::2]] == sent
+
+
+@pytest.mark.parametrize(
+    ("reads", "keys"),
+    [
+        (["\x1bhi\x1b[D"], ["escape", "h", "i", "left"]),
+        (["\x1bx", "a\x1bpq\x1b[A"], ["alt+x", "a", "alt+p", "q", "up"]),
+        (["a\x1b/"], ["a", "escape", "slash"]),
+        (["\x1b", "b", "\x1b", "\r"], ["escape", "b", "escape", "enter"]),
+        (["\x1b", "[D", "x\x1bbx"], ["left", "x", "ctrl+left", "x"]),
+        (["\x1b[20", "0~a\x1bx\x1b", "y\x1b[201~\x1bx"], ["a\x1bx\x1by", "escape", "x"]),
+    ],
+)
+def test_escape_is_told_from_an_alt_chord(reads, keys):
+    parser = KeyParser()
+    events = [event for data in reads for event in parser.feed(data)]
+    assert [getattr(event, "key", None) or event.text for event in events] == keys
 
 
 async def test_a_burst_chooses_the_model_that_slow_keys_would(folder, checkpoints):

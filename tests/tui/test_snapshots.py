@@ -1,10 +1,13 @@
 """How the screens look. The numbers come from a seeded tiny model."""
 
+from contextlib import closing
+
 import pytest
 
 from tests.support.app import Driver, make_app
 
 SCREENS = {
+    "welcome": ["slash"],
     "chat": [],
     "step": ["ctrl+t", "left", "left"],
     "sampler": ["ctrl+t", "ctrl+s"],
@@ -19,8 +22,9 @@ def test_snapshot(snap_compare, folder, home, screen, size):
 
     async def prepare(pilot):
         app = Driver(pilot)
-        await app.until(lambda: app.engine.info)
-        await app.send("the cat sat on a mat")
+        await app.settle()
+        if screen != "welcome":
+            await app.send("the cat sat on a mat")
         app.state.speed = None
         app.state.notifier.changed()
         await app.press(*SCREENS[screen])
@@ -28,4 +32,5 @@ def test_snapshot(snap_compare, folder, home, screen, size):
             app.app.focused.cursor_blink = False
 
     app = make_app(folder, seed=1, max_tokens=16, regex="([a-z]{2,6} ){99}", backend="cpu")
-    assert snap_compare(app, terminal_size=size, run_before=prepare)
+    with closing(app.session.storage):
+        assert snap_compare(app, terminal_size=size, run_before=prepare)

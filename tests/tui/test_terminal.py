@@ -23,10 +23,11 @@ def test_a_real_chat_in_a_real_terminal():
         app.wait_for("Ask anything")
         app.send("What is the capital of France?\r")
         app.wait_for("Paris")
+        app.wait_for("Least certain words")
+        app.send("\x14")
         app.wait_for("▶<|im_end|>")
-        assert all(
-            part in app.text for part in ("exact · cpu", "model sampler", "^p commands", "^q quit")
-        )
+        app.wait_for("model sampler")
+        assert all(part in app.text for part in ("exact · cpu", "^p commands", "^q quit"))
         engines = app.engines
         app.send("\x11")
         assert (app.status(), app.restored, len(engines), all_gone(engines)) == (0, True, 1, True)
@@ -40,7 +41,7 @@ def test_resizing_while_streaming_and_ending_by_signal(folder):
         for size in ((20, 5), (200, 60), (20, 5), (100, 30)):
             app.resize(*size)
             app.read(0.3)
-        app.wait_for("model sampler")
+        app.wait_for("^q quit")
         app.child.kill(signal.SIGTERM)
         assert (app.status(), app.restored, b"Traceback" in app.output) == (143, True, False)
 
@@ -52,11 +53,25 @@ def test_an_idle_app_ends_from_any_page_and_keeps_the_draft(folder, home, ending
         app.send("my draft")
         app.wait_for("my draft")
         app.send("\x1bOP")
-        app.wait_for("Everywhere")
+        app.wait_for("Keys and commands")
         app.read(0.6)
         app.send(ending) if isinstance(ending, str) else app.child.kill(ending)
         assert app.status() in (0, 129)
     assert Store(home / "conversations.db").load("last").draft == "my draft"
+
+
+def test_keys_that_arrive_in_one_read_act_in_order(folder, home):
+    with Terminal("-m", folder, "--max-tokens", 2) as app:
+        app.wait_for("exact")
+        app.send("cax\x7ft\rac\x1b[Db\rl1\nl2\r\x1b[32;;26126:22825:30340:22825:27668u\r")
+        app.wait_for("明")
+        while "Queued" in app.text or "esc stop" in app.text:
+            app.read()
+        app.send("\x14\x1b/system Be brief.\rdraft\x11")
+        assert app.status() == 0
+    stored = Store(home / "conversations.db").load("last")
+    assert [node.text for node in stored.path()[::2]] == ["cat", "abc", "l1\nl2", "明天的天气"]
+    assert (stored.system, stored.draft) == ("Be brief.", "draft")
 
 
 def test_the_outside_editor_writes_the_message(folder):
@@ -157,7 +172,7 @@ def test_kill_9_at_random_moments_loses_at_most_a_second(folder, tmp_path, share
                 seen.append(
                     (
                         time.monotonic(),
-                        app.screen.display[-2].count("z"),
+                        app.screen.display[-3].count("z"),
                         int(tokens[1].replace(",", "")) if tokens else 0,
                     )
                 )

@@ -117,15 +117,9 @@ async def test_looking_back_scores_the_prompt_and_finds_surprises(open_chat, mod
         await app.sees("entropy <1")
         await app.press("comma")
         scored = list(model.score(model.generate(PROMPT).prompt_ids, top=20))
-<<<<<<< HEAD
         assert [step.text for step in app.state.steps_of(app.state.node)] == ["the", " cat"]
         assert app.state.step == next(step for step in scored if step.text == " cat")
         await app.click("the cat")
-=======
-        assert [step.text for step in app.stepper.steps_of(app.stepper.node)] == ["the", " cat"]
-        assert app.stepper.step == next(step for step in scored if step.text == " cat")
-        await app.pilot.click(app.main.transcript, offset=(4, 1))
->>>>>>> marks
         await app.sees("Token 1 of 2")
         await app.press("i")
         await app.sees("“the” followed by “·cat”")

@@ -42,6 +42,7 @@ class MainScreen(Screen[None]):
             lambda width, palette: status_line(state, session.storage.status, width, palette),
             id="status",
         )
+        self._body = Vertical(id="body")
         self._key_bar = key_bar.KeyBar(state, self._hints)
         self._notice = Static(markup=False, classes="notice")
         self._shown_notice: Notice | None = None
@@ -68,7 +69,7 @@ class MainScreen(Screen[None]):
 
     def compose(self) -> ComposeResult:
         yield self._status
-        with Vertical(id="body"):
+        with Vertical(id="stage"), self._body:
             yield self.transcript
             yield from self.views()
             yield self.panel
@@ -102,6 +103,7 @@ class MainScreen(Screen[None]):
         self.display_view()
         has_numbers = bool(state.conversation.root.children)
         self.panel.display = state.stepping or (state.display.panel and has_numbers)
+        self._body.set_class(not self.panel.display, "-without-panel")
         self.follow_mode()
         if self.focused is None or not self.focused.display:
             self.set_focus(self.composer.box)
