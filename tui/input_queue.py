@@ -43,6 +43,7 @@ class InputQueue:
         self._current: events.Event | None = None
         self._urgent: set[events.Event] = set()
         keymap = session.state.keymap
+        self._rebound = {key for name in keymap.overrides for key in keymap.keys(name)}
         self._quit_keys = keymap.keys("quit")
         self._stop_keys = {"escape", "ctrl+c", *keymap.keys("stop"), *keymap.keys("interrupt")}
 
@@ -64,15 +65,19 @@ class InputQueue:
         return event.time - self._current.time if self._current else 0
 
     def _is_surplus_repeat(self, event: events.Key) -> bool:
-        last = self._waiting[-1] if self._waiting else None
-        repeats = isinstance(last, events.Key) and last.key == event.key
-        is_typing = (
-            event.is_printable
-            and self._app.focused is not None
-            and (self._app.focused.check_consume_key(event.key, event.character))
-        )
-        held = repeats and self._session.state.stepping and not is_typing
-        return held and self._lag(event) > HELD_SECONDS
+        """Whether the key is being held in step mode, faster than the engine can follow."""
+        if not self._session.state.stepping or self._lag(event) <= HELD_SECONDS:
+            return False
+        in_line = (self._current, *self._waiting)
+        is_held = all(isinstance(e, events.Key) and e.key == event.key for e in in_line)
+        return is_held and bool(self._waiting) and not self._is_plain_typing(event)
+
+    def _is_plain_typing(self, event: events.Event) -> bool:
+        """It goes straight into the focused editor, where its like cannot overtake it."""
+        focused = self._app.focused
+        if focused is None or not isinstance(event, events.Key) or event.key in self._rebound:
+            return False
+        return event.is_printable and focused.check_consume_key(event.key, event.character)
 
     def _ends_the_wait(self, event: events.Key) -> bool:
         if event.key in self._quit_keys:
@@ -83,15 +88,18 @@ class InputQueue:
     async def run(self) -> None:
         intents = self._session.intents
         while True:
-            await self._arrived.wait()
-            self._current = event = self._waiting.popleft()
-            if not self._waiting:
+            while not self._waiting:
                 self._arrived.clear()
+                await self._arrived.wait()
+            self._current = event = self._waiting.popleft()
             if not intents.idle:  # something has happened by itself, such as a model loading
                 await self._settle()
             self._urgent.discard(event)
             intents.set_impatient(bool(self._urgent))
+            is_typing = self._is_plain_typing(event)
             await self._deliver(event)
+            while is_typing and self._waiting and self._is_plain_typing(self._waiting[0]):
+                await self._deliver(self._waiting.popleft())
             if not isinstance(event, events.MouseMove):
                 await self._settle()
             self._current = None

@@ -66,7 +66,7 @@ class KeyParser(_xterm_parser.XTermParser):
 
 
 def correct_key_parsing() -> None:
-    linux_driver.XTermParser = KeyParser  # type: ignore[attr-defined,misc]
+    linux_driver.XTermParser = KeyParser  # type: ignore[attr-defined]
     # Under the kitty keyboard protocol, an input method sends all the characters that it commits
     # in one sequence. Textual gives up on a sequence after 32 characters.
     _xterm_parser._MAX_SEQUENCE_SEARCH_THRESHOLD = 4096

@@ -128,7 +128,9 @@ COMMANDS = {action.command.split()[0]: action for action in ACTIONS.values() if 
 
 
 def _split(keys: str) -> list[str]:
-    return [key.strip() for key in keys.split(",") if key.strip()]
+    """Only a lone letter has a case: `U` is not `u`, but `Ctrl+K` is `ctrl+k`."""
+    names = filter(None, map(str.strip, keys.split(",")))
+    return [name if len(name) == 1 else name.lower() for name in names]
 
 
 class Keymap:

@@ -3,8 +3,9 @@
 import glob
 import os
 import shlex
+from collections.abc import Iterator
 from contextlib import suppress
-from itertools import islice
+from itertools import chain, count, islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ from glasschat.tui.conversations.attachments import Attachment
 from glasschat.weights.common.errors import UsageError
 
 MOST_FILES = 200
+MOST_FOLDERS = 20_000
 MOST_LISTED = 2000  # of one folder's entries
 
 
@@ -46,12 +48,29 @@ def _names(typed: str) -> list[str]:
     return [str(to_path(typed))]
 
 
+def _expansions(pattern: str, folders_seen: Iterator[int]) -> Iterator[str]:
+    """Goes a folder at a time, so that a huge or circular tree can be given up."""
+    head, stars, tail = pattern.partition("**/")
+    if not stars:
+        yield from glob.iglob(pattern)  # noqa: PTH207  # this one takes absolute patterns
+        return
+    folders = glob.iglob(head + stars, recursive=True)  # noqa: PTH207
+    for folder in folders if head else chain([""], folders):
+        if next(folders_seen) > MOST_FOLDERS:
+            raise UsageError(f"That searches more than {MOST_FOLDERS:,} folders. Begin further in.")
+        yield from _expansions(glob.escape(folder) + tail, folders_seen)
+
+
 def _matches(pattern: str) -> list[Path]:
-    found = map(Path, glob.iglob(pattern, recursive=True))  # noqa: PTH207  # takes absolute ones
-    paths = sorted(islice(filter(os.path.isfile, found), MOST_FILES + 1))
-    if not paths:
+    whole = f"{pattern}/*" if pattern.endswith("**") else pattern
+    found: dict[str, Path] = {}  # by its true place, since links may lead to it again
+    for name in filter(os.path.isfile, _expansions(whole, count())):
+        found.setdefault(os.path.realpath(name), Path(name))
+        if len(found) > MOST_FILES:
+            break
+    if not found:
         raise UsageError(f"No file matches {pattern}. Check the pattern.")
-    return paths
+    return sorted(found.values())
 
 
 def _files(typed: str) -> dict[Path, bool]:

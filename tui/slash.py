@@ -36,19 +36,31 @@ def parse(text: str) -> Command | None:
     return Command(action, argument) if action.takes_argument or not argument else None
 
 
-def unescape(text: str) -> str:
+def _would_run(text: str) -> bool:
+    return bool(parse(text) or _names_beginning(text))
+
+
+def escape(text: str) -> str:
     """A second slash makes a message of what would be a command."""
-    is_escaped = text.startswith("//") and (parse(text[1:]) or complete_name(text[1:], Keymap()))
-    return text[1:] if is_escaped else text
+    return f"/{text}" if _would_run(text) else text
 
 
-def complete_name(text: str, keymap: Keymap) -> list[Completion]:
+def unescape(text: str) -> str:
+    return text[1:] if text.startswith("//") and _would_run(text[1:]) else text
+
+
+def _names_beginning(text: str) -> list[str]:
+    """The exact one first, and then the commonest."""
     if not re.fullmatch("/[a-z]*", text, re.I):
         return []
     begun = text[1:].lower()
-    names = [name for name in dict.fromkeys([begun, *COMMONEST, *COMMANDS]) if name in COMMANDS]
+    names = dict.fromkeys([begun, *COMMONEST, *COMMANDS])
+    return [name for name in names if name in COMMANDS and name.startswith(begun)]
+
+
+def complete_name(text: str, keymap: Keymap) -> list[Completion]:
     completions = []
-    for name in filter(lambda name: name.startswith(begun), names):
+    for name in _names_beginning(text):
         action = COMMANDS[name]
         completed = f"/{name} " if action.takes_argument else f"/{name}"
         label = f"/{action.command}"

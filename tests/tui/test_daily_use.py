@@ -101,6 +101,8 @@ def test_the_palette_puts_the_likeliest_first(query, first):
         ("'my notes.md' notes.txt ", ["my notes.md", "notes.txt"]),
         ("my\\ notes.md", ["my notes.md"]),
         ("src/**/*.py", ["src/a.py", "src/deep/a.py"]),
+        ("src/**", ["src/a.py", "src/deep/a.py"]),
+        ("**/n*.txt", ["notes.txt"]),
         ("*.txt notes.txt", ["notes.txt"]),
     ],
 )
@@ -223,3 +225,36 @@ async def test_typing_in_the_text_stops_a_reply_and_is_kept(open_app):
         await app.until(lambda: app.app.inputs.idle and "Z" in app.main.editor.text)
         await app.settle()
         assert (app.conversation.document, app.state.writing) == ("one Z", None)
+
+
+def test_a_circle_of_links_is_given_up(files, monkeypatch):
+    monkeypatch.setattr(paths, "MOST_FOLDERS", 500)
+    Path("src/one").symlink_to(".")
+    assert len(paths.read_attachments("src/**/*.py")[0]) == 2
+    Path("src/two").symlink_to(".")
+    with pytest.raises(GlasschatError, match="more than 500 folders"):
+        paths.read_attachments("src/**/*.py")
+
+
+async def test_a_recalled_message_stays_a_message_and_a_command_typed_over_it_runs(open_app):
+    async with open_app() as app:
+        await app.send("//new")
+        await app.press("up", "enter")
+        assert [node.text for node in app.conversation.path()[::2]] == ["/new", "/new"]
+        await app.press("up", "ctrl+u", *keys_of("/ne\r"))
+        assert app.conversation.path() == []
+
+
+async def test_dragging_selects_just_those_words(open_app):
+    async with open_app() as app:
+        await app.send("alpha beta gamma delta")
+        y, line = next(row for row in enumerate(app.text.splitlines()) if "alpha" in row[1])
+        await app.pilot.mouse_down(offset=(line.index("beta"), y))
+        await app.pilot.hover(offset=(line.index(" delta") - 1, y))
+        await app.pilot.mouse_up(offset=(line.index(" delta") - 1, y))
+        await app.press("ctrl+c")
+        assert app.app.clipboard == "beta gamma"
+
+
+def test_a_keys_name_may_have_any_case():
+    assert Keymap({"new_chat": "Ctrl+K, F11", "play": "P"}).keys("new_chat") == ["ctrl+k", "f11"]

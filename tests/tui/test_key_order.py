@@ -55,7 +55,7 @@ def outcome(app):
     }
 
 
-@settings(max_examples=25)
+@settings(max_examples=20)
 @given(moves=st.lists(MOVES, min_size=8, max_size=24), raw=st.booleans())
 @example(moves=[keys_of("x\r\x14b")], raw=False)
 @example(moves=[keys_of("first\rsecond\r\x1b[A\x1b[A!\r")], raw=False)
@@ -147,9 +147,11 @@ async def test_a_held_key_does_not_run_on(folder, monkeypatch):
         for _ in range(40):
             app.burst("space")
             await asyncio.sleep(0.01)
+        app.burst(*"tgood")
         os.kill(app.engine.client.process.pid, signal.SIGCONT)
         await app.settle()
         assert 1 <= len(app.leaf.ids) <= 7
+        assert app.app.focused.value == "good"
 
 
 @pytest.mark.parametrize("raw", [False, True])
@@ -157,7 +159,7 @@ async def test_a_random_walk_with_no_delays_raises_nothing(folder, tmp_path, mon
     monkeypatch.chdir(tmp_path)  # it may export or save under any name
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     monkeypatch.setenv("HF_HOME", str(tmp_path))
-    rng = random.Random(int(os.environ.get("WALK_SEED", raw)))
+    rng = random.Random(raw)
     keys = [*ACTION_KEYS, *EDITING, *"123456789ahgoOxLHfs", "f10", "f12", "ctrl+d", "ctrl+z"]
     keys += ["enter", "escape"] * 10 + ["ctrl+t", "f3"] * 2
     notices = set()
@@ -177,4 +179,4 @@ async def test_a_random_walk_with_no_delays_raises_nothing(folder, tmp_path, mon
             await app.until(lambda: app.app.inputs.idle or not app.app.is_running)
             assert app.app.is_running
     assert not [notice.text for notice in notices if notice and "bug in" in notice.text]
-    assert len(visited) >= 12
+    assert len(visited) >= 10

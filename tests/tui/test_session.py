@@ -94,6 +94,30 @@ async def test_a_queued_message_that_fails_comes_back_before_those_behind_it(fol
         assert (sent(chat), box(chat)) == (["one"], "9" * 200 + "\n\nthree")
 
 
+@pytest.mark.parametrize("ending", ["given up", "sent"])
+async def test_an_edit_during_a_reply_returns_the_queue_as_it_was_typed(folder, ending):
+    async with screenless(folder, **WORDY) as chat:
+        await send_during_reply(chat, "one", "//quit")
+        chat.session.submit(chat.session.drafter.edit_message)
+        await chat.session.intents.join()
+        if ending == "sent":
+            await send_during_reply(chat, "edited")
+        await chat.do(chat.session.stop)
+        await chat.do(chat.session.stop)
+        assert (sent(chat), box(chat)) == (["edited" if ending == "sent" else "one"], "//quit")
+
+
+async def test_an_edit_that_is_refused_is_still_an_edit(folder):
+    async with screenless(folder, context=96, **WORDY) as chat:
+        await send(chat, "one")
+        chat.session.drafter.set_text("draft")
+        await chat.do(chat.session.drafter.edit_message)
+        await send(chat, "9" * 200)
+        assert box(chat) == "9" * 200
+        await send(chat, "two")
+        assert (sent(chat), box(chat)) == (["two"], "draft")
+
+
 async def test_recalling_and_sending_keeps_the_draft(folder):
     async with screenless(folder, **WORDY) as chat:
         await send(chat, "old")

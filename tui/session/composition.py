@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from glasschat.tui.conversations.attachments import Attachment, Draft
 from glasschat.tui.conversations.tree import Node
+from glasschat.tui.slash import escape, unescape
 
 LONGEST_INLINE = 20_000  # characters; laying out more in the box would stall the screen
 
@@ -14,6 +15,11 @@ class Outgoing(NamedTuple):
     draft: Draft
     paused: bool = False  # its reply stops before the first token
     replaces: Node | None = None
+
+    @property
+    def as_sent(self) -> Draft:
+        """An edit has no commands in it, and so no slash that escapes one."""
+        return self.draft if self.replaces else self.draft._replace(text=unescape(self.draft.text))
 
 
 def _joined(drafts: Iterable[Draft]) -> Draft:
@@ -89,7 +95,7 @@ class Composition:
     def begin_recall(self, sent: Sequence[str]) -> None:
         """`sent` is oldest first."""
         if not self._sent:
-            self._sent = ["", *reversed(sent)]
+            self._sent = ["", *reversed(sent if self.replaces else list(map(escape, sent)))]
             self._retyped = list(self._sent)
 
     def recall(self, offset: int) -> None:
@@ -102,8 +108,20 @@ class Composition:
             self._end_recall()  # so that the next ↑ asks the store again
 
     def give_back(self, draft: Draft) -> None:
-        self.show(draft.then(self.draft))
+        """Never into an edit, which may yet be given up."""
+        if self.replaces:
+            self._before_editing = draft.then(self._before_editing)
+        else:
+            self.show(draft.then(self.draft))
+
+    def take_back(self, outgoing: Outgoing) -> None:
+        """One that could not be sent. An edit is an edit again."""
+        if outgoing.replaces and not self.replaces:
+            self.edit(outgoing.replaces)
+            self.show(outgoing.draft)
+        else:
+            self.give_back(outgoing.draft)
 
     def unqueue(self) -> None:
-        self.give_back(_joined(outgoing.draft for outgoing in self.queued))
-        self.queued = []
+        while self.queued:
+            self.take_back(self.queued.pop())

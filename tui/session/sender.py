@@ -47,7 +47,7 @@ class Sender:
         if not state.engine.loading:
             state.engine.ready()
         if outgoing.replaces:  # an edit makes the reply that is running beside the point
-            await self._replies.suspend()
+            await self._replies.stop()
         composition.finish()
         await self._enqueue(outgoing)
 
@@ -85,7 +85,7 @@ class Sender:
             await self._dictate(outgoing, parent)
         else:
             tools = edited.tools if edited else ""
-            draft = outgoing.draft
+            draft = outgoing.as_sent
             message = Node("user", draft.message, attached=draft.parts, tools=tools)
             await self._answer(outgoing, parent, message)
 
@@ -99,10 +99,10 @@ class Sender:
         self._replies.store_unsent()
         self._replies.tree_changed(save_now=True)
 
-    def _give_back(self, draft: Draft) -> None:
+    def _take_back(self, outgoing: Outgoing) -> None:
         self._state.mode = Mode.TYPING
         self._state.cursor = Cursor()
-        self._state.composition.give_back(draft)
+        self._state.composition.take_back(outgoing)
         self._replies.store_unsent()
 
     async def _answer(self, outgoing: Outgoing, parent: Node, message: Node) -> None:
@@ -121,7 +121,7 @@ class Sender:
                     conversation.remove(message)
                     conversation.select(shown_before)
                     self._state.composition.unqueue()  # first, since they were written later
-                    self._give_back(outgoing.draft)
+                    self._take_back(outgoing)
                     self._replies.tree_changed()
                 raise
 
@@ -141,7 +141,7 @@ class Sender:
                 await self._replies.write(reply, (text,), count=0)
             finally:
                 if reply.text != text:
-                    self._give_back(outgoing.draft)
+                    self._take_back(outgoing)
 
         await self._replies.run(reply, write)
 
@@ -149,7 +149,7 @@ class Sender:
         state = self._state
         conversation = state.conversation
         before, rest = document.split_at_caret(state)
-        text = before + outgoing.draft.message
+        text = before + outgoing.as_sent.message
         if not text:
             raise UsageError("There is no text before the cursor to continue. Type some.")
         check_text(text)

@@ -88,4 +88,4 @@ class Composer(Vertical):
 
     def on_pointed(self, event: Pointed) -> None:
         if event.widget is self.menu:
-            self.box.choose(event.row)
+            self.box.call_later(self.box.choose, event.row)  # or its messages would stop here

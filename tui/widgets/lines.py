@@ -61,7 +61,7 @@ class LineView(ScrollView, can_focus=False):
         ] = {}  # by content row: as given, and as shown
         self._look: object = None
         self._backdrop = Color(0, 0, 0)
-        self._empty: list[Strip] = []  # the widget without content: its border and padding
+        self._frame: list[Strip] = []  # drawn once, for its border and padding
 
     @property
     def palette(self) -> Palette:
@@ -113,7 +113,11 @@ class LineView(ScrollView, can_focus=False):
         )
 
     def render_line(self, y: int) -> Strip:
-        return Strip.blank(self.size.width, self.rich_style)
+        """Textual reads the offsets of a selection from here."""
+        row = y + self.scroll_offset.y
+        strip = self.strip(row) if row < self.virtual_size.height else BLANK
+        style = self.rich_style
+        return strip.crop_extend(0, self.columns, style).apply_offsets(0, row)
 
     def render_lines(self, crop: Region) -> list[Strip]:
         """Textual styles each row anew when it is repainted or scrolled. This keeps the result."""
@@ -122,7 +126,7 @@ class LineView(ScrollView, can_focus=False):
         look = style, area, self.region.size, tuple(self.styles.border)
         if look != self._look:
             self._look = look
-            self._empty = super().render_lines(self.region.reset_offset)
+            self._frame = super().render_lines(self.region.reset_offset)
             self._backdrop = self.background_colors[1]
             self._finished = {}
         top = self.scroll_offset.y
@@ -131,23 +135,21 @@ class LineView(ScrollView, can_focus=False):
             self._finished = {}
         lines = []
         for y in crop.line_range:
-            line = self._empty[y] if y < len(self._empty) else Strip.blank(crop.right)
+            line = self._frame[y] if y < len(self._frame) else Strip.blank(crop.right)
             if area.y <= y < area.bottom:
                 row = top + y - area.y
                 strip = self._painted[y - area.y] = self.strip(row) if row < rows else BLANK
                 if row not in self._finished or self._finished[row][0] is not strip:
-                    self._finished[row] = strip, self._finish(strip, row, line, area, style)
+                    self._finished[row] = strip, self._finish(strip, line, area, style)
                 line = self._finished[row][1]
             lines.append(line.crop(crop.x, crop.right))
         return lines
 
-    def _finish(self, strip: Strip, row: int, empty: Strip, area: Region, style: Style) -> Strip:
+    def _finish(self, strip: Strip, frame: Strip, area: Region, style: Style) -> Strip:
         content = strip.apply_style(style).crop_extend(0, area.width, style)
-        if self.ALLOW_SELECT:
-            content = content.apply_offsets(0, row)
         for line_filter in self.get_line_filters():
             content = content.apply_filter(line_filter, self._backdrop)
-        return Strip.join([empty.crop(0, area.x), content, empty.crop(area.right)])
+        return Strip.join([frame.crop(0, area.x), content, frame.crop(area.right)])
 
     def on_click(self, event: events.Click) -> None:
         if (offset := event.get_content_offset(self)) is not None:

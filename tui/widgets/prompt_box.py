@@ -74,14 +74,11 @@ class PromptBox(StateEditor):
                 return
         self._menu.close()
         text = self.known_text
-        composition = self._session.state.composition
-        command = None if composition.replaces or composition.recalling else slash.parse(text)
+        command = None if self._session.state.composition.replaces else slash.parse(text)
         if command:
             self.post_message(Perform(command.action.name, command.argument, text))
-            return
-        if not composition.replaces:
-            self._session.drafter.set_text(slash.unescape(text))
-        self.post_message(Submit(self._session.sender.send))
+        else:
+            self.post_message(Submit(self._session.sender.send))
 
     async def _on_paste(self, event: events.Paste) -> None:
         if len(self.known_text) + len(event.text) > LONGEST_INLINE:
