@@ -15,7 +15,7 @@ from glasschat.tui.conversations.codec import DAMAGE
 from glasschat.tui.conversations.tree import Conversation
 from glasschat.tui.settings import KINDS, Settings, Setup, layered
 from glasschat.weights.common.errors import GlasschatError
-from glasschat.weights.sources.names import local_path, same_model
+from glasschat.weights.sources.names import local_path, same_model, short_name
 
 if TYPE_CHECKING:
     from glasschat.tui.conversations.store import Store
@@ -83,17 +83,25 @@ def same_model_options(a: ModelOptions, b: ModelOptions) -> bool:
 def remember(
     conversation: Conversation, options: ModelOptions, sampling: Mapping[str, Any]
 ) -> None:
-    changes = {name: list(v) if isinstance(v, tuple) else v for name, v in sampling.items()}
-    conversation.setup = {"options": _lasting(options), "sampling": changes}
+    conversation.setup = {"options": _lasting(options)}
     conversation.imported = False
+    remember_sampling(conversation, sampling)
+
+
+def remember_sampling(conversation: Conversation, sampling: Mapping[str, Any]) -> None:
+    changes = {name: list(v) if isinstance(v, tuple) else v for name, v in sampling.items()}
+    conversation.setup = conversation.setup | {"sampling": changes}
 
 
 def setup_for(
-    conversation: Conversation, settings: Settings, flags: Mapping[str, Any]
+    conversation: Conversation,
+    settings: Settings,
+    flags: Mapping[str, Any],
+    in_use: ModelOptions | None = None,
 ) -> tuple[Setup | None, str]:
     """The setup to reopen it with, or None if it remembers no usable model; and any notice."""
     try:
-        return _setup_for(conversation, settings, flags), ""
+        return _setup_for(conversation, settings, flags, in_use), ""
     except _UnusableError as notice:
         return None, str(notice)
     except (GlasschatError, OSError, RecursionError, *DAMAGE) as error:
@@ -102,7 +110,10 @@ def setup_for(
 
 
 def _setup_for(
-    conversation: Conversation, settings: Settings, flags: Mapping[str, Any]
+    conversation: Conversation,
+    settings: Settings,
+    flags: Mapping[str, Any],
+    in_use: ModelOptions | None,
 ) -> Setup | None:
     if conversation.setup:
         options = _read_options(conversation.setup["options"])
@@ -123,7 +134,7 @@ def _setup_for(
         sampling = asdict(reply.sampling)
         del sampling["seed"], sampling["top"]  # each reply drew a seed of its own
         other_model = any(flags.get(name) for name in ("model", "adapter", "server"))
-        options = {} if other_model else _options_from_label(reply.model)
+        options = {} if other_model else _options_from_label(reply.model, in_use)
     setup = _with_options(settings, options, flags)
     given = {name: value for name, value in flags.items() if name in SETTINGS}
     # What it remembers is whole: a setting that it left alone stays at the model's default.
@@ -207,9 +218,13 @@ def _opens_offline(option: str, value: str, values: Mapping[str, Any]) -> bool:
     return opens_offline(value, needs[option])
 
 
-def _options_from_label(label: str) -> dict[str, Any]:
+def _options_from_label(label: str, in_use: ModelOptions | None) -> dict[str, Any]:
     """A chat from before chats remembered has only its replies' labels."""
     name = label.partition(" · ")[0]
+    if in_use and not in_use.server and not in_use.adapter:
+        path = local_path(in_use.model_or_default)
+        if path and short_name(path) == name:  # a label does not say where a folder is
+            return _lasting(in_use)
     options = DEFAULT_OPTIONS | {"model": name}
     if label.endswith(" · server") or not _opens_offline("model", name, options):
         raise _UnusableError(f"This chat used {name!r:.200}, which is not a model on this machine.")

@@ -100,6 +100,8 @@ def generate(
         raise UsageError(
             "--raw uses no chat template, so it takes neither --messages nor --system."
         )
+    if (save or resume) and options.saving_is_off():
+        raise UsageError("--save and -c store the reply. Leave them out, or --no-save.")
     if resume and messages:
         raise UsageError("-c and --messages each give the earlier messages. Give only one.")
     from glasschat.tui.conversations.store import Store

@@ -9,7 +9,7 @@ import click
 from glasschat.engine.options import BACKENDS, DEFAULT_MODEL, PRECISIONS
 from glasschat.engine.sampling.settings import PRESETS, SETTINGS, spelled, with_preset
 from glasschat.tui.commands.inputs import read_source
-from glasschat.tui.settings import Setup, is_inline_schema, load_settings
+from glasschat.tui.settings import CONSTRAINTS, Setup, is_inline_schema, load_settings
 
 F = TypeVar("F", bound=Callable[..., Any])
 FILE = click.Path(path_type=Path, allow_dash=True, readable=False)
@@ -125,9 +125,17 @@ ranking_options = _together(top_option, json_option, model_options)
 def given(flags: dict[str, Any]) -> dict[str, Any]:
     """The flags that were really given, with files read."""
     flags = {name: value for name, value in flags.items() if value not in (None, ())}
-    if "json_schema" in flags and not is_inline_schema(flags["json_schema"]):
+    for name in CONSTRAINTS:
+        if flags.get(name) == "":  # lifts one that a chat or the settings file has
+            flags[name] = None
+    if flags.get("json_schema") and not is_inline_schema(flags["json_schema"]):
         flags["json_schema"] = read_source(Path(flags["json_schema"]))
     return with_preset(flags)
+
+
+def saving_is_off() -> bool:
+    """Whether --no-save came before the command."""
+    return bool(click.get_current_context().find_root().params.get("no_save"))
 
 
 def setup_from(flags: dict[str, Any]) -> Setup:

@@ -85,7 +85,7 @@ def glasschat(
 @options.model_options
 def tour(sentence: str, **flags: Any) -> None:
     """Follow one token through the model, step by step."""
-    _open_app(flags, tour=sentence)
+    _open_app(flags, tour=sentence, save=not options.saving_is_off())
 
 
 @glasschat.command()

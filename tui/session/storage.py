@@ -18,6 +18,7 @@ from glasschat.tui.conversations.database import (
 from glasschat.tui.conversations.search import Summary, find_in_memory
 from glasschat.tui.conversations.store import Store
 from glasschat.tui.conversations.tree import Conversation
+from glasschat.weights.common.errors import UsageError
 
 T = TypeVar("T")
 
@@ -26,6 +27,7 @@ RETRY_SECONDS = 5
 LOCKED_RETRY_SECONDS = 0.5
 LOCK_PATIENCE_SECONDS = 0.25  # everything else that needs the store waits behind it
 REPLIES_IN_MEMORY = 8
+NOTHING_IS_READ = "--no-save opens no stored conversation. Leave it out to go on with one."
 
 
 class Storage:
@@ -84,7 +86,13 @@ class Storage:
     async def load(self, name: str) -> Conversation:
         if unsaved := self._unsaved_called(name):
             return unsaved
-        stored = await self.call(lambda store: store.load(name))
+        try:
+            stored = await self.call(lambda store: store.load(name))
+        except UsageError:
+            if self._store is None or self._store.path:
+                raise
+            # It was looked for in memory, and may well be in the file.
+            raise self._unusable or UsageError(NOTHING_IS_READ) from None
         return self._unsaved_called(stored.id) or stored
 
     async def summaries(self, query: str) -> list[Summary]:

@@ -61,7 +61,8 @@ class Switcher:
 
     def _configured(self, options: ModelOptions) -> Setup:
         """What the flags and the settings file say for that model."""
-        naming = {name: getattr(options, name) for name in ("model", "revision", "server")}
+        names = ("model", "revision", "adapter", "server")
+        naming = {name: getattr(options, name) for name in names}
         return self._settings.setup(self._without_model_flags() | naming)
 
     async def start(self) -> None:
@@ -80,6 +81,8 @@ class Switcher:
                 await self.open_file(launch.file)
             elif launch.resume:
                 await self.open_stored("last")
+                if "system" in flags:
+                    self._state.conversation.system = setup.system or ""
         if not self._state.engine.loading:
             self.load(setup.options)
 
@@ -97,9 +100,12 @@ class Switcher:
         self._flags = self._without_model_flags()
         setup = self._settings.setup(self._flags | {"model": model, "server": server})
         # Settings that came with the last model go with it. The chat's own stay.
-        left = self._configured(self._state.engine.options).sampling
-        own = {name: v for name, v in self._state.changes.items() if v != left.get(name)}
+        left = self._configured(engine.options)
+        own = {name: v for name, v in self._state.changes.items() if v != left.sampling.get(name)}
         self._state.changes = self._tuner.with_changes_by_hand(setup.sampling, own)
+        conversation = self._state.conversation
+        if not conversation.root.children and conversation.system == (left.system or ""):
+            conversation.system = setup.system or ""
         self._model_was_chosen = True
         self._notice = ""
         self.load(setup.options)
@@ -115,7 +121,8 @@ class Switcher:
             conversation.raw = self._wants_raw or not info.chat
         elif not info.chat and not conversation.raw:
             notices.append(await self._leave_chat_for(info))
-        if self._model_was_chosen:
+        is_new = not conversation.setup and not conversation.root.children
+        if self._model_was_chosen or is_new:
             self._replies.remember_setup()
             self._storage.note(state.conversation)
         await self._navigator.refresh(scores_too=True)
@@ -170,6 +177,7 @@ class Switcher:
         raw = self._wants_raw or bool(info and not info.chat)
         await self._show(Conversation(system=setup.system or "", raw=raw, document=text))
         state.changes = self._tuner.with_changes_by_hand(setup.sampling)
+        self._replies.remember_setup()  # it may be left as a draft, with no reply
         state.composition.show(unsent)
         self._replies.store_unsent()
         self._storage.note(state.conversation)
@@ -193,8 +201,9 @@ class Switcher:
     async def open_stored(self, name: str, hit: str = "", word: str = "") -> None:
         """With its own model and settings, and at the message whose id is `hit`."""
         state = self._state
-        if name != state.conversation.id:
-            await self._show(await self._storage.load(name))
+        stored = await self._storage.load(name)
+        if stored.id != state.conversation.id or self._has_grown_elsewhere(stored):
+            await self._show(stored)
             self._restore_setup()
         if node := next((node for node in state.conversation.walk() if node.id == hit), None):
             if node not in state.conversation.path():
@@ -205,6 +214,11 @@ class Switcher:
                 self._replies.tree_changed()
             state.spotlight = Spotlight(node, word)
 
+    def _has_grown_elsewhere(self, stored: Conversation) -> bool:
+        """Whether the shell or another window has added to the open conversation."""
+        known = {node.id for node in self._state.conversation.walk()}
+        return not self._state.writing and any(node.id not in known for node in stored.walk())
+
     def _restore_setup(self) -> None:
         state = self._state
         conversation = state.conversation
@@ -213,10 +227,8 @@ class Switcher:
             self._wants_raw = False
         unfit = engine.info if engine.info and not (engine.info.chat or conversation.raw) else None
         flags = self._without_model_flags() if unfit else self._flags
-        setup, notice = setup_for(conversation, self._settings, flags)
+        setup, notice = setup_for(conversation, self._settings, flags, engine.options)
         configured = self._configured(engine.options)
-        if "system" in flags and engine.client is None:  # the flag was given along with -c
-            conversation.system = configured.system or ""
         state.changes = (setup or configured).sampling
         in_use = engine.info is not None or engine.loading
         if setup and not (in_use and same_model_options(setup.options, engine.options)):
@@ -248,6 +260,13 @@ class Switcher:
         self._storage.note(copy, now=True)
 
     async def deleted_elsewhere(self, conversation: Conversation) -> None:
-        if conversation is self._state.conversation:
-            await self.start_afresh()
-            self._state.notifier.say("That conversation was deleted outside this window.")
+        """A message that was sent too late to be stored goes back to the box."""
+        if conversation is not self._state.conversation:
+            return
+        await self.start_afresh()
+        for node in reversed(conversation.path()):
+            too_late = node.ours and node.created > conversation.updated
+            if too_late and node.role == "user" and not conversation.raw:
+                self._state.composition.give_back(Draft.from_message(node.text, node.attached))
+        self._replies.store_unsent()
+        self._state.notifier.say("That conversation was deleted outside this window.")

@@ -7,6 +7,7 @@ from glasschat.engine.sampling.settings import SETTINGS, SettingError, spelled, 
 from glasschat.engine.service.requests import CheckSettings
 from glasschat.engine.steps import Step, check_text
 from glasschat.tui.conversations.tree import Node
+from glasschat.tui.remembered import remember_sampling
 from glasschat.tui.sampling_text import from_text, to_text
 from glasschat.tui.session.navigator import Navigator
 from glasschat.tui.session.replies import ReplyWriter
@@ -54,7 +55,10 @@ class Tuner:
             if changes.get(name) != state.changes.get(name):
                 self._by_hand[name] = changes.get(name)
         state.changes = dict(changes)
-        self._replies.remember_setup()
+        if state.conversation.setup:  # its own model stays, whichever is loaded, if any
+            remember_sampling(state.conversation, changes)
+        else:
+            self._replies.remember_setup()
         self._storage.note(state.conversation)
 
     async def change(self, name: str, text: str) -> None:
@@ -124,7 +128,8 @@ class Tuner:
 
     def save_as_default(self) -> None:
         state = self._state
-        model = str(state.engine.options.model_or_default)
+        options = state.engine.options
+        model = "" if options.server and not options.model else options.full_name
         save_defaults(self._settings, state.changes, model)
         state.notifier.say("These sampling settings are now the default, in the settings file.")
 
