@@ -105,7 +105,7 @@ async def test_an_empty_chat_takes_the_system_prompt_of_the_model_chosen(folder,
         assert chat.conversation.system == "By hand"
 
 
-async def test_an_older_chat_knows_the_folder_that_is_in_use(folder):
+async def test_an_older_chat_knows_the_folder_in_use_and_saves_only_its_own_settings(folder):
     async with screenless(folder, temperature=0.3, **WORDY) as chat:
         chat.session.drafter.set_text("hi")
         await chat.do(chat.session.sender.send)
@@ -113,6 +113,8 @@ async def test_an_older_chat_knows_the_folder_that_is_in_use(folder):
         chat.session.storage.note(chat.conversation)
     async with screenless(None, RESUME) as chat:
         assert (chat.text, chat.state.sampling.temperature) == ("", 0.3)
+        await chat.do(chat.session.tuner.save_as_default)
+    assert load_settings().defaults == {"temperature": 0.3, **WORDY}
 
 
 async def test_the_default_models_table_is_not_a_servers_or_an_adapters(folder):
@@ -141,3 +143,10 @@ def test_no_save_holds_before_a_command(cli, folder, monkeypatch):
     assert launched["save"] is False
     cli("--no-save", "generate", "--save", "x", "-m", folder, "--max-tokens", "1")
     assert not store_path().exists()
+
+
+def test_imported_messages_are_not_recalled(saved, cli, tmp_path):
+    (tmp_path / "data.json").write_text('[{"role": "user", "content": "theirs"}]')
+    cli("history", "import", tmp_path / "data.json")
+    with closing(Store(store_path())) as store:
+        assert (last().label, store.recent_prompts()) == ("theirs", ["first"])

@@ -146,6 +146,7 @@ def import_stream(stream: BinaryIO, name: str) -> list[Conversation]:
 
 def _from_line(data: dict[str, Any], messages: list[Message]) -> Conversation:
     conversation = from_messages(messages)
+    conversation.imported = True
     if data.get("source") == message_files.EXPORT_FORMAT:
         conversation.title = codec.text_from_json(data["title"])
         conversation.raw = bool(data["raw"])

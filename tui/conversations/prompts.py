@@ -24,7 +24,8 @@ def stored_prompts(db: sqlite3.Connection, limit: int) -> list[SentPrompt]:
     rows = db.execute(
         """SELECT m.created, conversation, text, attached
         FROM messages m JOIN conversations c ON c.id = m.conversation
-        WHERE role = 'user' AND NOT raw AND kept_for IS NULL ORDER BY number DESC"""
+        WHERE role = 'user' AND NOT raw AND NOT imported AND kept_for IS NULL
+        ORDER BY number DESC"""
     )
     prompts: list[SentPrompt] = []
     different = 0
@@ -42,8 +43,10 @@ def stored_prompts(db: sqlite3.Connection, limit: int) -> list[SentPrompt]:
 
 
 def prompts_in(conversation: Conversation) -> Iterator[SentPrompt]:
+    if conversation.raw or conversation.imported:
+        return
     for node in conversation.walk():
-        if node.role == "user" and not conversation.raw and _recallable(node.typed):
+        if node.role == "user" and _recallable(node.typed):
             yield SentPrompt(node.created, conversation.id, node.typed)
 
 

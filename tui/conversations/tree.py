@@ -152,7 +152,7 @@ class Conversation:
     draft_attached: tuple[AttachedPart, ...] = ()
     document: str = ""  # the editor's text, in raw mode
     setup: dict[str, Any] = field(default_factory=dict)  # see remembered.py
-    imported: bool = False  # its setup came from a file, and is not the user's own choice
+    imported: bool = False  # from a file: its setup and its words may not be the user's own
     created: float = field(default_factory=time.time)
     updated: float = field(default_factory=time.time)
     root: Node = field(default_factory=lambda: Node("root", id=""))

@@ -130,7 +130,17 @@ class Tuner:
         state = self._state
         options = state.engine.options
         model = "" if options.server and not options.model else options.full_name
-        save_defaults(self._settings, state.changes, model)
+        # An older chat has every setting. This model's own values must not bind all others.
+        chosen = (
+            self._by_hand.keys() | self._settings.setup({"model": model or None}).sampling.keys()
+        )
+        own = state.sampling_with({})
+        changes = {
+            name: value
+            for name, value in state.changes.items()
+            if name in chosen or value != getattr(own, name)
+        }
+        save_defaults(self._settings, changes, model)
         state.notifier.say("These sampling settings are now the default, in the settings file.")
 
     async def set_system_prompt(self, text: str) -> None:
