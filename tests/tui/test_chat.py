@@ -111,6 +111,7 @@ async def test_switching_model_keeps_the_chat_and_is_remembered(folder, checkpoi
         ]
     async with running(None, launch={"resume": True}) as app:
         assert app.engine.info.name == "qwen3"
+        await app.send("/set regex")  # which the chat remembers, and which may forbid the pick
         await app.press("ctrl+t", "comma", "comma", "home", "right", "2")
         assert app.leaf.ids[1] == app.leaf.siblings[0].steps[1].top[1].id
         assert app.leaf.model == "qwen3 · exact · cpu"
