@@ -17,6 +17,7 @@ from glasschat.tui.drawing.text import one_line, percent, token_label
 from glasschat.tui.drawing.tokens import TokenFlow
 
 FIGURES_WIDTH = 19  # cells: the rank and both probabilities
+SAMPLER_WIDTH = 8  # of those
 BAR_STRENGTH = 0.38  # of its colour, so that the token over it stays readable
 
 
@@ -38,19 +39,22 @@ def visible_candidates(step: Step, rows: int, selected: int | None = None) -> li
 
 
 def _figures(rank: str, model: str, sampler: str) -> tuple[str, str, str]:
-    return f"{rank:>4}", f"{model:>7}", f"{sampler:>8}"
+    return f"{rank:>4}", f"{model:>7}", f"{sampler:>{SAMPLER_WIDTH}}"
 
 
-def _bar_width(width: int) -> int:
-    return max(1, width - FIGURES_WIDTH - 1)
+def _bar_width(width: int, *, sampled: bool = True) -> int:
+    figures = FIGURES_WIDTH if sampled else FIGURES_WIDTH - SAMPLER_WIDTH
+    return max(1, width - figures - 1)
 
 
-def candidate_heading(palette: Palette, *, width: int, served: bool = False) -> Text:
+def candidate_heading(
+    palette: Palette, *, width: int, served: bool = False, sampled: bool = True
+) -> Text:
     """Ends in the bars' scale, which says whose probabilities they show."""
     whose = "server" if served else "model"
-    names = "".join(_figures("rank", whose, "" if served else "sampler"))
-    heading = Text.assemble((names, palette.muted))
-    axis = _bar_width(width) - len("0  100%")
+    rank, model, sampler = _figures("rank", whose, "" if served else "sampler")
+    heading = Text.assemble((rank + model + (sampler if sampled else ""), palette.muted))
+    axis = _bar_width(width, sampled=sampled) - len("0  100%")
     if axis >= len(whose) + 2:
         heading.append(f" 0 {f' {whose} ':┄^{axis}} 100%", palette.muted)
         heading.highlight_regex("┄+", palette.faint)
@@ -92,6 +96,7 @@ def candidate_row(
     *,
     chosen: bool = False,
     selected: bool = False,
+    sampled: bool = True,
 ) -> Text:
     """The token comes last, where no width of its own can move a column, and over its bar."""
     probability = math.exp(candidate.logprob)
@@ -103,7 +108,7 @@ def candidate_row(
     figures = Text.assemble(
         (rank, palette.active if selected else palette.muted),
         (model, palette.heading if selected else ""),
-        (sampler, palette.muted if candidate.cut_by else ""),
+        (sampler if sampled else "", palette.muted if candidate.cut_by else ""),
         " ",
     )
     name = ("▶" if chosen else " ") + token_label(candidate.piece)
@@ -111,7 +116,8 @@ def candidate_row(
     if selected:
         label.stylize(Style(bold=True, underline=True), 1)
     colour = palette.muted_colour if candidate.cut_by else palette.accent_colour
-    return figures + _label_over_bar(label, probability, _bar_width(width), colour, palette)
+    cells = _bar_width(width, sampled=sampled)
+    return figures + _label_over_bar(label, probability, cells, colour, palette)
 
 
 def remainder_row(
@@ -134,9 +140,9 @@ def remainder_row(
 
 
 def stage_summary(step: Step, width: int, palette: Palette) -> list[Text]:
-    parts = [one_line(s.label) + " (kept the best)" * s.rescued for s in step.stages]
+    parts = [one_line(s.label) + (" (kept the best)" if s.rescued else "") for s in step.stages]
     parts += [f"drew {step.draw.value:.2f}"] if step.draw else []
-    parts += ["forced"] * step.forced
+    parts += ["forced"] if step.forced else []
     return TokenFlow(width + 1, [f"{part} → " for part in parts[:-1]] + parts[-1:]).lines(
         lambda _: palette.muted
     )
@@ -148,7 +154,8 @@ def draw_bar(step: Step, width: int, palette: Palette) -> list[Text]:
         return []
     odds = sorted((c.probability or 0 for c in all_candidates(step)), reverse=True)
     edges = [sum(odds[: n + 1]) for n in range(len(odds))]
-    pointer, line = min(width - 1, int(step.draw.value * width)), Text()
+    pointer = min(width - 1, int(step.draw.value * width))
+    line = Text()
     for cell in range(width):
         at = (cell + 0.5) / width
         if cell == pointer or step.draw.start <= at < step.draw.stop:
@@ -160,49 +167,61 @@ def draw_bar(step: Step, width: int, palette: Palette) -> list[Text]:
             )
     label = f"{step.draw.value:.2f}"
     below = f"{' ' * pointer}▲ {label}" if pointer + 6 <= width else f"{label} ▲".rjust(pointer + 1)
-    return [line, Text(below)]
+    scale = Text(below.ljust(width))
+    if scale.plain.startswith("  "):
+        scale = Text.assemble(("0", palette.muted), scale[1:])
+    if scale.plain.endswith("  "):
+        scale = Text.assemble(scale[:-1], ("1", palette.muted))
+    return [line, scale]
+
+
+def _arrow(change: float) -> str:
+    if abs(change) <= 0.0005:
+        return ""
+    return "↑" if change > 0 else "↓"
+
+
+def _stage_cells(candidate: Candidate, step: Step, palette: Palette) -> list[Text]:
+    """One column of the table: its token, the model's probability, and that after each stage."""
+    before = math.exp(candidate.logprob)
+    cells = [Text.assemble((token_label(candidate.piece), BOLD)), Text(percent(before))]
+    is_cut = False
+    for stage, after in zip(step.stages, candidate.trail, strict=False):
+        if not after and candidate.cut_by == stage.name:
+            is_cut = True
+            cells.append(Text.assemble(("✗ cut", palette.accent)))
+        elif after or not is_cut:
+            cells.append(Text(_arrow(after - before) + percent(after)))
+        else:
+            cells.append(Text())
+        before = after
+    return cells
 
 
 def stage_table(step: Step, width: int, vocabulary: int, palette: Palette) -> list[Text]:
     """A row for each stage and a column for each leading candidate. Needs a detailed step."""
-    shown = visible_candidates(step, max(1, (width - 23) // 8))
+    room = width - 23  # after the stage's name and the count of tokens left
+    cell_width = 8 if room < 60 else 11
+    shown = visible_candidates(step, max(1, room // cell_width))
+    columns = [_stage_cells(candidate, step, palette) for candidate in shown]
 
-    def row(name: str, kept: str, cells: Sequence[Text]) -> Text:
-        return Text.assemble(f"{one_line(name):<15.15}", (f"{kept:>8}", palette.muted), *cells)
+    def row(number: int, name: str, kept: str) -> Text:
+        line = Text.assemble(
+            (f"{one_line(name):<15.15}", "" if number else palette.muted),
+            (f"{kept:>8}", palette.muted),
+        )
+        for column in columns:
+            cell = column[number]
+            cell.truncate(cell_width - 1, overflow="ellipsis")
+            cell.align("right", cell_width)
+            line.append_text(cell)
+        return line
 
-    names = [Text(" " + token_label(c.piece), BOLD) for c in shown]
-    for name in names:
-        name.truncate(8, overflow="ellipsis")
-        name.align("right", 8)
-    before = [math.exp(c.logprob) for c in shown]
-    lines = [
-        row("", "left", names),
-        row("model", f"{vocabulary:,}", [Text(f"{percent(p):>8}") for p in before]),
-    ]
-    alive = [True] * len(shown)
-    for number, stage in enumerate(step.stages):
-        cells = []
-        for column, candidate in enumerate(shown):
-            after = candidate.trail[number]
-            if not after and candidate.cut_by == stage.name:
-                alive[column] = False
-                cells.append(Text(f"{'✗ cut':>8}", palette.accent))
-            elif alive[column] or after:
-                change = after - before[column]
-                arrow = "↑" if change > 0.0005 else "↓" if change < -0.0005 else ""
-                cells.append(Text(f"{arrow + percent(after):>8}"))
-            else:
-                cells.append(Text(" " * 8))
-            before[column] = after
-        lines.append(row(stage.label, f"{stage.kept:,}", cells))
+    lines = [row(0, "stage", "left"), row(1, "model", f"{vocabulary:,}")]
+    for number, stage in enumerate(step.stages, 2):
+        lines.append(row(number, stage.label, f"{stage.kept:,}"))
         if stage.rescued:
             lines += wrapped(
                 f"{stage.name} would have left nothing, so the best was kept", width, palette.accent
             )
-    verb = "The draw lands on" if step.draw else "The best is"
-    return [
-        *lines,
-        Text(),
-        *draw_bar(step, width, palette),
-        Text.assemble(f"{verb} ", (token_label(step.chosen.piece), BOLD)),
-    ]
+    return lines

@@ -38,7 +38,7 @@ def round_up(value: float) -> float:
     return magnitude * next(number for number in ROUND_NUMBERS if number >= leading)
 
 
-def _leftward_bar(cells: float, width: int) -> str:
+def leftward_bar(cells: float, width: int) -> str:
     whole, half = divmod(round(2 * min(cells, width)), 2)
     tip = "▐" if half else ""
     return (tip + "█" * whole).rjust(width)
@@ -102,7 +102,7 @@ def bar_chart(
         ticks.setdefault(left + round(value * cells_per_unit), tick(value))
     marks = [
         Text.assemble(
-            (_leftward_bar(max(0, -length * cells_per_unit), left), palette.accent),
+            (leftward_bar(max(0, -length * cells_per_unit), left), palette.accent),
             ("│", palette.muted),
             (bar(length * cells_per_unit / max(right, 1), right).rstrip(), palette.accent),
         )

@@ -13,10 +13,11 @@ from textual.widgets import OptionList, Static
 from glasschat.engine.steps import Step
 from glasschat.tui.conversations.tree import Node
 from glasschat.tui.drawing.charts import side_by_side, wrapped
+from glasschat.tui.drawing.key_hints import KeyHint
 from glasschat.tui.drawing.palette import BOLD, Palette
 from glasschat.tui.drawing.text import one_line, plural, safe, speaker
 from glasschat.tui.drawing.tokens import COLOURINGS, TokenFlow, legend, step_label
-from glasschat.tui.screens.dialogs import Page, Reader, option_list
+from glasschat.tui.screens.dialogs import MOVE, Page, Reader, option_list
 from glasschat.tui.session.state import State
 
 DEEPEST_INDENT = 24
@@ -67,7 +68,8 @@ def _message_lines(
         if (more := len(node.text) - LONGEST_SHOWN) > 0:
             lines += wrapped(f"… {plural(more, 'more character')}", width, palette.muted)
         return lines
-    steps, model = state.steps_of(node)[skipped:], state.model_of(node)
+    steps = state.steps_of(node)[skipped:]
+    model = state.model_of(node)
     styles = [COLOURINGS[0].style(step, palette) for step in steps]
     return [
         *wrapped(name.append(f"  {_totals(steps, model)}", palette.muted), width),
@@ -85,16 +87,17 @@ def parting_lines(
     )
     first, second = (path[depth] for path in paths)
     shared = shared_length(first.ids, second.ids) if first.vocabulary == second.vocabulary else 0
-    column, sides = max(4, (width - 3) // 2), []
+    column = max(4, (width - 3) // 2)
+    sides = []
     for path in paths:
-        lines: list[Text] = []
+        lines = [Text.assemble(("─" * column, palette.faint))]
         for number, node in enumerate(path[depth:]):
             lines += _message_lines(node, 0 if number else shared, state, column, palette)
             lines.append(Text())
         sides.append(lines)
     before = "".join(step.text for step in state.steps_of(first)[:shared])
     opening = (
-        f"They share {plural(shared, 'token')}: …{one_line(before[-120:])}"
+        f"They share {plural(shared, 'token')}: “…{one_line(before[-120:])}”"
         if shared
         else "They part at once."
     )
@@ -102,19 +105,24 @@ def parting_lines(
     return [
         *wrapped(opening, width, palette.muted),
         key,
-        Text(),
         *side_by_side(sides[0], sides[1], column),
     ]
 
 
+def _figures(logprob: str, tokens: str, model: str) -> str:
+    return f"{logprob:>8}{tokens:>7}{model:>4}"
+
+
 class BranchesScreen(Page[Node]):
+    HINTS = (KeyHint("enter", "go there", "enter"), MOVE)
     BINDINGS: ClassVar[list[BindingType]] = [Binding("d", "compare", "beside the current one")]
 
     def __init__(self, state: State) -> None:
-        super().__init__("Branches")
+        super().__init__("Branches", "● marks the one that is shown now")
         self._state = state
         self._outline = list(outline(state.conversation.root))
         self._list = option_list()
+        self._preview = Static(markup=False, id="preview")
         models = dict.fromkeys(node.model for node, _ in self._outline if node.ids)
         self._model_numbers = {model: number for number, model in enumerate(models, 1)}
 
@@ -135,15 +143,17 @@ class BranchesScreen(Page[Node]):
             logprob = "mixed"
         elif self._has_unscored_tokens(node):
             logprob = f"≤{logprob}"
-        return f"{logprob:>8}{len(node.ids):>7,}{f'm{self._model_numbers[node.model]}':>4}"
+        return _figures(logprob, f"{len(node.ids):,}", f"m{self._model_numbers[node.model]}")
 
     def content(self) -> ComposeResult:
-        yield Static(self._model_key(), markup=False, classes="hint")
-        yield Static("    log p tokens  by  ● is shown now; enter goes to a branch", classes="hint")
+        yield Static(f" {_figures('log p', 'tokens', 'by')}  message", classes="columns")
         yield self._list
+        yield self._preview
+        yield Static(self._model_key(), markup=False, classes="hint")
 
     def on_mount(self) -> None:
-        current, palette = set(self._state.node.lineage()), self.palette
+        current = set(self._state.node.lineage())
+        palette = self.palette
         rows = []
         for node, guide in self._outline:
             others = (
@@ -157,11 +167,17 @@ class BranchesScreen(Page[Node]):
                     ("●" if node in current else " ", palette.accent),
                     (f"{self._numbers(node):>19}  {guide}", palette.muted),
                     (f"{speaker(node.role, node.name)} ", BOLD),
-                    "…" * bool(start) + one_line(node.text[start : start + 160]),
+                    "…" if start else "",
+                    one_line(node.text[start : start + 160]),
                 )
             )
         self._list.set_options(rows)
         self._list.highlighted = [node for node, _ in self._outline].index(self._state.node)
+
+    @on(OptionList.OptionHighlighted)
+    def _show_message(self, event: OptionList.OptionHighlighted) -> None:
+        node, _ = self._outline[event.option_index]
+        self._preview.update(safe(node.text[:LONGEST_SHOWN]))
 
     @on(OptionList.OptionSelected)
     def _go(self, event: OptionList.OptionSelected) -> None:

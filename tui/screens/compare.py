@@ -9,6 +9,7 @@ from textual.widgets import Static
 
 from glasschat.engine.service.requests import Compare, Place
 from glasschat.tui.drawing.internals.shift import shift_charts
+from glasschat.tui.drawing.key_hints import KeyHint
 from glasschat.tui.drawing.text import safe
 from glasschat.tui.screens.dialogs import Page
 from glasschat.tui.screens.inspector.widgets import FigureView
@@ -21,16 +22,18 @@ TYPING_PAUSE = 0.25
 
 class CompareScreen(Page[None]):
     AUTO_FOCUS = "#second"
+    HINTS = (KeyHint("tab", "other prompt", "tab"),)
 
     def __init__(
         self, engine: EngineConnection, text: str, reply_so_far: str, place: Callable[[str], Place]
     ) -> None:
-        super().__init__("Compare two prompts: change B, and the odds follow")
+        super().__init__("Compare two prompts", "change B, and the odds follow")
         self._engine = engine
         self._place = place
         self._reply = reply_so_far
         self._model = engine.ready().label
-        self._fixed, editable = text[:-LONGEST_INLINE], text[-LONGEST_INLINE:]
+        self._fixed = text[:-LONGEST_INLINE]
+        editable = text[-LONGEST_INLINE:]
         self._editors = [Editor(text=editable, id=name) for name in ("first", "second")]
         self._result = FigureView()
 
@@ -43,7 +46,7 @@ class CompareScreen(Page[None]):
             else "at the reply's start"
         )
         yield Static(
-            safe(f"The next token {after}, by {self._model}"), markup=False, classes="hint"
+            safe(f"The next token {after},\nby {self._model}"), markup=False, classes="hint"
         )
         yield self._result
 

@@ -12,8 +12,9 @@ from textual.containers import Horizontal
 from glasschat.engine.service.requests import Place, Score
 from glasschat.engine.steps import Step, Token
 from glasschat.tui.drawing import candidates
-from glasschat.tui.drawing.palette import CURSOR, Palette
-from glasschat.tui.drawing.text import plural
+from glasschat.tui.drawing.charts import wrapped
+from glasschat.tui.drawing.palette import BOLD, CURSOR, Palette
+from glasschat.tui.drawing.text import plural, quoted_token
 from glasschat.tui.drawing.tokens import COLOURINGS, flowing_label, legend
 from glasschat.tui.screens.dialogs import Page
 from glasschat.tui.screens.inspector.screen import InspectorScreen
@@ -23,18 +24,19 @@ from glasschat.tui.widgets.lines import Drawing, Pointed, TokenText
 
 class ContextScreen(Page[None]):
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("left", "move(-1)", "move", key_display="←→"),
-        Binding("right", "move(1)", show=False),
+        Binding("left", "move(-1)", show=False),
+        Binding("right", "move(1)", "token", key_display="←→"),
         Binding("up", "move(-10)", show=False),
-        Binding("down", "move(10)", show=False),
+        Binding("down", "move(10)", "ten tokens", key_display="↑↓"),
         Binding("home", "move(-1000000)", show=False),
         Binding("end", "move(1000000)", show=False),
-        Binding("i,f3", "inspect", "inspect"),
+        Binding("i", "inspect", "inspect"),
+        Binding("f3", "inspect", show=False),
     ]
 
     def __init__(self, engine: EngineConnection, place: Place, tokens: list[Token]) -> None:
         count = plural(len(tokens), "token")
-        super().__init__(f"What the model reads: {count}, scored by {engine.ready().label}")
+        super().__init__("What the model reads", f"{count}, scored by {engine.ready().label}")
         self._engine = engine
         self._place = place
         self._tokens = tokens
@@ -68,13 +70,17 @@ class ContextScreen(Page[None]):
     def _side_lines(self, width: int, palette: Palette) -> list[Text]:
         if not self._tokens:
             return []
-        lines = [Text(f"Position {self._cursor:,}, id {self._tokens[self._cursor].id}")]
+        token = self._tokens[self._cursor]
+        place = f"  position {self._cursor:,}, id {token.id}"
+        title = Text.assemble((quoted_token(token.piece), BOLD), (place, palette.muted))
+        lines = [*wrapped(title, width), Text()]
         step = self._steps[self._cursor] if self._cursor < len(self._steps) else None
         if step and step.top:
-            lines.append(candidates.candidate_heading(palette, width=width))
+            lines.append(candidates.candidate_heading(palette, width=width, sampled=False))
             shown = candidates.visible_candidates(step, 10)
             lines += [
-                candidates.candidate_row(c, width, palette, chosen=c.id == step.id) for c in shown
+                candidates.candidate_row(c, width, palette, chosen=c.id == step.id, sampled=False)
+                for c in shown
             ]
         else:
             lines.append(

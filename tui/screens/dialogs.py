@@ -9,30 +9,44 @@ from textual import on
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Vertical
+from textual.content import Content
+from textual.events import Resize
 from textual.screen import ModalScreen
-from textual.widgets import Footer, Input, OptionList, Static
+from textual.widgets import Input, OptionList, Static
 
+from glasschat.tui.drawing.key_hints import KeyHint
 from glasschat.tui.drawing.palette import Palette
 from glasschat.tui.drawing.text import one_line, safe
 from glasschat.tui.themes import palette_of
 from glasschat.tui.widgets.lines import Drawing
 from glasschat.tui.widgets.messages import Submit
+from glasschat.tui.widgets.page_keys import PageKeys
 from glasschat.weights.common.errors import GlasschatError
 
 T = TypeVar("T")
 R = TypeVar("R")
+MOVE = KeyHint("↑↓", "move", "down")
+ROOMY = (120, 36)  # columns and rows from which a list is shown as a card
+CRAMPED_ROWS = 14  # under which there are no borders or blank lines
+
+
+def _heading(title: str, detail: str) -> Content:
+    after = f" · {one_line(detail)}" if detail else ""
+    return Content.assemble((one_line(title), "bold $primary"), after)
 
 
 class Page(ModalScreen[T | None]):
-    """A screen over the main one, with a heading, a line for failures, and its keys."""
+    """A screen over the main one, with a heading, a line for failures, and its keys.
 
-    BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("escape,ctrl+c", "close", "back", key_display="esc")
-    ]
+    The footer shows `HINTS`, which are for the keys of its widgets, and then its own bindings.
+    """
 
-    def __init__(self, heading: str, *, small: bool = False) -> None:
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("escape,ctrl+c", "close", show=False)]
+    HINTS: ClassVar[Sequence[KeyHint]] = ()
+
+    def __init__(self, heading: str, detail: str = "", *, small: bool = False) -> None:
         super().__init__(classes="page small" if small else "page")
-        self.heading = Static(one_line(heading), markup=False, classes="heading")
+        self.heading = Static(_heading(heading, detail), classes="heading")
         self._notice = Static(markup=False, classes="notice")
 
     @property
@@ -45,9 +59,29 @@ class Page(ModalScreen[T | None]):
     def compose(self) -> ComposeResult:
         with Vertical(classes="frame"):
             yield self.heading
-            yield from self.content()
-            yield self._notice
-        yield Footer(compact=True, show_command_palette=False)
+            with Vertical(classes="content"):
+                yield from self.content()
+                yield self._notice
+            yield PageKeys(self._hints)
+
+    def _hints(self) -> list[KeyHint]:
+        hints = list(self.HINTS)
+        # Not `active_bindings`, in which a text field hides the keys that it passes on.
+        for page in reversed(type(self).__mro__):
+            bindings = vars(page).get("BINDINGS", ()) if issubclass(page, Page) else ()
+            for binding in Binding.make_bindings(bindings):
+                if binding.show and self.check_action(binding.action.partition("(")[0], ()):
+                    shown = binding.key_display or binding.key.replace("ctrl+", "^")
+                    hints.append(KeyHint(shown, binding.description, binding.key))
+        return hints
+
+    def on_resize(self, event: Resize) -> None:
+        width, height = event.size
+        self.set_class(width >= ROOMY[0] and height >= ROOMY[1], "-roomy")
+        self.set_class(height < CRAMPED_ROWS, "-cramped")
+
+    def set_heading(self, heading: str, detail: str) -> None:
+        self.heading.update(_heading(heading, detail))
 
     def say(self, message: str, *, error: bool = False) -> None:
         show_notice(self._notice, message, error=error)
@@ -97,6 +131,8 @@ def option_list(rows: Sequence[str | Text] = ()) -> OptionList:
 
 
 class Ask(Page[str]):
+    HINTS = (KeyHint("enter", "accept", "enter"),)
+
     def __init__(self, question: str, value: str = "", placeholder: str = "") -> None:
         super().__init__(question, small=True)
         self._input = Input(one_line(value), placeholder, compact=True)
@@ -110,6 +146,8 @@ class Ask(Page[str]):
 
 
 class Choose(Page[int]):
+    HINTS = (KeyHint("enter", "choose", "enter"), MOVE)
+
     def __init__(self, question: str, choices: Sequence[str], highlighted: int = 0) -> None:
         super().__init__(question, small=True)
         self._list = option_list([one_line(choice) for choice in choices])
@@ -128,8 +166,8 @@ class Picker(Page[T]):
 
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("enter", "choose", "choose", key_display="enter", priority=True),
-        Binding("up", "list('cursor_up')", "move", key_display="↑↓"),
-        Binding("down", "list('cursor_down')", show=False),
+        Binding("up", "list('cursor_up')", show=False),
+        Binding("down", "list('cursor_down')", "move", key_display="↑↓"),
         Binding("pageup", "list('page_up')", show=False, priority=True),
         Binding("pagedown", "list('page_down')", show=False, priority=True),
     ]
@@ -138,21 +176,29 @@ class Picker(Page[T]):
         self,
         heading: str,
         placeholder: str,
-        columns: str = "",
+        detail: str = "",
         *,
         small: bool = False,
         value: str = "",
     ) -> None:
-        super().__init__(heading, small=small)
+        super().__init__(heading, detail, small=small)
         self.add_class("picker")
         self.field = Input(one_line(value), placeholder, compact=True)
         self.choices = option_list()
         self.choices.can_focus = False
-        self._columns = Static(columns, markup=False, classes="hint")
-        self._columns.display = bool(columns)
+        self.column_names = Static(markup=False, classes="columns")
+        self.column_names.display = False
 
     def content(self) -> ComposeResult:
-        yield from (self.field, self._columns, self.choices)
+        yield from (self.field, self.column_names, self.choices)
+
+    @property
+    def row_width(self) -> int:
+        return max(1, self.choices.size.width - 1)  # one is the scrollbar's
+
+    def name_columns(self, names: Text) -> None:
+        self.column_names.update(names)
+        self.column_names.display = True
 
     def fill(self, rows: Sequence[str | Text], highlighted: int = 0) -> None:
         self.choices.set_options(rows)
@@ -174,6 +220,8 @@ class Picker(Page[T]):
 
 class Reader(Page[None]):
     """Lines to read and scroll."""
+
+    HINTS = (KeyHint("↑↓", "scroll", "down"), KeyHint("pgdn", "next page", "pagedown"))
 
     def __init__(self, heading: str, draw: Callable[[int, Palette], Sequence[Text]]) -> None:
         super().__init__(heading)

@@ -13,6 +13,13 @@ from glasschat.tui.screens.dialogs import Picker
 from glasschat.tui.session.scheduling import Intent
 
 
+def _file_size(size: int) -> str:
+    """Most text files would be 0.0 MB."""
+    if size < 1000:
+        return f"{size} B"
+    return f"{size / 1000:.0f} kB" if size < 999_500 else size_label(size)
+
+
 class FilePicker(Picker[Intent]):
     """It stays open, with what was typed, for as long as `use` fails.
 
@@ -51,7 +58,7 @@ class FilePicker(Picker[Intent]):
         if entry.size is None:
             return Text.assemble(" " * 9, (one_line(entry.name), self.palette.accent))
         return Text.assemble(
-            (f"{size_label(entry.size):>7}  ", self.palette.muted), one_line(entry.name)
+            (f"{_file_size(entry.size):>7}  ", self.palette.muted), one_line(entry.name)
         )
 
     def _type(self, text: str) -> None:

@@ -3,7 +3,7 @@
 from rich.text import Text
 
 from glasschat.tui.drawing.charts import side_by_side, wrapped
-from glasschat.tui.drawing.palette import Palette
+from glasschat.tui.drawing.palette import BOLD, Palette
 from glasschat.tui.keymap import TASKS, Keymap
 
 # Keys that belong to no action, and so cannot be changed.
@@ -39,15 +39,21 @@ def _rows(task: str, keymap: Keymap) -> list[tuple[str, str, str]]:
     return rows
 
 
+def _title(title: str, width: int, palette: Palette) -> Text:
+    return Text.assemble((title, BOLD), " ", ("─" * (width - len(title) - 1), palette.faint))
+
+
 def _section(
     title: str, rows: list[tuple[str, str, str]], width: int, palette: Palette
 ) -> list[Text]:
-    lines = [Text.assemble((title, palette.heading))]
+    lines = [_title(title, width, palette)]
     key_width = max(KEY_WIDTH, *(len(key) for key, _, _ in rows))
     command_width = COMMAND_WIDTH if any(command for _, command, _ in rows) else 0
     label_width = key_width + command_width + 1
     for key, command, meaning in rows:
-        label = Text.assemble((f"{key:>{key_width}} ", "bold"), (f" {command}", palette.accent))
+        label = Text.assemble(
+            (f"{key:>{key_width}} ", palette.heading), (f" {command}", palette.muted)
+        )
         lines += side_by_side([label], wrapped(meaning, width - label_width - 3), label_width)
     return [*lines, Text()]
 
@@ -57,7 +63,7 @@ def help_lines(keymap: Keymap, stepping_first: bool, width: int, palette: Palett
     column = min(WIDEST_COLUMN, (width + 3) // count - 3)
     tasks = sorted(TASKS, key=lambda task: TASKS[task][0].stepping != stepping_first)
     sections = [_section(task, _rows(task, keymap), column, palette) for task in tasks]
-    title = Text.assemble(("Reading the panel", palette.heading))
+    title = _title("Reading the panel", column, palette)
     sections.append([title, *wrapped(PANEL, column)])
     share = sum(map(len, sections)) / count
     columns: list[list[Text]] = [[] for _ in range(count)]

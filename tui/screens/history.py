@@ -3,14 +3,21 @@
 import re
 from typing import ClassVar, NamedTuple
 
+from rich.style import Style
 from rich.text import Text
 from textual.binding import Binding, BindingType
 
 from glasschat.tui.conversations.store import Summary
 from glasschat.tui.conversations.tree import Conversation
+from glasschat.tui.drawing.charts import spread
 from glasschat.tui.drawing.text import one_line, when_label
 from glasschat.tui.screens.dialogs import Ask, Picker
 from glasschat.tui.session.session import Session
+
+WORD = r"[^\W_]+"
+UNDERLINE = Style(underline=True)
+DATE_WIDTH = 18
+NARROWEST_WITH_DATES = 50
 
 
 class Found(NamedTuple):
@@ -27,8 +34,7 @@ class HistoryScreen(Picker[Found]):
     ]
 
     def __init__(self, session: Session, query: str = "") -> None:
-        columns = f"  {'last changed':<16} {'messages':>9}  title"
-        super().__init__("Conversations", "Search every message", columns, value=query)
+        super().__init__("Conversations", "Search every message", value=query)
         self._session = session
         self._found: list[Summary] = []
         self._deleted: list[Conversation] = []
@@ -39,24 +45,40 @@ class HistoryScreen(Picker[Found]):
     def on_input_changed(self) -> None:
         self.in_order(self._list)
 
+    def on_resize(self) -> None:  # type: ignore[override]
+        self.call_after_refresh(lambda: self._draw(self.choices.highlighted or 0))
+
+    def _columns(self, title: Text, messages: str, changed: str) -> Text:
+        if self.row_width < NARROWEST_WITH_DATES:
+            return title
+        figures = Text.assemble((f" {messages}{changed:>{DATE_WIDTH}}", self.palette.muted))
+        return spread(title, figures, self.row_width)
+
     def _row(self, summary: Summary) -> Text:
         palette = self.palette
         is_open = summary.id == self._session.state.conversation.id
-        return Text.assemble(
-            ("● " if is_open else "  ", palette.accent),
-            (f"{when_label(summary.updated)} {summary.messages:>9,}  ", palette.muted),
-            one_line(summary.label),
-            (f"  {one_line(summary.excerpt)}", palette.muted),
-        )
+        title = Text.assemble(("● " if is_open else "  ", palette.accent), one_line(summary.label))
+        row = self._columns(title, f"{summary.messages:,}", when_label(summary.updated))
+        if not summary.excerpt:
+            return row
+        excerpt = Text.assemble((f"    {one_line(summary.excerpt)}", palette.muted))
+        if words := re.findall(WORD, self.field.value):
+            excerpt.highlight_words(words, palette.accent + UNDERLINE, case_sensitive=False)
+        return Text.assemble(row, "\n", excerpt)
+
+    def _draw(self, highlighted: int) -> None:
+        title = Text.assemble(("  title", self.palette.muted))
+        self.name_columns(self._columns(title, "messages", "last changed"))
+        self.fill([self._row(summary) for summary in self._found], highlighted)
 
     async def _list(self, highlighted: int = 0) -> None:
         self._found = await self._session.storage.summaries(self.field.value)
-        self.fill([self._row(summary) for summary in self._found], highlighted)
+        self._draw(highlighted)
         self.say("" if self._found else "No conversations found.")
 
     def chosen(self, number: int | None) -> None:
         if number is not None:
-            word = re.search(r"[^\W_]+", self.field.value)
+            word = re.search(WORD, self.field.value)
             summary = self._found[number]
             self.finish(Found(summary.id, summary.hit, word[0] if word else ""))
 

@@ -70,8 +70,6 @@ class ModelsScreen(Picker[Choice]):
     DEFAULT_CSS = """
     ModelsScreen #columns { height: 1; text-wrap: nowrap; text-overflow: ellipsis; }
     ModelsScreen #details { height: auto; min-height: 4; max-height: 6; border-top: solid $panel; }
-    ModelsScreen.-roomy { align: center middle; }
-    ModelsScreen.-roomy .frame { max-width: 164; max-height: 32; border: round $primary; }
     ModelsScreen #totals { height: auto; color: $text-muted; }
     """
     BINDINGS: ClassVar[list[BindingType]] = [
@@ -158,7 +156,6 @@ class ModelsScreen(Picker[Choice]):
         self._follow_query()
 
     def on_resize(self) -> None:
-        self.set_class(self.size.width >= 120 and self.size.height >= 36, "-roomy")
         self.call_after_refresh(self._draw)
 
     def _follow_query(self) -> None:

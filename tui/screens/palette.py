@@ -45,7 +45,7 @@ class PaletteScreen(Picker[str]):
         note = " (step mode)" if action.stepping else ""
         palette = self.palette
         return Text.assemble(
-            (f"{key:>{KEY_WIDTH}}  ", palette.accent), action.help, (note, palette.muted)
+            (f"{key:>{KEY_WIDTH}}  ", palette.heading), action.help, (note, palette.muted)
         )
 
     def on_input_changed(self) -> None:

@@ -13,12 +13,11 @@ from textual.events import DescendantFocus
 from textual.widgets import Input, Static
 
 from glasschat.engine.sampling.settings import PRESETS, SETTINGS, SettingError, spelled
-from glasschat.tui.drawing.candidates import stage_table
-from glasschat.tui.drawing.charts import wrapped
+from glasschat.tui.drawing.sampler_effect import sampler_effect
 from glasschat.tui.sampling_text import to_text
 from glasschat.tui.screens.dialogs import Choose, Page, show_notice
+from glasschat.tui.screens.inspector.widgets import FigureView
 from glasschat.tui.session.session import Session
-from glasschat.tui.widgets.lines import Drawing
 from glasschat.weights.common.errors import GlasschatError
 
 PARAMETER_OF = {
@@ -32,17 +31,19 @@ LIST_HINT = ' Write a, b or, to keep spaces, " a", "\\n".'
 class SamplerScreen(Page[None]):
     AUTO_FOCUS = "Input"
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("up", "app.focus_previous", "field", key_display="↑↓", priority=True),
-        Binding("down,enter", "app.focus_next", show=False, priority=True),
+        Binding("up", "app.focus_previous", show=False, priority=True),
+        Binding("down", "app.focus_next", "field", key_display="↑↓", priority=True),
+        Binding("enter", "app.focus_next", "next", priority=True),
         Binding("f2", "preset", "presets"),
-        Binding("f4", "reset", "model's defaults"),
+        Binding("f4", "reset", "reset"),
         Binding("f12", "save", "save as default"),
     ]
 
     def __init__(self, session: Session) -> None:
         super().__init__("Sampling")
         self._tuner = session.tuner
-        self._state = state = session.state
+        state = session.state
+        self._state = state
         self._applied = {name: to_text(getattr(state.sampling, name)) for name in SETTINGS}
         self._fields = {
             name: Input(value, name=name, compact=True) for name, value in self._applied.items()
@@ -54,8 +55,8 @@ class SamplerScreen(Page[None]):
         }
         self._unavailable = state.engine.info.unavailable if state.engine.info else ()
         self._before_focus = state.changes
-        self._help = Static(markup=False, classes="hint")
-        self._stages = Drawing()
+        self._help = Static(markup=False, classes="hint", id="about")
+        self._stages = FigureView()
 
     def content(self) -> ComposeResult:
         with Horizontal():
@@ -123,18 +124,17 @@ class SamplerScreen(Page[None]):
                 f"{', '.join(map(spelled, info.unavailable))}."
             )
         if step and info:
-            self.heading.update("Sampling: what these settings do to the token at the cursor")
-            self._stages.show(
-                lambda width, palette: stage_table(step, width, info.vocab_size, palette)
-            )
+            self.set_heading("Sampling", "what these settings do to the token at the cursor")
+            self._stages.show_figure(lambda canvas: sampler_effect(step, info.vocab_size, canvas))
         else:
-            self._stages.show(lambda width, palette: wrapped(excuse, width, palette.muted))
+            self._stages.show_figure(lambda canvas: canvas.note(excuse))
 
     async def _replace(self, changes: Mapping[str, Any]) -> None:
         self._tuner.replace(changes)
         self._before_focus = self._state.changes
         for name, field in self._fields.items():
-            field.value = self._applied[name] = to_text(getattr(self._state.sampling, name))
+            self._applied[name] = to_text(getattr(self._state.sampling, name))
+            field.value = self._applied[name]
             show_notice(self._problems[name], "", error=True)
         self._hide_unavailable()
         self.attempt(self._show_stages)

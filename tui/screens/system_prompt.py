@@ -17,7 +17,7 @@ class SystemPromptScreen(Page[str]):
     ]
 
     def __init__(self, session: Session) -> None:
-        super().__init__("System prompt: it applies when you go back", small=True)
+        super().__init__("System prompt", "it applies when you go back", small=True)
         self._session = session
         placeholder = "Left empty, the model's own default is used."
         self._editor = Editor(session.state.conversation.system, placeholder=placeholder)

@@ -1,18 +1,21 @@
 """Scroll or search the whole vocabulary, with each token's probability at the cursor."""
 
+from rich.text import Text
+
 from glasschat.engine.service.requests import Place, SearchVocabulary
 from glasschat.engine.steps import Candidate
-from glasschat.tui.drawing.candidates import candidate_row
+from glasschat.tui.drawing.candidates import candidate_heading, candidate_row
 from glasschat.tui.screens.dialogs import Picker
 from glasschat.tui.session.engine import EngineConnection
 
 PAGE = 100
-ROW_WIDTH = 72
 
 
 class VocabularyScreen(Picker[Candidate]):
     def __init__(self, engine: EngineConnection, place: Place, type_key: str) -> None:
-        super().__init__("Pick any token", "Part of a token, or #id", "rank  model sampler")
+        super().__init__(
+            "Pick any token", "Part of a token, or #id", "the whole vocabulary, at the cursor"
+        )
         self._engine = engine
         self._place = place
         self._type_key = type_key
@@ -25,6 +28,21 @@ class VocabularyScreen(Picker[Candidate]):
     def on_input_changed(self) -> None:
         self.in_order(lambda: self._fetch(0))
 
+    def on_resize(self) -> None:  # type: ignore[override]
+        self.call_after_refresh(lambda: self._draw(self.choices.highlighted or 0))
+
+    def on_mouse_scroll_down(self) -> None:
+        """The list passes the wheel on once it is at its end."""
+        if self._more:
+            self.in_order(lambda: self._fetch(len(self._found)))
+
+    def _rows(self, candidates: list[Candidate]) -> list[Text]:
+        return [candidate_row(each, self.row_width, self.palette) for each in candidates]
+
+    def _draw(self, highlighted: int = 0) -> None:
+        self.name_columns(candidate_heading(self.palette, width=self.row_width))
+        self.fill(self._rows(self._found), highlighted)
+
     async def action_list(self, action: str) -> None:
         await super().action_list(action)
         if self._more and (self.choices.highlighted or 0) > len(self._found) - PAGE // 2:
@@ -34,11 +52,10 @@ class VocabularyScreen(Picker[Candidate]):
         page = await self._engine.ask(SearchVocabulary(self._place, self.field.value, offset, PAGE))
         self._found = self._found[:offset] + page
         self._more = len(page) == PAGE
-        rows = [candidate_row(candidate, ROW_WIDTH, self.palette) for candidate in page]
         if offset:
-            self.choices.add_options(rows)
+            self.choices.add_options(self._rows(page))
             return
-        self.fill(rows)
+        self._draw()
         nothing = f"No token contains that. Go back and press {self._type_key} to type any text."
         self.say("" if page else nothing)
 

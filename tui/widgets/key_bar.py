@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from rich.text import Text
 
+from glasschat.tui.drawing.key_hints import KeyHint, hint_line
 from glasschat.tui.drawing.palette import Palette
 from glasschat.tui.session.state import Mode, State
 from glasschat.tui.widgets.lines import Drawing, Pointed
@@ -14,7 +15,6 @@ Hints = dict[str, str]
 ALWAYS = {"palette": "commands", "show_help": "help", "quit": "quit"}
 COMPLETING = {"enter": "run", "tab": "complete", "↑↓": "choose", "esc": "close"}
 FIXED_KEYS = ("enter", "tab", "↑↓", "esc", "^j", "/")
-GAP = "  "
 
 
 def step_hints(state: State) -> Hints:
@@ -85,24 +85,13 @@ class KeyBar(Drawing):
     def _key(self, action: str) -> str:
         return action if action in FIXED_KEYS else self._keymap.label(action).replace("ctrl+", "^")
 
-    def _fitting(self, hints: Hints, width: int, palette: Palette) -> tuple[Text, list[str]]:
-        line = Text()
-        actions: list[str] = []
-        for action, meaning in hints.items():
-            key = self._key(action)
-            hint = Text.assemble((key, palette.heading), (f" {meaning}{GAP}", palette.muted))
-            if key and line.cell_len + hint.cell_len <= width:
-                line.append_text(hint)
-                actions += [action] * hint.cell_len
-        return line, actions
+    def _with_keys(self, hints: Hints) -> list[KeyHint]:
+        return [KeyHint(self._key(action), meaning, action) for action, meaning in hints.items()]
 
     def _lines(self, width: int, palette: Palette) -> list[Text]:
-        right, right_actions = self._fitting(ALWAYS, width // 2, palette)
-        right.right_crop(len(GAP))
-        left, left_actions = self._fitting(self._hints(), width - right.cell_len, palette)
-        space = width - right.cell_len - left.cell_len
-        self._actions = [*left_actions, *[""] * space, *right_actions]
-        return [Text.assemble(left, " " * space, right)]
+        hints = self._with_keys(self._hints())
+        line, self._actions = hint_line(hints, self._with_keys(ALWAYS), width, palette)
+        return [line]
 
     def on_pointed(self, event: Pointed) -> None:
         event.stop()

@@ -54,7 +54,6 @@ class InspectorScreen(Page[None]):
 
     # None has priority, which would let it overtake the keys typed before it.
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("tab", "next_view(1)", "view", key_display="1-9"),
         Binding("shift+tab", "next_view(-1)", show=False),
         *(Binding(str(n + 1), f"view({n})", show=False) for n in range(len(VIEWS))),
         Binding("space", "stop(1)", "next stop"),
@@ -72,6 +71,7 @@ class InspectorScreen(Page[None]):
         Binding("O", "switch_off(True)", show=False),
         Binding("x", "hide", "hide"),
         Binding("c", "clear", "clear"),
+        Binding("tab", "next_view(1)", "view", key_display="1-9"),
         Binding("up", "scroll_rows(-1)", show=False),
         Binding("down", "scroll_rows(1)", show=False),
         Binding("pageup", "scroll_rows(-12)", show=False),

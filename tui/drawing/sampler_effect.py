@@ -1,0 +1,104 @@
+"""What the sampling settings do to one token: its candidates before and after, and the draw."""
+
+import math
+
+from rich.cells import cell_len
+from rich.text import Text
+
+from glasschat.engine.steps import Candidate, Step
+from glasschat.tui.drawing.candidates import (
+    all_candidates,
+    draw_bar,
+    stage_table,
+    visible_candidates,
+)
+from glasschat.tui.drawing.canvas import Canvas
+from glasschat.tui.drawing.charts import bar, ruler, spread, tick_labels
+from glasschat.tui.drawing.graphs import leftward_bar, percent_tick, round_up
+from glasschat.tui.drawing.palette import BOLD
+from glasschat.tui.drawing.text import one_line, percent, quoted_token, token_label
+
+AXIS_ROWS = 3
+FEWEST_ROWS = 4
+FIGURE_WIDTH = 7  # a probability at the tip of a bar
+WIDEST_LABEL = 18
+
+
+class _BackToBack:
+    """Two bar charts on one scale, with the tokens between them, next to both their bars."""
+
+    def __init__(self, shown: list[Candidate], canvas: Canvas) -> None:
+        self._canvas = canvas
+        longest = max(cell_len(token_label(c.piece)) for c in shown)
+        self._label_width = min(longest + 2, WIDEST_LABEL, max(4, canvas.width // 4))
+        self._side = max(FIGURE_WIDTH + 1, (canvas.width - self._label_width - 2) // 2)
+        self._cells = self._side - FIGURE_WIDTH
+        self._reach = round_up(max(max(math.exp(c.logprob), c.probability or 0) for c in shown))
+
+    def axes(self) -> list[Text]:
+        canvas = self._canvas
+        left = self._side
+        right = left + self._label_width + 1
+        ticks = {left: "0", right: "0"}
+        for share in (1, 0.5):
+            for column in (left - round(share * self._cells), right + round(share * self._cells)):
+                ticks.setdefault(column, percent_tick(share * self._reach))
+        notches = dict.fromkeys(ticks, "┴") | {left: "┤", right: "├"}
+        left_axis = ruler(left - self._cells, left, notches)
+        right_axis = ruler(right, right + self._cells, notches)
+        before = Text.assemble(("before ", canvas.palette.muted), ("model", BOLD))
+        before.align("right", left + 1)
+        after = Text.assemble(("sampler", BOLD), (" after", canvas.palette.muted))
+        return [
+            spread(before, after, right + after.cell_len),
+            canvas.muted(tick_labels(ticks)),
+            canvas.muted(left_axis + right_axis[left + 1 :]),
+        ]
+
+    def gap(self) -> Text:
+        return self._canvas.muted(f"{' ' * self._side}│{' ' * self._label_width}│")
+
+    def row(self, candidate: Candidate, *, chosen: bool) -> Text:
+        palette = self._canvas.palette
+        model = math.exp(candidate.logprob)
+        blocks = leftward_bar(model / self._reach * self._cells, self._cells).lstrip()
+        before = Text.assemble(f"{percent(model)} ", (blocks, palette.muted))
+        before.align("right", self._side)
+        name = token_label(candidate.piece)
+        label = Text.assemble((f"▶{name}", BOLD) if chosen else f" {name}")
+        label.truncate(self._label_width, overflow="ellipsis", pad=True)
+        if candidate.cut_by:
+            after = self._canvas.muted(f" ✗ {one_line(candidate.cut_by)}")
+        else:
+            sampler = candidate.probability or 0
+            blocks = bar(sampler / self._reach, self._cells).rstrip()
+            after = Text.assemble((blocks, palette.accent), f" {percent(sampler)}")
+        axis = ("│", palette.muted)
+        return Text.assemble(before, axis, label, axis, after)
+
+
+def before_and_after(step: Step, canvas: Canvas) -> list[Text]:
+    """The model's probabilities grow to the left, and the sampler's to the right."""
+    rows = max(FEWEST_ROWS, canvas.height - AXIS_ROWS)
+    shown = visible_candidates(step, rows)
+    chart = _BackToBack(shown, canvas)
+    lines = chart.axes()
+    is_spaced = rows >= 2 * len(all_candidates(step))
+    for candidate in shown:
+        if is_spaced:
+            lines.append(chart.gap())
+        lines.append(chart.row(candidate, chosen=candidate.id == step.id))
+    return lines
+
+
+def sampler_effect(step: Step, vocabulary: int, canvas: Canvas) -> list[Text]:
+    """Needs a detailed step."""
+    verb = "The draw lands on" if step.draw else "The best is"
+    below = [
+        Text(),
+        *stage_table(step, canvas.width, vocabulary, canvas.palette),
+        Text(),
+        Text.assemble(f"{verb} ", (quoted_token(step.chosen.piece), BOLD)),
+        *draw_bar(step, canvas.width, canvas.palette),
+    ]
+    return before_and_after(step, canvas.without(below)) + below
