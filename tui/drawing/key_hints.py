@@ -31,8 +31,8 @@ def hint_line(
     hints: Sequence[KeyHint], always: Sequence[KeyHint], width: int, palette: Palette
 ) -> tuple[Text, list[str]]:
     """The hints that fit, with `always` at the right end, and the target of each column."""
-    right, right_targets = _fitting(always, width // 2, palette)
-    right.right_crop(len(GAP))
+    right, right_targets = _fitting(always, width // 2 + len(GAP), palette)
+    right.rstrip()
     left, left_targets = _fitting(hints, width - right.cell_len, palette)
     space = width - right.cell_len - left.cell_len
     return Text.assemble(left, " " * space, right), [*left_targets, *[""] * space, *right_targets]

@@ -7,7 +7,6 @@ from rich.text import Text
 
 from glasschat.engine.steps import Candidate, Step
 from glasschat.tui.drawing.candidates import (
-    all_candidates,
     draw_bar,
     stage_table,
     visible_candidates,
@@ -20,6 +19,7 @@ from glasschat.tui.drawing.text import one_line, percent, quoted_token, token_la
 
 AXIS_ROWS = 3
 FEWEST_ROWS = 4
+SPACED_FROM = 24  # rows, from which the bars have a gap between them
 FIGURE_WIDTH = 7  # a probability at the tip of a bar
 WIDEST_LABEL = 18
 
@@ -80,10 +80,10 @@ class _BackToBack:
 def before_and_after(step: Step, canvas: Canvas) -> list[Text]:
     """The model's probabilities grow to the left, and the sampler's to the right."""
     rows = max(FEWEST_ROWS, canvas.height - AXIS_ROWS)
-    shown = visible_candidates(step, rows)
+    is_spaced = rows >= SPACED_FROM
+    shown = visible_candidates(step, rows // 2 if is_spaced else rows)
     chart = _BackToBack(shown, canvas)
     lines = chart.axes()
-    is_spaced = rows >= 2 * len(all_candidates(step))
     for candidate in shown:
         if is_spaced:
             lines.append(chart.gap())

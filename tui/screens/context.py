@@ -77,7 +77,7 @@ class ContextScreen(Page[None]):
         step = self._steps[self._cursor] if self._cursor < len(self._steps) else None
         if step and step.top:
             lines.append(candidates.candidate_heading(palette, width=width, sampled=False))
-            shown = candidates.visible_candidates(step, 10)
+            shown = candidates.visible_candidates(step, max(10, self._side.size.height - 5))
             lines += [
                 candidates.candidate_row(c, width, palette, chosen=c.id == step.id, sampled=False)
                 for c in shown

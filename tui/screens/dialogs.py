@@ -75,7 +75,8 @@ class Page(ModalScreen[T | None]):
                     hints.append(KeyHint(shown, binding.description, binding.key))
         return hints
 
-    def on_resize(self, event: Resize) -> None:
+    @on(Resize)
+    def _fit_frame(self, event: Resize) -> None:
         width, height = event.size
         self.set_class(width >= ROOMY[0] and height >= ROOMY[1], "-roomy")
         self.set_class(height < CRAMPED_ROWS, "-cramped")

@@ -25,7 +25,7 @@ PANEL = (
     "a space and ↵ a new line. An underlined word of a reply is one of its least certain."
 )
 KEY_WIDTH = 9
-COMMAND_WIDTH = 10
+COMMAND_WIDTH = 11
 NARROWEST_COLUMN = 62
 WIDEST_COLUMN = 96
 
@@ -49,10 +49,10 @@ def _section(
     lines = [_title(title, width, palette)]
     key_width = max(KEY_WIDTH, *(len(key) for key, _, _ in rows))
     command_width = COMMAND_WIDTH if any(command for _, command, _ in rows) else 0
-    label_width = key_width + command_width + 1
+    label_width = key_width + command_width
     for key, command, meaning in rows:
         label = Text.assemble(
-            (f"{key:>{key_width}} ", palette.heading), (f" {command}", palette.muted)
+            (f"{key:>{key_width}}", palette.heading), (f"  {command}".rstrip(), palette.muted)
         )
         lines += side_by_side([label], wrapped(meaning, width - label_width - 3), label_width)
     return [*lines, Text()]

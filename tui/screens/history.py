@@ -45,7 +45,7 @@ class HistoryScreen(Picker[Found]):
     def on_input_changed(self) -> None:
         self.in_order(self._list)
 
-    def on_resize(self) -> None:  # type: ignore[override]
+    def on_resize(self) -> None:
         self.call_after_refresh(lambda: self._draw(self.choices.highlighted or 0))
 
     def _columns(self, title: Text, messages: str, changed: str) -> Text:

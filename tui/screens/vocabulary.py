@@ -28,7 +28,7 @@ class VocabularyScreen(Picker[Candidate]):
     def on_input_changed(self) -> None:
         self.in_order(lambda: self._fetch(0))
 
-    def on_resize(self) -> None:  # type: ignore[override]
+    def on_resize(self) -> None:
         self.call_after_refresh(lambda: self._draw(self.choices.highlighted or 0))
 
     def on_mouse_scroll_down(self) -> None:
