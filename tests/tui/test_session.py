@@ -268,6 +268,16 @@ async def test_the_unsure_key_goes_through_the_least_certain_words(folder):
         assert visited[0] < visited[1]
 
 
+async def test_a_reopened_chat_has_the_steps_to_mark_its_earlier_replies(folder):
+    async with screenless(folder, **WORDY) as chat:
+        await send(chat, "one")
+        steps = chat.leaf.steps
+        await send(chat, "two")
+    async with screenless(folder, launch={"resume": True}) as chat:
+        await chat.session.switcher.reading.join()
+        assert chat.state.held_steps_of(chat.conversation.path()[1]) == steps
+
+
 async def test_each_branch_of_a_text_keeps_its_own_rest(folder, tmp_path):
     (path := tmp_path / "three.txt").write_text("one\ntwo\nthree")
     async with screenless(folder, launch={"file": path, "raw": True}, **WORDY) as chat:

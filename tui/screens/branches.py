@@ -90,7 +90,9 @@ def parting_lines(
     column = max(4, (width - 3) // 2)
     sides = []
     for path in paths:
-        lines = [Text.assemble(("─" * column, palette.faint))]
+        is_shown = path[-1] is state.node
+        mark = "● shown now " if is_shown else ""
+        lines = [Text.assemble((mark, palette.accent), ("─" * (column - len(mark)), palette.faint))]
         for number, node in enumerate(path[depth:]):
             lines += _message_lines(node, 0 if number else shared, state, column, palette)
             lines.append(Text())

@@ -2,8 +2,10 @@
 
 import asyncio
 from collections.abc import Callable
+from typing import ClassVar
 
 from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
 from textual.containers import Horizontal
 from textual.widgets import Static
 
@@ -23,6 +25,10 @@ TYPING_PAUSE = 0.25
 class CompareScreen(Page[None]):
     AUTO_FOCUS = "#second"
     HINTS = (KeyHint("tab", "other prompt", "tab"),)
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("pagedown", "scroll(1)", "scroll", key_display="pgdn", priority=True),
+        Binding("pageup", "scroll(-1)", show=False, priority=True),
+    ]
 
     def __init__(
         self, engine: EngineConnection, text: str, reply_so_far: str, place: Callable[[str], Place]
@@ -54,6 +60,9 @@ class CompareScreen(Page[None]):
         for editor in self._editors:
             editor.move_cursor(editor.document.end)
         self.on_text_area_changed()
+
+    def action_scroll(self, pages: int) -> None:
+        self._result.scroll_relative(y=pages * self._result.size.height, animate=False)
 
     def on_text_area_changed(self) -> None:
         async def compare() -> None:

@@ -73,7 +73,8 @@ class Session:
         self.intents.close()
         await self.intents.join()
         await self.drafter.counting.stop()
-        await self.switcher.chores.join()
+        await self.switcher.reading.stop()
+        await self.switcher.remembering.join()
         await self.replies.suspend()
         self.state.engine.close()
 

@@ -153,6 +153,15 @@ class Storage:
                 title=conversation.title, label=label
             )
 
+    async def read_steps(self, conversation: Conversation) -> None:
+        """Those of the newest replies that are shown, so that their unsure words can be marked."""
+        replies = [node for node in conversation.path() if node.ids]
+        with suppress(StoreError):  # looking at one of them will tell of it
+            for node in reversed(replies[-REPLIES_IN_MEMORY:]):
+                if node.held_steps is None:
+                    steps = await asyncio.to_thread(node.fetch_steps)
+                    node.held_steps = node.held_steps or steps
+
     def release_steps(self, conversation: Conversation) -> None:
         """Older replies' steps are read back from the store when they are looked at."""
         for known in {conversation, *self._known.values()}:

@@ -53,7 +53,8 @@ class Switcher:
         self._wants_raw = launch.raw
         self._model_was_chosen = False  # in the app, since this conversation was opened
         self._notice = ""  # kept until the model has loaded
-        self.chores = BackgroundJob(state.notifier)
+        self.remembering = BackgroundJob(state.notifier)
+        self.reading = BackgroundJob(state.notifier)
         self.server = settings.setup(launch.flags).options.server  # stays on offer in the picker
 
     def _without_model_flags(self) -> dict[str, Any]:
@@ -128,7 +129,7 @@ class Switcher:
         await self._navigator.refresh(scores_too=True)
         options = state.engine.options
         if not options.server and not self._launch.tour:
-            await self.chores.start(lambda: self._remember_model(options))
+            await self.remembering.start(lambda: self._remember_model(options))
         return [notice for notice in notices if notice]
 
     async def _remember_model(self, options: ModelOptions) -> None:
@@ -205,6 +206,7 @@ class Switcher:
         if stored.id != state.conversation.id or self._has_grown_elsewhere(stored):
             await self._show(stored)
             self._restore_setup()
+            await self.reading.start(lambda: self._storage.read_steps(stored))
         if node := next((node for node in state.conversation.walk() if node.id == hit), None):
             if node not in state.conversation.path():
                 await self._replies.stop()
