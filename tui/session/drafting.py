@@ -68,7 +68,7 @@ class Drafter:
         state.caret = caret
         self._replies.interrupt()
         self._storage.note(state.conversation)
-        state.notifier.changed()
+        state.notifier.typed()
 
     def move_caret(self, caret: tuple[int, int]) -> None:
         self._state.caret = caret

@@ -17,12 +17,18 @@ class Notice:
 class Notifier:
     def __init__(self) -> None:
         self.notice: Notice | None = None
+        self.revision = 0
         self._observers: list[Callable[[], None]] = []
 
     def observe(self, observer: Callable[[], None]) -> None:
         self._observers.append(observer)
 
     def changed(self) -> None:
+        self.revision += 1
+        self.typed()
+
+    def typed(self) -> None:
+        """Only unsent text has changed, so the transcript and the panel need not be drawn."""
         for observer in self._observers:
             observer()
 

@@ -50,7 +50,7 @@ class ReplyWriter:
             conversation.draft = unsent.message
             conversation.draft_attached = unsent.parts
             self._storage.note(conversation)
-        self._state.notifier.changed()
+        self._state.notifier.typed()
 
     def remember_setup(self) -> None:
         state = self._state

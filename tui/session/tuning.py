@@ -13,7 +13,7 @@ from glasschat.tui.session.navigator import Navigator
 from glasschat.tui.session.replies import ReplyWriter
 from glasschat.tui.session.state import State
 from glasschat.tui.session.storage import Storage
-from glasschat.tui.settings import CONSTRAINTS, Settings, save_defaults, save_setting
+from glasschat.tui.settings import Settings, layered, save_defaults, save_setting
 from glasschat.weights.common.errors import UsageError
 
 HOTTEST = SETTINGS["temperature"].high
@@ -41,11 +41,7 @@ class Tuner:
         self, configured: Mapping[str, Any], own: Mapping[str, Any] | None = None
     ) -> dict[str, Any]:
         """For a new chat; or for another model, in a chat that has settings of its `own`."""
-        changes: dict[str, Any] = {}
-        for layer in (configured, self._by_hand, own or {}):
-            if any(layer.get(name) for name in CONSTRAINTS):  # it outranks either kind
-                changes |= dict.fromkeys(CONSTRAINTS)
-            changes |= layer
+        changes = layered(configured, self._by_hand, own or {})
         return {name: value for name, value in changes.items() if value is not None}
 
     def replace(self, changes: Mapping[str, Any]) -> None:

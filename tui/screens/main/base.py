@@ -50,6 +50,7 @@ class MainScreen(Screen[None]):
         self._patience_timer: Timer | None = None
         self._was_stepping = False
         self._redraw_due = False
+        self._painted_revision = -1
         self._panel_drawn_at = 0.0
         self._panel_shows: object = None
 
@@ -110,7 +111,9 @@ class MainScreen(Screen[None]):
         self._show_notice()
         self.composer.redraw()
         awaited = state.at_next and self.session.busy and state.step is None
-        if not awaited or state.engine.progress:
+        if self._painted_revision == state.notifier.revision:
+            self._key_bar.redraw()
+        elif not awaited or state.engine.progress:
             self._paint()
         elif self._patience_timer is None:
             self._patience_timer = self.set_timer(PATIENCE_SECONDS, self._paint)
@@ -129,6 +132,7 @@ class MainScreen(Screen[None]):
             self._patience_timer = None
         if self.state.conversation.raw != self.RAW:
             return
+        self._painted_revision = self.state.notifier.revision
         views: list[LineView] = [self.transcript]
         if self._panel_is_due():
             views += [self._status, self.panel, self._key_bar]
