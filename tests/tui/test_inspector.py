@@ -81,7 +81,7 @@ async def test_every_view_fits_80_columns_and_survives_any_size_and_click(folder
         for view in "123456789":
             await app.press(view)
             shown = [b.binding for b in app.app.active_bindings.values() if b.binding.show]
-            for binding in shown:
+            for binding in (b for b in shown if b.description != "view"):  # the tabs have its keys
                 await app.sees(f"{app.app.get_key_display(binding)} {binding.description}")
         for width, height in ((20, 5), (45, 14)):
             await app.pilot.resize_terminal(width, height)
