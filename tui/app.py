@@ -1,11 +1,11 @@
 """The app: it passes keys to the session in order, and shows the screen that is called for."""
 
 import asyncio
-import gc
 import inspect
 import signal
 import sys
 from functools import partial
+from importlib import import_module
 from typing import ClassVar
 
 from textual import events
@@ -13,12 +13,11 @@ from textual.app import App
 from textual.binding import BindingType
 from textual.theme import BUILTIN_THEMES
 
-from glasschat.tui.actions import HANDLERS, Invocation, views
 from glasschat.tui.input_queue import InputQueue, is_input
 from glasschat.tui.key_parser import correct_key_parsing
 from glasschat.tui.keymap import ACTIONS
 from glasschat.tui.launch import Launch
-from glasschat.tui.screens.inspector.screen import InspectorScreen
+from glasschat.tui.screens.dialogs import Page
 from glasschat.tui.screens.main.base import MainScreen
 from glasschat.tui.screens.main.chat import ChatScreen
 from glasschat.tui.screens.main.document import DocumentScreen
@@ -27,6 +26,8 @@ from glasschat.tui.settings import Settings
 from glasschat.tui.themes import THEMES
 from glasschat.tui.widgets.bindings import binding, textual_keymap
 from glasschat.tui.widgets.messages import Perform, Submit
+
+SCREENS: dict[str, type[MainScreen]] = {"chat": ChatScreen, "document": DocumentScreen}
 
 
 def check_settings(settings: Settings) -> None:
@@ -59,8 +60,9 @@ class GlassApp(App[None], inherit_bindings=False):
             self.register_theme(theme)
         self.theme = session.settings.theme
         self.animation_level = "none"
-        self.add_mode("chat", partial(ChatScreen, session))
-        self.add_mode("document", partial(DocumentScreen, session))
+
+    def get_default_screen(self) -> MainScreen:
+        return SCREENS[self._wanted_mode](self.session)
 
     @property
     def main(self) -> MainScreen:
@@ -74,6 +76,9 @@ class GlassApp(App[None], inherit_bindings=False):
 
     def on_mount(self) -> None:
         session = self.session
+        # Not before now: a first screen that comes from a mode has its styles parsed twice.
+        for mode, screen in SCREENS.items():
+            self.add_mode(mode, partial(screen, session))
         self.set_keymap(textual_keymap(session.state.keymap))
         session.start()
         session.state.notifier.observe(self._state_changed)
@@ -93,12 +98,12 @@ class GlassApp(App[None], inherit_bindings=False):
         if not self.is_running:
             return
         self._switch_when_due()
-        if isinstance(self.screen, InspectorScreen):
+        if isinstance(self.screen, Page):
             self.screen.show_progress()
         if self._tour and self.session.state.engine.info:
             sentence = self._tour
             self._tour = None
-            self.session.intents.submit(lambda: views.tour(self._invocation(sentence)))
+            self.session.intents.submit(partial(self._give_tour, sentence))
 
     def _switch_when_due(self) -> None:
         """Not from under a page that is open."""
@@ -112,17 +117,26 @@ class GlassApp(App[None], inherit_bindings=False):
         if len(self.screen_stack) == 1:
             await self.switch_mode(self._wanted_mode)
 
-    def _invocation(self, argument: str) -> Invocation:
-        return Invocation(self.session, self, self.main, argument)
+    def on_ready(self) -> None:
+        """The pages are imported only once the first screen is up."""
+        self.set_timer(0.15, partial(import_module, "glasschat.tui.actions"))
+
+    async def _give_tour(self, sentence: str) -> None:
+        from glasschat.tui.actions import Invocation, views
+
+        await views.tour(Invocation(self.session, self, self.main, sentence))
 
     async def _perform(self, name: str, argument: str = "", command: str = "") -> None:
+        from glasschat.tui.actions import HANDLERS, Invocation
+
         session = self.session
         if command:
             session.drafter.set_text("")
         if ACTIONS[name].stepping:  # it may have been chosen from the palette
             await session.navigator.enter_step_mode()
         try:
-            if inspect.isawaitable(work := HANDLERS[name](self._invocation(argument))):
+            work = HANDLERS[name](Invocation(session, self, self.main, argument))
+            if inspect.isawaitable(work):
                 await work
         except BaseException:
             if argument:  # so that a typo can be mended
@@ -154,9 +168,6 @@ def run_app(settings: Settings, launch: Launch) -> int:
 
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, leave)
-    # Drawing makes many short-lived objects, and each collection takes a core from the model.
-    gc.freeze()
-    gc.set_threshold(20_000)
     try:
         app.run()
     finally:

@@ -87,20 +87,20 @@ class InputQueue:
 
     async def run(self) -> None:
         intents = self._session.intents
+        after_typing = False
         while True:
             while not self._waiting:
                 self._arrived.clear()
                 await self._arrived.wait()
             self._current = event = self._waiting.popleft()
-            if not intents.idle:  # something has happened by itself, such as a model loading
+            # Something may also have happened by itself, such as a model loading.
+            if not intents.idle or (after_typing and not self._is_plain_typing(event)):
                 await self._settle()
             self._urgent.discard(event)
             intents.set_impatient(bool(self._urgent))
-            is_typing = self._is_plain_typing(event)
+            after_typing = self._is_plain_typing(event)
             await self._deliver(event)
-            while is_typing and self._waiting and self._is_plain_typing(self._waiting[0]):
-                await self._deliver(self._waiting.popleft())
-            if not isinstance(event, events.MouseMove):
+            if not after_typing and not isinstance(event, events.MouseMove):
                 await self._settle()
             self._current = None
 

@@ -1,5 +1,6 @@
 """The `glasschat` command: the app by default, and the exit status of everything."""
 
+import gc
 import os
 import sys
 from pathlib import Path
@@ -32,9 +33,13 @@ def _open_app(flags: dict[str, Any], **launch: Any) -> None:
         raise UsageError(
             "The app needs a terminal. In a pipe or a script, use `glasschat generate`."
         )
+    # Imports and drawing make many objects. Collecting them delays the first paint, and later
+    # takes a core from the model.
+    gc.set_threshold(50_000)
     from glasschat.tui.app import run_app
     from glasschat.tui.launch import Launch
 
+    gc.freeze()
     raw = setup.raw or launch.get("file") is not None
     sys.exit(run_app(settings, Launch(flags, raw=raw, **launch)))
 

@@ -57,7 +57,7 @@ def update_index(db: sqlite3.Connection) -> None:
 def find(db: sqlite3.Connection, query: str, limit: int) -> list[Summary]:
     query = query.encode(errors="replace").decode().strip()
     words = _words(query)
-    hits = _hits(db, words) if words else {}
+    hits = _hits(db, words, limit) if words else {}
     rows = db.execute(
         """SELECT id, label, updated, (SELECT count(*) FROM messages WHERE conversation = c.id)
         FROM conversations c
@@ -69,21 +69,28 @@ def find(db: sqlite3.Connection, query: str, limit: int) -> list[Summary]:
     return [_with_hit(db, s, hits[s.id], words) if s.id in hits else s for s in summaries]
 
 
-def _hits(db: sqlite3.Connection, words: list[str]) -> dict[str, int | None]:
+def _hits(db: sqlite3.Connection, words: list[str], limit: int) -> dict[str, int | None]:
     """For each conversation that matches: the number of a message, or None for its document."""
     pattern = " ".join(f'"{word}"*' for word in words)
+    hits: dict[str, int | None] = {}
+    # From the newest message back, since a common word is in nearly all of them.
     in_messages = db.execute(
-        """SELECT conversation, max(number) FROM search JOIN messages ON number = search.rowid
-        WHERE search MATCH ? GROUP BY conversation""",
+        """SELECT conversation, number FROM search JOIN messages ON number = search.rowid
+        WHERE search MATCH ? ORDER BY search.rowid DESC""",
         [pattern],
     )
+    for conversation, number in in_messages:
+        hits.setdefault(conversation, number)
+        if len(hits) == limit:
+            break
+    in_messages.close()
     in_documents = db.execute(
         """SELECT conversation, NULL FROM document_search
         JOIN documents ON number = document_search.rowid WHERE document_search MATCH ?""",
         [pattern],
     )
     # The document outranks a message, since it is what opens.
-    return dict(map(tuple, (*in_messages, *in_documents)))
+    return hits | dict(map(tuple, in_documents))
 
 
 def _with_hit(

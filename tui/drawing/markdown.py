@@ -6,7 +6,6 @@ from itertools import groupby, pairwise, zip_longest
 
 from rich.segment import Segment
 
-from glasschat.tui.drawing.code import code_rows, info_rows
 from glasschat.tui.drawing.marks import Marks, marked, marks_within, moved
 from glasschat.tui.drawing.markup.lines import (
     Kind,
@@ -73,10 +72,14 @@ def _draw(block: list[Line], width: int, palette: Palette) -> list[Row]:
     if first.kind is Kind.RULE:
         return [*rows, [Segment("─" * width, palette.muted)]]
     if first.kind is Kind.FENCE:
+        from glasschat.tui.drawing.code import info_rows  # pygments is slow to import
+
         if first.margin.strip(" \t>"):  # it begins a list item
             rows += _text_rows(first._replace(text=""), width, palette)
         body = info_rows(first.text, inner, palette) if first.text else []
     elif first.kind is Kind.CODE:
+        from glasschat.tui.drawing.code import code_rows
+
         body = code_rows(block, inner, palette)
     elif first.table:
         body = table_rows(first.table, block, inner, palette)

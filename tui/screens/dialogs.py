@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
+from pathlib import Path
 from typing import ClassVar, TypeVar
 
 from rich.text import Text
@@ -41,6 +42,7 @@ class Page(ModalScreen[T | None]):
     The footer shows `HINTS`, which are for the keys of its widgets, and then its own bindings.
     """
 
+    CSS_PATH = Path(__file__).with_name("pages.tcss")  # read when the first page opens
     BINDINGS: ClassVar[list[BindingType]] = [Binding("escape,ctrl+c", "close", show=False)]
     HINTS: ClassVar[Sequence[KeyHint]] = ()
 
@@ -80,6 +82,9 @@ class Page(ModalScreen[T | None]):
         width, height = event.size
         self.set_class(width >= ROOMY[0] and height >= ROOMY[1], "-roomy")
         self.set_class(height < CRAMPED_ROWS, "-cramped")
+
+    def show_progress(self) -> None:
+        """Called as the engine reports how far it has got."""
 
     def set_heading(self, heading: str, detail: str) -> None:
         self.heading.update(_heading(heading, detail))

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from rich.style import Style
 from rich.text import Text
 from textual import events
 from textual.widgets import TextArea
@@ -19,9 +20,24 @@ def with_line_feeds(pasted: str) -> str:
 
 class Editor(TextArea):
     def __init__(self, text: str = "", **options: Any) -> None:
+        self._component_styles_kept: dict[object, Style] = {}
         super().__init__(compact=True, highlight_cursor_line=False, **options)
         self.cursor_blink = False  # an idle app should not wake up
         self._use_exact_document(text)
+
+    def get_component_rich_style(
+        self, *names: str, partial: bool = False, default: Style | None = None
+    ) -> Style:
+        """Textual works six of these out again at every keystroke."""
+        key = names, partial, default, self.app.theme
+        if key not in self._component_styles_kept:
+            style = super().get_component_rich_style(*names, partial=partial, default=default)
+            self._component_styles_kept[key] = style
+        return self._component_styles_kept[key]
+
+    def notify_style_update(self) -> None:
+        super().notify_style_update()
+        self._component_styles_kept.clear()
 
     def _use_exact_document(self, text: str) -> None:
         self.document = ExactDocument(text)

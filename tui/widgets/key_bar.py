@@ -80,6 +80,7 @@ class KeyBar(Drawing):
         super().__init__(self._lines)
         self._keymap = state.keymap
         self._hints = hints
+        self._shown: Hints = {}
         self._actions: list[str] = []  # what a click on each column does
 
     def _key(self, action: str) -> str:
@@ -88,8 +89,13 @@ class KeyBar(Drawing):
     def _with_keys(self, hints: Hints) -> list[KeyHint]:
         return [KeyHint(self._key(action), meaning, action) for action, meaning in hints.items()]
 
+    def follow_hints(self) -> None:
+        if self._hints() != self._shown:
+            self.redraw()
+
     def _lines(self, width: int, palette: Palette) -> list[Text]:
-        hints = self._with_keys(self._hints())
+        self._shown = self._hints()
+        hints = self._with_keys(self._shown)
         line, self._actions = hint_line(hints, self._with_keys(ALWAYS), width, palette)
         return [line]
 

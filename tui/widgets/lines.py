@@ -13,6 +13,7 @@ from textual.geometry import Region, Size
 from textual.message import Message
 from textual.scroll_view import ScrollView
 from textual.strip import Strip
+from textual.theme import Theme
 from textual.widget import Widget
 
 from glasschat.tui.drawing.palette import Palette
@@ -59,7 +60,8 @@ class LineView(ScrollView, can_focus=False):
         self._finished: dict[
             int, tuple[Strip, Strip]
         ] = {}  # by content row: as given, and as shown
-        self._look: object = None
+        self._geometry: object = None  # that the following were made for
+        self._base_style = Style()
         self._backdrop = Color(0, 0, 0)
         self._frame: list[Strip] = []  # drawn once, for its border and padding
 
@@ -78,7 +80,15 @@ class LineView(ScrollView, can_focus=False):
         raise NotImplementedError
 
     def on_mount(self) -> None:
-        self.app.theme_changed_signal.subscribe(self, lambda _: self.redraw())
+        self.app.theme_changed_signal.subscribe(self, self._theme_changed)
+
+    def _theme_changed(self, _: Theme) -> None:
+        self._geometry = None
+        self.redraw()
+
+    def notify_style_update(self) -> None:
+        super().notify_style_update()
+        self._geometry = None
 
     def on_resize(self) -> None:
         self.redraw()
@@ -121,13 +131,13 @@ class LineView(ScrollView, can_focus=False):
 
     def render_lines(self, crop: Region) -> list[Strip]:
         """Textual styles each row anew when it is repainted or scrolled. This keeps the result."""
-        style = self.rich_style
-        area = self.scrollable_content_region.translate(-self.region.offset)
-        look = style, area, self.region.size, tuple(self.styles.border)
-        if look != self._look:
-            self._look = look
-            self._frame = super().render_lines(self.region.reset_offset)
+        region = self.region
+        area = self.scrollable_content_region.translate(-region.offset)
+        if self._geometry != (area, region.size):
+            self._geometry = area, region.size
+            self._base_style = self.rich_style
             self._backdrop = self.background_colors[1]
+            self._frame = super().render_lines(region.reset_offset)
             self._finished = {}
         top = self.scroll_offset.y
         rows = self.virtual_size.height
@@ -140,13 +150,13 @@ class LineView(ScrollView, can_focus=False):
                 row = top + y - area.y
                 strip = self._painted[y - area.y] = self.strip(row) if row < rows else BLANK
                 if row not in self._finished or self._finished[row][0] is not strip:
-                    self._finished[row] = strip, self._finish(strip, line, area, style)
+                    self._finished[row] = strip, self._finish(strip, line, area)
                 line = self._finished[row][1]
             lines.append(line.crop(crop.x, crop.right))
         return lines
 
-    def _finish(self, strip: Strip, frame: Strip, area: Region, style: Style) -> Strip:
-        content = strip.apply_style(style).crop_extend(0, area.width, style)
+    def _finish(self, strip: Strip, frame: Strip, area: Region) -> Strip:
+        content = strip.apply_style(self._base_style).crop_extend(0, area.width, self._base_style)
         for line_filter in self.get_line_filters():
             content = content.apply_filter(line_filter, self._backdrop)
         return Strip.join([frame.crop(0, area.x), content, frame.crop(area.right)])

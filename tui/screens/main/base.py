@@ -50,7 +50,7 @@ class MainScreen(Screen[None]):
         self._patience_timer: Timer | None = None
         self._was_stepping = False
         self._redraw_due = False
-        self._painted_revision = -1
+        self._revision = -1  # of the state, when it was last drawn
         self._panel_drawn_at = 0.0
         self._panel_shows: object = None
 
@@ -70,7 +70,7 @@ class MainScreen(Screen[None]):
 
     def compose(self) -> ComposeResult:
         yield self._status
-        with Vertical(id="stage"), self._body:
+        with self._body:
             yield self.transcript
             yield from self.views()
             yield self.panel
@@ -85,6 +85,7 @@ class MainScreen(Screen[None]):
         self._redraw()
 
     def on_screen_resume(self) -> None:
+        self._revision = -1
         self._state_changed()
 
     def on_descendant_focus(self) -> None:
@@ -94,13 +95,22 @@ class MainScreen(Screen[None]):
         if not self.composer.box.is_running:  # the app is closing
             return
         self.sync_editors()
-        if not self._redraw_due and self.state.conversation.raw == self.RAW:
+        if self._redraw_due or self.state.conversation.raw != self.RAW:
+            return
+        if self._revision == self.state.notifier.revision:
+            self.call_after_refresh(self._follow_typing)  # the letter itself is drawn first
+        else:
             self._redraw_due = True
             self.call_later(self._redraw)
+
+    def _follow_typing(self) -> None:
+        self.composer.redraw()
+        self._key_bar.follow_hints()
 
     def _redraw(self) -> None:
         state = self.state
         self._redraw_due = False
+        self._revision = state.notifier.revision
         self.display_view()
         has_numbers = bool(state.conversation.root.children)
         self.panel.display = state.stepping or (state.display.panel and has_numbers)
@@ -111,9 +121,7 @@ class MainScreen(Screen[None]):
         self._show_notice()
         self.composer.redraw()
         awaited = state.at_next and self.session.busy and state.step is None
-        if self._painted_revision == state.notifier.revision:
-            self._key_bar.redraw()
-        elif not awaited or state.engine.progress:
+        if not awaited or state.engine.progress:
             self._paint()
         elif self._patience_timer is None:
             self._patience_timer = self.set_timer(PATIENCE_SECONDS, self._paint)
@@ -132,7 +140,6 @@ class MainScreen(Screen[None]):
             self._patience_timer = None
         if self.state.conversation.raw != self.RAW:
             return
-        self._painted_revision = self.state.notifier.revision
         views: list[LineView] = [self.transcript]
         if self._panel_is_due():
             views += [self._status, self.panel, self._key_bar]
