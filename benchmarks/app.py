@@ -107,7 +107,7 @@ class App:
         return [main := psutil.Process(self.child.pid), *main.children()]
 
 
-def streaming(model: str, rounds: int = 3) -> tuple[float, float, float]:
+def streaming(model: str, rounds: int) -> tuple[float, float, float]:
     """Tokens a second in the app and from `generate`, and the idle app's share of a core."""
     tokens, idle = {"135M": 900, "360M": 400}.get(model.split("-")[1], 200), []
     flags = "-m", model, "--max-tokens", tokens, *STEADY
@@ -144,8 +144,8 @@ def timing_row(measure: str, value: float, limit: float, unit: str = "ms") -> No
 
 
 def against_generate() -> None:
-    for size in ("135M", "360M", "1.7B"):
-        inside, outside, idle = streaming(smol(size))
+    for size, rounds in {"135M": 9, "360M": 3, "1.7B": 3}.items():
+        inside, outside, idle = streaming(smol(size), rounds)
         share = f"{inside / outside:.0%} ({inside:.1f} : {outside:.1f} tokens a second)"
         row(f"streaming : `generate`, {size}", share, f"90%: {verdict(inside >= 0.9 * outside)}")
         row(f"idle, share of a core, {size}", f"{idle:.1%}", f"1%: {verdict(idle < 0.01)}")

@@ -134,7 +134,8 @@ class Reply:
         if appearance.raw:
             return [Part(self._answer_rows.rows(self._node.text, appearance, cursor=live))]
         self._read(live=live)
-        marks = () if live else self._current_marks(steps)
+        # A reply that is continued keeps its marks until it ends, or all of it would be redrawn.
+        marks = self._marks if live else self._current_marks(steps)
         answer = self._answer_rows.rows(self._answer, appearance, marks, cursor=live)
         calls = (
             Part(plain_rows(call_label(call), appearance.text_width, appearance.palette.accent))
