@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 import pytest
+from textual import events
 
 from glasschat.engine import GlasschatError
 from glasschat.tui import paths, slash
@@ -258,3 +259,15 @@ async def test_dragging_selects_just_those_words(open_app):
 
 def test_a_keys_name_may_have_any_case():
     assert Keymap({"new_chat": "Ctrl+K, F11", "play": "P"}).keys("new_chat") == ["ctrl+k", "f11"]
+
+
+async def test_the_keyboard_stays_in_the_text_while_the_terminal_is_in_the_background(open_app):
+    async with open_app(launch={"raw": True}) as app:
+        await app.press("tab")
+        app.app.post_message(events.AppBlur())
+        await app.settle()
+        app.state.notifier.changed()
+        await app.settle()
+        app.app.post_message(events.AppFocus())
+        await app.press("Z")
+        assert (app.conversation.document, app.typed) == ("Z", "")

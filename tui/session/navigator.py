@@ -140,7 +140,7 @@ class Navigator:
         await self.hold_still()
         indices = [word.index for word in state.unsure_words]
         if not indices:
-            raise UsageError("No word of this message was under 20% likely.")
+            raise UsageError("No word that the model chose for this answer was under 20% likely.")
         here = state.cursor.token
         following = indices.index(here) + 1 if here in indices else 0
         await self.go_to(state.node, indices[following % len(indices)])

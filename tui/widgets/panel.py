@@ -101,7 +101,7 @@ class Panel(Drawing, can_focus=True, inherit_bindings=False):
         if state.display.as_tokens:
             notes += self._legend(width, palette)
         if not words:
-            sure = "None: the model gave each word of this reply at least 20%."
+            sure = "None: no word that the model chose for this answer was under 20% likely."
             return [*lines, *wrapped(sure, width, palette.muted), *notes]
         room = max(2, self.size.height - len(lines) - len(notes))
         for line, token in unsure_rows(state.steps_of(state.node), words, width, room, palette):

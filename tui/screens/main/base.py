@@ -116,8 +116,9 @@ class MainScreen(Screen[None]):
         self.panel.display = state.stepping or (state.display.panel and has_numbers)
         self._body.set_class(not self.panel.display, "-without-panel")
         self.follow_mode()
-        if self.focused is None or not self.focused.display:
-            self.set_focus(self.composer.box)
+        # While the terminal is in the background, Textual keeps the focus to give it back.
+        if self.app.app_focus and (self.focused is None or not self.focused.display):
+            self.set_focus(self.panel if state.stepping else self.composer.box)
         self._show_notice()
         self.composer.redraw()
         awaited = state.at_next and self.session.busy and state.step is None
