@@ -184,7 +184,7 @@ def test_kill_9_at_random_moments_loses_at_most_a_second(folder, tmp_path, share
             conversation = store.load("last")
             assert conversation.path()[0].text == f"sent{number}"
             assert len(conversation.leaf.steps) == len(conversation.leaf.ids)
-            assert store._db.execute("PRAGMA integrity_check").fetchone() == ("ok",)
+            assert store._db.execute("PRAGMA integrity_check").fetchone()[0] == "ok"
         for _, draft, tokens in (moment for moment in seen if moment[0] < killed - 1):
             assert len(conversation.draft) >= draft
             assert conversation.leaf.context_tokens >= tokens
