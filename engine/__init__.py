@@ -38,7 +38,7 @@ __all__ = [
 
 def load(
     model: str | Path | None = None, *, report: Reporter = ignore_progress, **options: Any
-) -> "Model":
+) -> Model:
     """Load a model. The options are the fields of `ModelOptions`, named as on the command line."""
     from glasschat.engine.loader import load_model  # NumPy and the rest load only now
 

@@ -40,19 +40,19 @@ class Operations(Protocol[T]):
     def tap(self, x: T, name: str) -> T: ...
 
 
-def forward(ops: Operations[T], spec: ModelSpec, x: T) -> T:
+def forward[T](ops: Operations[T], spec: ModelSpec, x: T) -> T:
     """From the tokens' embeddings to the logits of what follows them."""
     for layer in range(len(spec.layers)):
         x = ops.tap(block(ops, spec, layer, x), f"{layer}.residual")
     return read_out(ops, spec, x)
 
 
-def block(ops: Operations[T], spec: ModelSpec, n: int, x: T) -> T:
+def block[T](ops: Operations[T], spec: ModelSpec, n: int, x: T) -> T:
     attended = ops.tap(ops.add(x, attention(ops, spec, n, x)), f"{n}.attended")
     return ops.add(attended, feed_forward(ops, spec, n, x if spec.parallel_block else attended))
 
 
-def attention(ops: Operations[T], spec: ModelSpec, n: int, x: T) -> T:
+def attention[T](ops: Operations[T], spec: ModelSpec, n: int, x: T) -> T:
     """Each token gathers from the tokens before it."""
     x = ops.tap(ops.norm(x, f"{n}.attention_norm"), f"{n}.normed")
     widths = spec.query_width, spec.kv_width, spec.kv_width
@@ -70,7 +70,7 @@ def attention(ops: Operations[T], spec: ModelSpec, n: int, x: T) -> T:
     return ops.tap(x, f"{n}.attention")
 
 
-def feed_forward(ops: Operations[T], spec: ModelSpec, n: int, x: T) -> T:
+def feed_forward[T](ops: Operations[T], spec: ModelSpec, n: int, x: T) -> T:
     """Each token is worked on by itself."""
     x = ops.linear(ops.norm(x, f"{n}.mlp_norm"), f"{n}.mlp_in")
     if spec.gated:
@@ -84,6 +84,6 @@ def feed_forward(ops: Operations[T], spec: ModelSpec, n: int, x: T) -> T:
     return ops.tap(x, f"{n}.mlp")
 
 
-def read_out(ops: Operations[T], spec: ModelSpec, x: T) -> T:
+def read_out[T](ops: Operations[T], spec: ModelSpec, x: T) -> T:
     logits = ops.linear(ops.norm(ops.outputs(x), "final_norm"), "head")
     return ops.soft_cap(logits, spec.logit_cap) if spec.logit_cap else logits

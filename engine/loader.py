@@ -25,7 +25,7 @@ DRAFT_PRECISION = "q4"
 LARGEST_DRAFT = 0.15  # as a share of the main model; a larger one costs more than it saves
 
 
-def open_model(options: ModelOptions, report: Reporter) -> "Model | RemoteModel":
+def open_model(options: ModelOptions, report: Reporter) -> Model | RemoteModel:
     if options.server is None:
         return load_model(options, report)
     from glasschat.engine.generation.remote import RemoteModel

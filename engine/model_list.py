@@ -69,7 +69,7 @@ def _find_current(name: str, listed: list[Listed]) -> Listed:
         if place.is_dir():
             return Listed(short_name(place), name, "folder", 0, place=place)
         return Listed(short_name(place), name, "file", _gguf_size(place), place=place)
-    except (GlasschatError, OSError):
+    except GlasschatError, OSError:
         return Listed(name, name, "not found", 0)
 
 

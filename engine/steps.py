@@ -123,7 +123,7 @@ class Step(NamedTuple):
     def rank(self) -> int:
         return self.chosen.rank
 
-    def token(self) -> "Token":
+    def token(self) -> Token:
         return Token(self.chosen.id, self.chosen.piece, self.text, self.dropped)
 
 

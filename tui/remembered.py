@@ -231,13 +231,13 @@ def _options_from_label(label: str, in_use: ModelOptions | None) -> dict[str, An
     return {"model": name, "server": None}
 
 
-def remember_model(store: "Store", options: ModelOptions, settings: Settings) -> None:
+def remember_model(store: Store, options: ModelOptions, settings: Settings) -> None:
     values = _lasting(options)
     flags = {name: values[name] for name in LAST_MODEL_FLAGS if values[name]}
     store.remember("last model", json.dumps([settings.model or DEFAULT_MODEL, flags]))
 
 
-def last_model(store: "Store", settings: Settings) -> dict[str, Any]:
+def last_model(store: Store, settings: Settings) -> dict[str, Any]:
     """Unless the settings file has named another model since."""
     with suppress(ValueError, TypeError):
         configured, flags = json.loads(store.recall("last model") or "")

@@ -37,7 +37,7 @@ def from_text(name: str, text: str) -> Any:
         if not text.strip() and getattr(Sampling, name) is None:
             return None
         return SWITCHES[text.strip().lower()] if setting.kind is bool else setting.kind(text)
-    except (ValueError, KeyError, RecursionError):
+    except ValueError, KeyError, RecursionError:
         is_list = setting.kind is tuple
         wanted = "texts in double quotes, with commas between" if is_list else expectation(setting)
         raise SettingError(name, f"{spelled(name)} must be {wanted}.") from None

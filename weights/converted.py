@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from glasschat.weights.checkpoint import Checkpoint
 
 
-def path_for(checkpoint: "Checkpoint", precision: str, version: str) -> Path:
+def path_for(checkpoint: Checkpoint, precision: str, version: str) -> Path:
     source = disk_cache.digest(checkpoint.identity)[:8]
     return (
         disk_cache.folder("weights")

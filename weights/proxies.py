@@ -90,7 +90,7 @@ class ProxyRouter(httpx2.BaseTransport):
                 proxy = httpx2.Proxy(address.replace("socks://", "socks5://"))
                 if not proxy.url.host or (proxy.url.port or 0) > 65535:
                     raise ValueError
-            except (ValueError, httpx2.InvalidURL):
+            except ValueError, httpx2.InvalidURL:
                 # The value is not repeated, since it may hold a password.
                 raise ProxyError(
                     f"{variable} is not a proxy that can be used. Write it as http://HOST:PORT, "

@@ -31,7 +31,7 @@ class Tensor(ABC):
     dtype = "F32"
     code_bits = 0  # set where weights are exactly scale·code + offset, in groups of 32 columns
 
-    def codes(self) -> "Tensor":
+    def codes(self) -> Tensor:
         """Given `code_bits`: rows of the codes, then the groups' scales, then their offsets."""
         raise NotImplementedError
 

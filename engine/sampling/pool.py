@@ -71,7 +71,7 @@ class Pool:
         shifted, probabilities, log_total = self._softmax
         return max(0.0, log_total - float(np.einsum("i,i", probabilities, shifted)))
 
-    def keep(self, which: NDArray[Any]) -> "Pool":
+    def keep(self, which: NDArray[Any]) -> Pool:
         """`which` is a mask, or places in any order."""
         places = np.flatnonzero(which) if which.dtype == bool else np.sort(which)
         return Pool(self.ids[places], self.scores[places])
@@ -82,7 +82,7 @@ class Pool:
         places = np.minimum(self.ids.searchsorted(wanted), len(self) - 1)
         return places, self.ids[places] == wanted
 
-    def shifted(self, ids: Sequence[int] | Indices, amounts: NDArray[Any]) -> "Pool":
+    def shifted(self, ids: Sequence[int] | Indices, amounts: NDArray[Any]) -> Pool:
         places, present = self.find(ids)
         scores = self.scores.copy()
         np.add.at(scores, places[present], amounts[present].astype(np.float32))

@@ -76,7 +76,7 @@ class Sampling:
             )
         self.biases()
 
-    def seeded(self) -> "Sampling":
+    def seeded(self) -> Sampling:
         return (
             self
             if self.seed is not None
@@ -98,7 +98,7 @@ class Sampling:
             parsed.append((token, amount))
         return parsed
 
-    def with_changes(self, changes: Mapping[str, Any]) -> "Sampling":
+    def with_changes(self, changes: Mapping[str, Any]) -> Sampling:
         changes = with_preset(changes)
         for name in changes.keys() - SETTINGS.keys():
             raise SettingError(

@@ -36,7 +36,7 @@ class Handlers:
         self._traced: tuple[Subject, Trace] | None = None
 
     @property
-    def _any_model(self) -> "Model | RemoteModel":
+    def _any_model(self) -> Model | RemoteModel:
         if self._loaded is None:
             raise UsageError("No model is loaded. Choose one first.")
         return self._loaded

@@ -1,7 +1,7 @@
 """What can be asked of the engine. A `Request[T]` is answered by events of type `T`."""
 
 from dataclasses import dataclass
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 from glasschat.engine.inspection import results
 from glasschat.engine.inspection.results import Subject
@@ -12,7 +12,7 @@ from glasschat.engine.steps import Candidate, Prompt, Reason, Step, Token
 T = TypeVar("T")
 
 
-class Request(Generic[T]):
+class Request[T]:
     """Each carries all that it needs, so a restarted engine has nothing to catch up on."""
 
 

@@ -47,7 +47,7 @@ class Worker:
         Thread(target=self._listen, args=(request_pipe,), daemon=True).start()
 
     @cached_property
-    def _handlers(self) -> "Handlers":
+    def _handlers(self) -> Handlers:
         """Imported when first needed: that takes longer than listing the models does."""
         with fatal_errors(self._crash_pipe, FAILED_TO_START):
             from glasschat.engine.service.handlers import Handlers

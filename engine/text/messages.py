@@ -67,7 +67,7 @@ def _as_json(value: Any, what: str) -> str:
         return _text(value, what)
     try:
         return _text(json.dumps(value, ensure_ascii=False), what)
-    except (TypeError, ValueError, RecursionError):
+    except TypeError, ValueError, RecursionError:
         raise _MalformedError(f"has {what} that cannot be written as JSON. Correct it.") from None
 
 
@@ -75,7 +75,7 @@ def _from_json(value: Any, what: str) -> Any:
     """Data sets often hold an object as a string of JSON."""
     try:
         return json.loads(value) if isinstance(value, str) else value
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         raise _MalformedError(f"has {what} in invalid JSON. Correct it.") from None
 
 

@@ -87,7 +87,7 @@ def _explained() -> Iterator[None]:
         yield
     except UsageError:
         raise
-    except (_OverBudgetError, MemoryError):
+    except _OverBudgetError, MemoryError:
         raise CheckpointError(
             f"The model's chat template runs too long or grows too large. {advice}"
         ) from None

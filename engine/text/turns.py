@@ -79,7 +79,7 @@ def choose_call_style(messages: Sequence[Message], tools: str, render: Render) -
 def _differs_without_tools(rendered: str, turns: list[Turn], render: Render) -> bool:
     try:
         return render(turns, None) != rendered
-    except (CheckpointError, UsageError):  # a template made for tools may insist on them
+    except CheckpointError, UsageError:  # a template made for tools may insist on them
         return True
 
 

@@ -51,7 +51,7 @@ H = TypeVar("H", bound=Handler)
 HANDLERS: dict[str, Handler] = {}
 
 
-def handler(function: H) -> H:
+def handler[H: Handler](function: H) -> H:
     """It has its action's name."""
     HANDLERS[function.__name__] = function
     return function

@@ -69,7 +69,7 @@ def outside_editor(use: Invocation) -> None:
         with use.app.suspend():
             try:
                 text = click.edit(message, extension=".md", require_save=False)
-            except (click.ClickException, UnicodeError):
+            except click.ClickException, UnicodeError:
                 text = None  # raising here would leave the app suspended
     except SuspendNotSupported:
         text = None

@@ -116,12 +116,12 @@ def generate(
 
 class _Request(NamedTuple):
     setup: Setup
-    model: "Model | RemoteModel"
+    model: Model | RemoteModel
     prompt: Prompt
     conversation: Conversation | None  # where the reply is to be stored
 
 
-def _open_model(setup: Setup) -> "Model | RemoteModel":
+def _open_model(setup: Setup) -> Model | RemoteModel:
     from glasschat.engine.loader import open_model
 
     model = open_model(setup.options, progress)
@@ -179,7 +179,7 @@ def _continued(
     return _Request(setup, model, prompt, conversation)
 
 
-def _answer(request: _Request, store: "Store | None", *, as_json: bool) -> None:
+def _answer(request: _Request, store: Store | None, *, as_json: bool) -> None:
     setup, model, prompt, conversation = request
     info = model.info
     if isinstance(prompt, str):
@@ -220,7 +220,7 @@ def _dropped_notice(tokens: int, info: ModelInfo) -> str:
     return f"The oldest {count} tokens were dropped to fit the context window{size}."
 
 
-def _report_ending(generation: "Generation", info: ModelInfo) -> None:
+def _report_ending(generation: Generation, info: ModelInfo) -> None:
     widen = "Raise --context." if info.spec else "Give the server a larger one."
     endings = {
         "length": "The reply reached the token limit. Raise --max-tokens for more.",
@@ -246,7 +246,7 @@ def _token_json(step: Step) -> dict[str, Any]:
 
 
 def _stream(
-    generation: "Generation",
+    generation: Generation,
     dropped: int,
     info: ModelInfo,
     recording: Recording | None,

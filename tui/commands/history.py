@@ -23,7 +23,7 @@ limit_option = click.option("--limit", type=click.IntRange(1, 10**9), default=50
 
 
 @contextmanager
-def _store(*, create: bool = False) -> Iterator["Store"]:
+def _store(*, create: bool = False) -> Iterator[Store]:
     from glasschat.tui.conversations.store import Store
 
     with closing(Store(store_path() if create or store_path().exists() else None)) as store:

@@ -28,7 +28,7 @@ def inspect() -> None:
     """Look inside the model."""
 
 
-def _canvas() -> "Canvas":
+def _canvas() -> Canvas:
     """As wide as the terminal, and with no rows to fill: output is as short as it can be."""
     from glasschat.tui.drawing.canvas import Canvas
     from glasschat.tui.drawing.palette import Palette

@@ -74,7 +74,7 @@ def emit(**fields: Any) -> None:
     write(json.dumps(fields) + "\n")
 
 
-def show(lines: Iterable["Text"]) -> None:
+def show(lines: Iterable[Text]) -> None:
     from rich.console import Console
 
     progress.clear()
@@ -97,7 +97,7 @@ def note_control_tokens(text: str, controls: Iterable[str]) -> None:
         notice(message)
 
 
-def load_plainly(setup: Setup, text: str = "") -> "Model":
+def load_plainly(setup: Setup, text: str = "") -> Model:
     """For commands that only read `text`, and so need no draft model."""
     from glasschat.engine.loader import load_model
 

@@ -53,7 +53,7 @@ class Recording:
     """A reply that is stored as it streams, so that even a killed command keeps most of it."""
 
     def __init__(
-        self, store: "Store", conversation: Conversation, info: ModelInfo, sampling: Sampling
+        self, store: Store, conversation: Conversation, info: ModelInfo, sampling: Sampling
     ) -> None:
         self.conversation = conversation
         self._store = store

@@ -128,7 +128,7 @@ def run_command(arguments: list[str] | None) -> int:
     except GlasschatError as error:
         notice(f"glasschat: {error}")
         return 2 if isinstance(error, UsageError) else 1
-    except (click.Abort, KeyboardInterrupt):
+    except click.Abort, KeyboardInterrupt:
         progress.clear()
         return 130
     except MemoryError:

@@ -25,7 +25,7 @@ class Draft(NamedTuple):
     attachments: tuple[Attachment, ...] = ()
 
     @classmethod
-    def from_message(cls, message: str, parts: Sequence[AttachedPart]) -> "Draft":
+    def from_message(cls, message: str, parts: Sequence[AttachedPart]) -> Draft:
         attachments = []
         start = 0
         for name, characters, tokens in parts:
@@ -43,7 +43,7 @@ class Draft(NamedTuple):
     def parts(self) -> tuple[AttachedPart, ...]:
         return tuple(AttachedPart(a.name, len(a.text), a.tokens) for a in self.attachments)
 
-    def then(self, later: "Draft") -> "Draft":
+    def then(self, later: Draft) -> Draft:
         """Both in one, with nothing of either lost."""
         text = SEPARATOR.join(filter(None, (self.text, later.text)))
         return Draft(text, self.attachments + later.attachments)

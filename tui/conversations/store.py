@@ -96,7 +96,7 @@ class Store:
         problem = "More than one conversation" if found else "No stored conversation"
         raise UsageError(f"{problem} matches {name!r}. See `glasschat history list`.")
 
-    def load_all(self) -> Generator[Conversation, None, None]:
+    def load_all(self) -> Generator[Conversation]:
         """One at a time, the oldest first."""
         with self._transaction("DEFERRED") as db:
             for (identifier,) in db.execute("SELECT id FROM conversations ORDER BY updated"):

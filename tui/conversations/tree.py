@@ -28,9 +28,9 @@ class Node:
     text: str = ""
     id: str = field(default_factory=new_id)
     created: float = field(default_factory=time.time)
-    parent: "Node | None" = field(default=None, repr=False)
-    children: list["Node"] = field(default_factory=list, repr=False)
-    selected: "Node | None" = field(default=None, repr=False)  # the child on the shown path
+    parent: Node | None = field(default=None, repr=False)
+    children: list[Node] = field(default_factory=list, repr=False)
+    selected: Node | None = field(default=None, repr=False)  # the child on the shown path
     attached: tuple[AttachedPart, ...] = ()  # the parts that `text` begins with
     rest: str = ""  # of a raw text: what follows the point that its replies continue from
     # For an imported message, as in `Message`:
@@ -58,7 +58,7 @@ class Node:
     )
 
     @classmethod
-    def holding(cls, message: Message) -> "Node":
+    def holding(cls, message: Message) -> Node:
         details = {name: getattr(message, name) for name in _DETAILS}
         reason: Reason | None = "eos" if message.finished else None
         return cls(message.role, message.content, reason=reason, **details)
@@ -78,7 +78,7 @@ class Node:
         """Its text without its attachments."""
         return Draft.from_message(self.text, self.attached).text
 
-    def adopt(self, child: "Node", *, selected: bool) -> "Node":
+    def adopt(self, child: Node, *, selected: bool) -> Node:
         """For building a tree that is read from somewhere. An edit uses `Conversation.add`."""
         child.parent = self
         self.children.append(child)
@@ -86,7 +86,7 @@ class Node:
             self.selected = child
         return child
 
-    def duplicate(self) -> "Node":
+    def duplicate(self) -> Node:
         """With a new id and no relatives. It holds its steps, if they can still be read."""
         steps: list[Step] = []
         with suppress(GlasschatError):
@@ -106,7 +106,7 @@ class Node:
         )
 
     @property
-    def siblings(self) -> list["Node"]:
+    def siblings(self) -> list[Node]:
         return self.parent.children if self.parent else [self]
 
     def extend(self, steps: Sequence[Step]) -> None:
@@ -117,7 +117,7 @@ class Node:
         if steps:
             self.dropped, self.context_tokens = steps[-1].dropped, steps[-1].context_tokens + 1
 
-    def lineage(self) -> list["Node"]:
+    def lineage(self) -> list[Node]:
         """From the first message down to this one."""
         nodes, node = [], self
         while node.parent:
@@ -201,7 +201,7 @@ class Conversation:
             imported=self.imported,
         )
 
-    def duplicate(self) -> "Conversation":
+    def duplicate(self) -> Conversation:
         """A whole copy with new ids, which owes nothing to the store."""
         root = Node("root", id="")
         copies: dict[Node | None, Node] = {self.root: root}

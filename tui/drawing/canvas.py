@@ -21,14 +21,14 @@ class Canvas(NamedTuple):
     height: int
     palette: Palette
 
-    def sized(self, *, width: int | None = None, height: int | None = None) -> "Canvas":
+    def sized(self, *, width: int | None = None, height: int | None = None) -> Canvas:
         return Canvas(
             self.width if width is None else max(1, width),
             self.height if height is None else max(1, height),
             self.palette,
         )
 
-    def without(self, lines: Sequence[Text]) -> "Canvas":
+    def without(self, lines: Sequence[Text]) -> Canvas:
         """What is left when these lines have taken their rows."""
         return self.sized(height=self.height - len(lines))
 

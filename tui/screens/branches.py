@@ -29,7 +29,7 @@ def mixes_models(model: str) -> bool:
     return ", then " in model
 
 
-def shared_length(a: "str | list[int]", b: "str | list[int]") -> int:
+def shared_length(a: str | list[int], b: str | list[int]) -> int:
     return next(
         (n for n, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b))
     )

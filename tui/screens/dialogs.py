@@ -108,7 +108,7 @@ class Page(ModalScreen[T | None]):
         """For work whose result the next key may depend on: that key waits for it."""
         self.app.post_message(Submit(partial(self._reporting, job)))
 
-    def ask(self, page: "Page[R]", then: Callable[[R], Awaitable[object]]) -> None:
+    def ask(self, page: Page[R], then: Callable[[R], Awaitable[object]]) -> None:
         """Opens another page over this one, and acts on its answer in order."""
 
         def answered(answer: R | None) -> None:

@@ -15,10 +15,10 @@ class Config:
         self.values = values
         self.file = file  # what its messages blame
 
-    def with_values(self, values: Mapping[str, Any]) -> "Config":
+    def with_values(self, values: Mapping[str, Any]) -> Config:
         return Config({**self.values, **values}, self.file)
 
-    def with_defaults(self, defaults: Mapping[str, Any]) -> "Config":
+    def with_defaults(self, defaults: Mapping[str, Any]) -> Config:
         return Config({**defaults, **self.values}, self.file)
 
     def get(self, key: str, default: Any = None) -> Any:
@@ -46,7 +46,7 @@ class Config:
             raise self.invalid(key, f"a list of {count} values")
         return value[:count]
 
-    def section(self, key: str) -> "Config":
+    def section(self, key: str) -> Config:
         value = self.get(key, {})
         if not isinstance(value, dict):
             raise self.invalid(key, "an object")

@@ -24,7 +24,7 @@ class UnsupportedTemplateError(Exception):
 
 
 class Pipeline(NamedTuple):
-    commands: list[list["str | Pipeline"]]  # each one's words; a Pipeline is in parentheses
+    commands: list[list[str | Pipeline]]  # each one's words; a Pipeline is in parentheses
     variables: tuple[str, ...] = ()  # that take its value
     declares: bool = False  # `:=`, not `=`
     fields: str = ""  # after its closing parenthesis
@@ -33,8 +33,8 @@ class Pipeline(NamedTuple):
 class Block(NamedTuple):
     keyword: str  # if, with, range; break and continue have nothing else
     pipeline: Pipeline
-    body: list["Node"]
-    otherwise: list["Node"]
+    body: list[Node]
+    otherwise: list[Node]
 
 
 Node = str | Pipeline | Block  # a str is text

@@ -56,7 +56,7 @@ def _text_layer(manifest: Manifest, kind: str) -> str:
         raise manifest.damaged(f"has a {kind} layer that cannot be read ({error})") from error
 
 
-def _json_layer(manifest: Manifest, kind: str, absent: T) -> T:
+def _json_layer[T: (dict[str, Any], list[Any])](manifest: Manifest, kind: str, absent: T) -> T:
     try:
         content = json.loads(_text_layer(manifest, kind) or "null") or absent
     except (ValueError, RecursionError) as error:

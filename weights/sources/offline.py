@@ -17,7 +17,7 @@ def opens_offline(model: str, need: Need, revision: str | None = None) -> bool:
         place = _place(model, need, revision)
         if place and need is not Need.ADAPTER and _is_adapter(place):
             place = _place(base_model(place), need, None)
-    except (GlasschatError, OSError, ValueError):
+    except GlasschatError, OSError, ValueError:
         return False
     return place is not None
 
@@ -27,7 +27,7 @@ def base_opens_offline(adapter: str, need: Need, revision: str | None) -> bool:
     try:
         place = _place(adapter, Need.ADAPTER, None)
         return place is not None and opens_offline(base_model(place), need, revision)
-    except (GlasschatError, OSError, ValueError):
+    except GlasschatError, OSError, ValueError:
         return False
 
 

@@ -33,7 +33,7 @@ class Rows:
     width: int
 
     @staticmethod
-    def new(width: int, *, kept: bool = False) -> "Rows":
+    def new(width: int, *, kept: bool = False) -> Rows:
         return Rows(Buffer(width, kept), 0, width)
 
 

@@ -14,7 +14,7 @@ class Entry(NamedTuple):
     piece: bytes
     logprob: float
     id: int | None = None
-    top: tuple["Entry", ...] = ()
+    top: tuple[Entry, ...] = ()
 
 
 class Chunk(NamedTuple):

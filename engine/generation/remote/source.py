@@ -39,7 +39,7 @@ class ReplyCutError(UsageError):
 
 
 class RemoteGeneration(Generation):
-    source: "RemoteSource"
+    source: RemoteSource
 
     def __iter__(self) -> Iterator[Step]:
         try:

@@ -38,7 +38,7 @@ class Value:
     def element(self) -> Any:
         return self.raw.type.element if self.lanes else self.raw.type
 
-    def like(self, other: "Operand") -> "Value":
+    def like(self, other: Operand) -> Value:
         """`other` in this value's type, repeated over the lanes if need be."""
         value = other if isinstance(other, Value) else constant(self.element, other)
         if value.lanes or not self.lanes:
@@ -47,11 +47,11 @@ class Value:
             return value.broadcast(self.lanes)
         return constants(self.element, [other] * self.lanes)
 
-    def _binary(self, integer: str, real: str, other: "Operand") -> "Value":
+    def _binary(self, integer: str, real: str, other: Operand) -> Value:
         emit = getattr(builder(), real if self.element == F32 else integer)
         return Value(emit(self.raw, self.like(other).raw))
 
-    def _compare(self, relation: str, other: "Operand") -> "Value":
+    def _compare(self, relation: str, other: Operand) -> Value:
         emit = builder().fcmp_ordered if self.element == F32 else builder().icmp_signed
         return Value(emit(relation, self.raw, self.like(other).raw))
 
@@ -76,26 +76,26 @@ class Value:
     def __bool__(self) -> bool:
         raise TypeError("a Value is not known at compile time: use `when` or `select`")
 
-    def convert(self, instruction: str, element: Any) -> "Value":
+    def convert(self, instruction: str, element: Any) -> Value:
         """Apply an LLVM conversion, such as `sitofp` or `zext`, to each lane."""
         target = ir.VectorType(element, self.lanes) if self.lanes else element
         return Value(getattr(builder(), instruction)(self.raw, target))
 
-    def bits_as(self, element: Any) -> "Value":
+    def bits_as(self, element: Any) -> Value:
         lanes = self.lanes * size_of(self.element) // size_of(element)
         target = ir.VectorType(element, lanes) if lanes else element
         return Value(builder().bitcast(self.raw, target))
 
-    def shuffle(self, indices: Sequence[int], other: "Operand" = 0) -> "Value":
+    def shuffle(self, indices: Sequence[int], other: Operand = 0) -> Value:
         """Pick lanes; indices past this vector's end pick from `other`."""
         order = constants(I32, indices)
         return Value(builder().shuffle_vector(self.raw, self.like(other).raw, order.raw))
 
-    def broadcast(self, lanes: int = LANES) -> "Value":
+    def broadcast(self, lanes: int = LANES) -> Value:
         empty = ir.Constant(ir.VectorType(self.element, 1), None)
         return Value(builder().insert_element(empty, self.raw, I32(0))).shuffle([0] * lanes)
 
-    def fold(self, combine: Callable[["Value", "Value"], "Value"]) -> "Value":
+    def fold(self, combine: Callable[[Value, Value], Value]) -> Value:
         """Reduce the lanes to one number, pairwise and in a fixed order."""
         if self.lanes == 1:
             return Value(builder().extract_element(self.raw, I32(0)))
@@ -103,7 +103,7 @@ class Value:
         low, high = self.shuffle(range(half)), self.shuffle(range(half, self.lanes))
         return combine(low, high).fold(combine)
 
-    def sum(self) -> "Value":
+    def sum(self) -> Value:
         return self.fold(lambda a, b: a + b)
 
 
@@ -164,21 +164,21 @@ class Pointer:
     element: Any
 
     @staticmethod
-    def to(element: Any, address: Value) -> "Pointer":
+    def to(element: Any, address: Value) -> Pointer:
         return Pointer(builder().inttoptr(address.raw, ADDRESS), element)
 
     @staticmethod
-    def local(element: Any, count: int) -> "Pointer":
+    def local(element: Any, count: int) -> Pointer:
         """Scratch space on the stack."""
         with builder().goto_entry_block():
             slot = builder().alloca(element, count)
         slot.align, slot.type = VECTOR_BYTES, ADDRESS
         return Pointer(slot, element)
 
-    def of(self, element: Any) -> "Pointer":
+    def of(self, element: Any) -> Pointer:
         return Pointer(self.raw, element)
 
-    def __add__(self, offset: Operand) -> "Pointer":
+    def __add__(self, offset: Operand) -> Pointer:
         moved = builder().gep(self.raw, [index(offset).raw], source_etype=self.element)
         return Pointer(moved, self.element)
 
