@@ -9,7 +9,7 @@ from glasschat.engine.backends.cpu.jit import compiler
 from glasschat.engine.backends.cpu.jit.isa import Isa, choose_isa
 from glasschat.engine.backends.cpu.jit.language import I32, LANES, Variable, loop, splat
 from glasschat.engine.backends.cpu.kernels.kernel import Kernel, Work
-from glasschat.engine.backends.cpu.memory import address, allocate
+from glasschat.engine.backends.cpu.runtime.memory import address, allocate
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from glasschat.weights.common.errors import CheckpointError, GlasschatError, Usa
 from glasschat.weights.common.progress import Progress, Reporter, ignore_progress
 
 if TYPE_CHECKING:
-    from glasschat.engine.model import Model
+    from glasschat.engine.api import Model
 
 __all__ = [
     "Candidate",

@@ -2,8 +2,8 @@
 
 import math
 
-from glasschat.engine.backends.cpu.loading import choose_layouts
-from glasschat.engine.backends.cpu.packed import packed_size
+from glasschat.engine.backends.cpu.quantise.loading import choose_layouts
+from glasschat.engine.backends.cpu.quantise.packed import packed_size
 from glasschat.engine.machine import free_memory
 from glasschat.weights.checkpoint import Checkpoint
 from glasschat.weights.common.errors import CheckpointError

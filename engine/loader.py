@@ -3,12 +3,12 @@
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
+from glasschat.engine.api import Model
 from glasschat.engine.backends.base import Backend
 from glasschat.engine.cache import Cache
 from glasschat.engine.footprint import check_fits, default_context, footprint, usual_precision
 from glasschat.engine.generation.speculation import Speculator
 from glasschat.engine.machine import usable_cores
-from glasschat.engine.model import Model
 from glasschat.engine.options import ModelInfo, ModelOptions
 from glasschat.engine.sampling.settings import suggested_by
 from glasschat.engine.text.tokenizer import Tokenizer
@@ -104,7 +104,7 @@ def _cpu_backend(
 ) -> Backend:
     from glasschat.engine.backends.cpu.backend import CpuBackend
     from glasschat.engine.backends.cpu.jit.isa import choose_isa
-    from glasschat.engine.backends.cpu.loading import load_weights
+    from glasschat.engine.backends.cpu.quantise.loading import load_weights
 
     isa = choose_isa()
     weights = load_weights(checkpoint, precision, threads, tokenizer.document, report)

@@ -4,7 +4,7 @@ import random
 import time
 from typing import NamedTuple
 
-from glasschat.engine.model import Model
+from glasschat.engine.api import Model
 from glasschat.engine.sampling.report import describe
 from glasschat.engine.sampling.sampler import Sampler
 from glasschat.engine.sampling.settings import Sampling

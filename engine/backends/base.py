@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from glasschat.engine.decoder import Operations, forward
+from glasschat.engine.model.decoder import Operations, forward
 from glasschat.weights.checkpoint import Checkpoint
 from glasschat.weights.common.errors import UsageError
 from glasschat.weights.spec import ModelSpec, Rotary

@@ -4,9 +4,9 @@ import random
 
 import numpy as np
 
+from glasschat.engine.api import Model
 from glasschat.engine.backends.base import Probe
 from glasschat.engine.inspection.results import HeadProfile
-from glasschat.engine.model import Model
 from glasschat.weights.common.errors import UsageError
 from glasschat.weights.common.progress import Reporter, ignore_progress
 from glasschat.weights.spec import ModelSpec

@@ -5,9 +5,9 @@ from itertools import accumulate
 
 import numpy as np
 
+from glasschat.engine.api import Model
 from glasschat.engine.backends.base import Probe, embed
 from glasschat.engine.inspection.results import Neighbour, Neighbours, Word, WordDrift, WordMap
-from glasschat.engine.model import Model
 from glasschat.engine.sampling.pool import largest
 from glasschat.engine.steps import check_text
 from glasschat.engine.text.tokenizer import Tokenizer

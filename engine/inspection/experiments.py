@@ -4,10 +4,10 @@ from collections.abc import Collection
 
 import numpy as np
 
+from glasschat.engine.api import Model
 from glasschat.engine.backends.base import LOGITS, Probe
 from glasschat.engine.inspection.attention import check_range
 from glasschat.engine.inspection.results import Mover, Shift
-from glasschat.engine.model import Model
 from glasschat.engine.sampling.pool import Indices, largest
 from glasschat.engine.sampling.sampler import whole_pool
 from glasschat.weights.common.errors import UsageError

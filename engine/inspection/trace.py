@@ -5,11 +5,11 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from glasschat.engine.api import Model
 from glasschat.engine.backends.base import LOGITS, Pass, Probe, embed, read_vector
-from glasschat.engine.decoder import read_out
 from glasschat.engine.inspection.attention import check_range, softmax
 from glasschat.engine.inspection.results import Contribution, Glimpse, LensLayer, Subject, Walk
-from glasschat.engine.model import Model
+from glasschat.engine.model.decoder import read_out
 from glasschat.engine.sampling.report import describe
 from glasschat.engine.sampling.sampler import whole_pool
 from glasschat.weights.common.progress import Reporter, ignore_progress

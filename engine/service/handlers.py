@@ -7,13 +7,13 @@ from dataclasses import replace
 from itertools import chain, islice
 from typing import TYPE_CHECKING, Any
 
+from glasschat.engine.api import Model
 from glasschat.engine.cache import common_prefix
 from glasschat.engine.generation.loop import Generation
 from glasschat.engine.inspection import attention, embeddings, experiments
 from glasschat.engine.inspection.results import Subject
 from glasschat.engine.inspection.trace import Trace
 from glasschat.engine.loader import open_model
-from glasschat.engine.model import Model
 from glasschat.engine.sampling.report import search_vocabulary
 from glasschat.engine.sampling.sampler import Sampler
 from glasschat.engine.service import requests as ask

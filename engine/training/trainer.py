@@ -17,7 +17,7 @@ from torch.nn import functional
 
 from glasschat.engine.backends.base import Pass
 from glasschat.engine.backends.eager import TorchOperations, open_device
-from glasschat.engine.decoder import forward
+from glasschat.engine.model.decoder import forward
 from glasschat.engine.training.recipe import Checkup, Recipe
 from glasschat.weights import disk_cache
 from glasschat.weights.architecture.config import Config

@@ -15,8 +15,8 @@ from glasschat.engine.backends.cpu.kernels import attention, rows, scheduler
 from glasschat.engine.backends.cpu.kernels.formats import FloatFormat, IntegerFormat
 from glasschat.engine.backends.cpu.kernels.linear import Layout, Linear
 from glasschat.engine.backends.cpu.kernels.quantise import Quantise
-from glasschat.engine.backends.cpu.loading import converted_path
-from glasschat.engine.backends.cpu.memory import address
+from glasschat.engine.backends.cpu.quantise.loading import converted_path
+from glasschat.engine.backends.cpu.runtime.memory import address
 from tests.support import tiny
 
 IDS = tiny.random_ids(700)

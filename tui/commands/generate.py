@@ -29,9 +29,9 @@ from glasschat.tui.settings import Setup, load_settings
 from glasschat.weights.common.errors import GlasschatError, UsageError
 
 if TYPE_CHECKING:
+    from glasschat.engine.api import Model
     from glasschat.engine.generation.loop import Generation
     from glasschat.engine.generation.remote import RemoteModel
-    from glasschat.engine.model import Model
     from glasschat.tui.conversations.store import Store
 
 

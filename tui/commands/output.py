@@ -18,7 +18,7 @@ from glasschat.weights.common.progress import Progress
 if TYPE_CHECKING:
     from rich.text import Text
 
-    from glasschat.engine.model import Model
+    from glasschat.engine.api import Model
 
 QUIET_SECONDS = 0.4  # work that is over sooner needs no progress line
 

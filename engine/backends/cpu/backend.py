@@ -5,12 +5,12 @@ from typing import Any
 from glasschat.engine.backends.base import LOGITS, Pass, Probe, Program
 from glasschat.engine.backends.cpu.jit.isa import Isa
 from glasschat.engine.backends.cpu.kernels.attention import BLOCK, Heads
-from glasschat.engine.backends.cpu.memory import address, allocate
-from glasschat.engine.backends.cpu.packed import PackedWeights
-from glasschat.engine.backends.cpu.plan import Plan
-from glasschat.engine.backends.cpu.recorder import Recorder, Rows
-from glasschat.engine.backends.cpu.threads import shared_pool
-from glasschat.engine.decoder import forward
+from glasschat.engine.backends.cpu.quantise.packed import PackedWeights
+from glasschat.engine.backends.cpu.runtime.memory import address, allocate
+from glasschat.engine.backends.cpu.runtime.plan import Plan
+from glasschat.engine.backends.cpu.runtime.recorder import Recorder, Rows
+from glasschat.engine.backends.cpu.runtime.threads import shared_pool
+from glasschat.engine.model.decoder import forward
 from glasschat.weights.common.progress import Reporter, ignore_progress
 from glasschat.weights.spec import ModelSpec
 from glasschat.weights.tensors import Floats

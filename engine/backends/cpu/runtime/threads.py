@@ -8,7 +8,7 @@ import numpy as np
 from glasschat.engine.backends.cpu.jit.compiler import Entry, link
 from glasschat.engine.backends.cpu.jit.isa import Isa
 from glasschat.engine.backends.cpu.kernels.scheduler import JoinPasses, RunPass, SyncField
-from glasschat.engine.backends.cpu.memory import address, allocate
+from glasschat.engine.backends.cpu.runtime.memory import address, allocate
 
 
 class ThreadPool:

@@ -14,7 +14,7 @@ from glasschat.engine.backends.cpu.kernels.formats import IntegerFormat
 from glasschat.engine.backends.cpu.kernels.kernel import STREAMS, Job, Kernel
 from glasschat.engine.backends.cpu.kernels.linear import UNIT_TOKENS, Linear
 from glasschat.engine.backends.cpu.kernels.quantise import Quantise
-from glasschat.engine.backends.cpu.packed import PackedWeights
+from glasschat.engine.backends.cpu.quantise.packed import PackedWeights
 from glasschat.weights.spec import ModelSpec, Rotary
 
 

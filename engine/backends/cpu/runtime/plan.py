@@ -10,9 +10,15 @@ from glasschat.engine.backends.cpu.jit.compiler import link
 from glasschat.engine.backends.cpu.jit.isa import Isa
 from glasschat.engine.backends.cpu.kernels.attention import BLOCK, MASKED
 from glasschat.engine.backends.cpu.kernels.kernel import Job, row_stride
-from glasschat.engine.backends.cpu.memory import address, allocate
-from glasschat.engine.backends.cpu.recorder import Buffer, Operand, PassStage, Recorder, Rows
-from glasschat.engine.backends.cpu.threads import ThreadPool
+from glasschat.engine.backends.cpu.runtime.memory import address, allocate
+from glasschat.engine.backends.cpu.runtime.recorder import (
+    Buffer,
+    Operand,
+    PassStage,
+    Recorder,
+    Rows,
+)
+from glasschat.engine.backends.cpu.runtime.threads import ThreadPool
 from glasschat.weights.common.progress import Reporter
 from glasschat.weights.tensors import Floats
 

@@ -26,9 +26,9 @@ from glasschat.engine.backends.base import Pass, embed, read_vector
 from glasschat.engine.backends.cpu.jit.language import LANES
 from glasschat.engine.backends.cpu.kernels.formats import IntegerFormat
 from glasschat.engine.backends.cpu.kernels.linear import WIDE_FORMAT
-from glasschat.engine.backends.cpu.packed import Matrix, PackedWeights, pad_to
+from glasschat.engine.backends.cpu.quantise.packed import Matrix, PackedWeights, pad_to
 from glasschat.engine.backends.eager import TorchOperations
-from glasschat.engine.decoder import forward
+from glasschat.engine.model.decoder import forward
 from glasschat.weights import tensors
 from glasschat.weights.checkpoint import Checkpoint
 from glasschat.weights.common.errors import CheckpointError

@@ -12,7 +12,7 @@ from glasschat.engine.backends.cpu.jit.language import LANES
 from glasschat.engine.backends.cpu.kernels.formats import IntegerFormat
 from glasschat.engine.backends.cpu.kernels.kernel import UNIT_ROWS, round_up
 from glasschat.engine.backends.cpu.kernels.linear import Layout
-from glasschat.engine.backends.cpu.memory import allocate
+from glasschat.engine.backends.cpu.runtime.memory import allocate
 from glasschat.weights.checkpoint import Checkpoint
 from glasschat.weights.tensors import Floats
 

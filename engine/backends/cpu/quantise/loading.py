@@ -7,7 +7,7 @@ from pathlib import Path
 from glasschat.engine.backends.cpu.jit.language import LANES
 from glasschat.engine.backends.cpu.kernels.formats import FloatFormat, IntegerFormat
 from glasschat.engine.backends.cpu.kernels.linear import Layout
-from glasschat.engine.backends.cpu.packed import Matrix, PackedWeights, pad_to
+from glasschat.engine.backends.cpu.quantise.packed import Matrix, PackedWeights, pad_to
 from glasschat.weights import converted, disk_cache
 from glasschat.weights.checkpoint import Checkpoint
 from glasschat.weights.common.progress import Progress, Reporter
@@ -23,9 +23,9 @@ RECIPE_FILES = (
     "calibration.txt",
     "convert.py",
     "packed.py",
-    "kernels/formats.py",
-    "kernels/kernel.py",
-    "kernels/linear.py",
+    "../kernels/formats.py",
+    "../kernels/kernel.py",
+    "../kernels/linear.py",
 )
 
 
@@ -82,7 +82,7 @@ def load_weights(
     report(Progress("Loading", 0, 0))
     if not disk_cache.read_into(path, weights.memory.data):
         report(Progress(f"Converting to {precision}", 0, len(weights.matrices)))
-        from glasschat.engine.backends.cpu.convert import convert
+        from glasschat.engine.backends.cpu.quantise.convert import convert
 
         convert(checkpoint, weights, encode_sample(CALIBRATION.read_text("utf-8")), threads, report)
         converted.store(path, weights.memory.data)

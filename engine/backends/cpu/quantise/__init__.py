@@ -1,0 +1,1 @@
+"""Gets a checkpoint's weights into the layout that the kernels read."""

@@ -1,0 +1,1 @@
+"""The transformer, written once against the operations that a backend supplies."""
