@@ -47,7 +47,7 @@ class Message(NamedTuple):
         return {"role": self.role, "content": self.content, **given}
 
 
-Prompt = str | Sequence[Message]  # a string is continued as it is, with no chat template
+type Prompt = str | Sequence[Message]  # a string is continued as it is, with no chat template
 
 
 def ends_in_begun_reply(prompt: Prompt) -> bool:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from glasschat.weights.data_file import DataFile as DataFile
 
-Floats = NDArray[np.float32]
+type Floats = NDArray[np.float32]
 # NumPy has no bfloat16, so those values travel as their bits.
 STORAGE: dict[str, np.dtype[Any]] = {
     "F32": np.dtype("<f4"),

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from glasschat.weights.tensors import Floats
 
-Indices = NDArray[np.intp]
+type Indices = NDArray[np.intp]
 COLUMNS = 512
 
 

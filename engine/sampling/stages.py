@@ -32,7 +32,7 @@ class StageInputs:
     uniform: Callable[[str], float]  # fixed by the seed, the token's index and the purpose given
 
 
-Apply = Callable[[Pool, StageInputs], Pool]
+type Apply = Callable[[Pool, StageInputs], Pool]
 
 
 class SamplerStage(NamedTuple):

@@ -5,15 +5,13 @@ import itertools
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing, suppress
 from threading import Thread
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from glasschat.engine.sampling.settings import SettingError
 from glasschat.engine.service.process import EngineProcess
 from glasschat.engine.service.requests import Finished, Request
 from glasschat.weights.common.errors import GlasschatError
 from glasschat.weights.common.progress import Progress, Reporter, ignore_progress
-
-T = TypeVar("T")
 
 
 class EngineStoppedError(GlasschatError):
@@ -79,7 +77,7 @@ class EngineClient:
         for job in self._jobs.values():
             job.events.put_nowait(EngineStoppedError(reason))
 
-    async def stream(
+    async def stream[T](
         self, request: Request[T], report: Reporter = ignore_progress
     ) -> AsyncGenerator[T]:
         if self._why_stopped:
@@ -105,7 +103,7 @@ class EngineClient:
         if event.error:
             raise GlasschatError(event.error)
 
-    async def ask(self, request: Request[T], report: Reporter = ignore_progress) -> T:
+    async def ask[T](self, request: Request[T], report: Reporter = ignore_progress) -> T:
         async with aclosing(self.stream(request, report)) as events:
             return await anext(events)
 

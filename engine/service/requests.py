@@ -1,15 +1,13 @@
 """What can be asked of the engine. A `Request[T]` is answered by events of type `T`."""
 
 from dataclasses import dataclass
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from glasschat.engine.inspection import results
 from glasschat.engine.inspection.results import Subject
 from glasschat.engine.options import Available, ModelInfo, ModelOptions
 from glasschat.engine.sampling.settings import Sampling
 from glasschat.engine.steps import Candidate, Prompt, Reason, Step, Token
-
-T = TypeVar("T")
 
 
 class Request[T]:

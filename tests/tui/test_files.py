@@ -116,7 +116,7 @@ def test_a_write_that_fails_leaves_all_as_it_was(notes, kind):
 )
 def test_untouched_lines_keep_their_bytes(notes, ends, edits, bom):
     old = [f"line\f{n}\r." for n in range(len(ends))]
-    notes.write_bytes((bom + "".join(map(str.__add__, old, ends, strict=False))).encode())
+    notes.write_bytes((bom + "".join(map(str.__add__, old, ends, strict=True))).encode())
     file = TextFile(notes)
     assert file.load() == "".join(f"{line}\n" for line in old)
     results = {"drop": "", "add": "new\n{}\n", "change": "{}!\n", None: "{}\n"}

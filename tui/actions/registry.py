@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from textual.app import App
 
@@ -11,8 +11,6 @@ from glasschat.tui.screens.dialogs import Page
 from glasschat.tui.screens.main.base import MainScreen
 from glasschat.tui.session.session import Session
 from glasschat.tui.session.state import State
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -28,7 +26,7 @@ class Invocation:
     def state(self) -> State:
         return self.session.state
 
-    async def open(
+    async def open[T](
         self,
         page: Page[T],
         then: Callable[[T], object] | None = None,
@@ -46,8 +44,7 @@ class Invocation:
         await self.app.push_screen(page, closed)
 
 
-Handler = Callable[[Invocation], object]
-H = TypeVar("H", bound=Handler)
+type Handler = Callable[[Invocation], object]
 HANDLERS: dict[str, Handler] = {}
 
 

@@ -18,7 +18,7 @@ from glasschat.tui.session.scheduling import Intent
 from glasschat.weights.common.atomic import AlreadyExistsError, write_file
 from glasschat.weights.common.errors import GlasschatError, UsageError
 
-Question = Callable[[], Awaitable[None]]
+type Question = Callable[[], Awaitable[None]]
 
 HANDLERS.update(detach=lambda use: use.session.drafter.detach())
 

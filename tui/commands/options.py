@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
@@ -11,11 +11,10 @@ from glasschat.engine.sampling.settings import PRESETS, SETTINGS, spelled, with_
 from glasschat.tui.commands.inputs import read_source
 from glasschat.tui.settings import CONSTRAINTS, Setup, is_inline_schema, load_settings
 
-F = TypeVar("F", bound=Callable[..., Any])
 FILE = click.Path(path_type=Path, allow_dash=True, readable=False)
 
 
-def _together(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
+def _together[F: Callable[..., Any]](*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
     def apply(command: F) -> F:
         for decorator in reversed(decorators):
             command = decorator(command)

@@ -19,7 +19,7 @@ class Mark(NamedTuple):
     token: int
 
 
-Marks = Sequence[Mark]  # in the text's order, and none overlaps another
+type Marks = Sequence[Mark]  # in the text's order, and none overlaps another
 
 
 def marks_within(marks: Marks, start: int, stop: int) -> Marks:

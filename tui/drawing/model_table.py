@@ -136,7 +136,7 @@ def model_table(
 
     heading = Text(line("", "model", {column: column for column in ORDER}).plain, palette.muted)
     marks = [CURRENT_MARK if model.current else "" for model in models]
-    return [heading, *map(line, marks, names, cells, strict=False)]
+    return [heading, *map(line, marks, names, cells, strict=True)]
 
 
 def model_summary(model: Available) -> str:

@@ -14,7 +14,7 @@ from glasschat.tui.drawing.charts import bar
 from glasschat.tui.drawing.palette import BOLD, Palette
 from glasschat.tui.drawing.text import one_line, percent, token_label
 
-PanelRow = tuple[Text, int | None]  # and the token that a click on it goes to
+type PanelRow = tuple[Text, int | None]  # and the token that a click on it goes to
 
 PERCENT_WIDTH = 7
 FEWEST_ALTERNATIVES = 2

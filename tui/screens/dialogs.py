@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import ClassVar, TypeVar
+from typing import ClassVar
 
 from rich.text import Text
 from textual import on
@@ -24,8 +24,6 @@ from glasschat.tui.widgets.messages import Submit
 from glasschat.tui.widgets.page_keys import PageKeys
 from glasschat.weights.common.errors import GlasschatError
 
-T = TypeVar("T")
-R = TypeVar("R")
 MOVE = KeyHint("↑↓", "move", "down")
 ROOMY = (120, 36)  # columns and rows from which a list is shown as a card
 CRAMPED_ROWS = 14  # under which there are no borders or blank lines
@@ -36,7 +34,7 @@ def _heading(title: str, detail: str) -> Content:
     return Content.assemble((one_line(title), "bold $primary"), after)
 
 
-class Page(ModalScreen[T | None]):
+class Page[T](ModalScreen[T | None]):
     """A screen over the main one, with a heading, a line for failures, and its keys.
 
     The footer shows `HINTS`, which are for the keys of its widgets, and then its own bindings.
@@ -108,7 +106,7 @@ class Page(ModalScreen[T | None]):
         """For work whose result the next key may depend on: that key waits for it."""
         self.app.post_message(Submit(partial(self._reporting, job)))
 
-    def ask(self, page: Page[R], then: Callable[[R], Awaitable[object]]) -> None:
+    def ask[R](self, page: Page[R], then: Callable[[R], Awaitable[object]]) -> None:
         """Opens another page over this one, and acts on its answer in order."""
 
         def answered(answer: R | None) -> None:
@@ -167,7 +165,7 @@ class Choose(Page[int]):
         self.finish(event.option_index)
 
 
-class Picker(Page[T]):
+class Picker[T](Page[T]):
     """A field to type in, over a list that the arrow keys move in."""
 
     BINDINGS: ClassVar[list[BindingType]] = [

@@ -139,7 +139,7 @@ class ModelsScreen(Picker[Choice]):
 
     def _set_models(self, models: list[Available]) -> None:
         labels = short_names(models)
-        self._entries = list(map(Entry, models, labels, map(self._choice_of, models), strict=False))
+        self._entries = list(map(Entry, models, labels, map(self._choice_of, models), strict=True))
         self._highlights.clear()
         self._draw()
 

@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
-from typing import TypeVar
 
 from glasschat.engine.options import ModelInfo, ModelOptions
 from glasschat.engine.service.client import EngineClient, EngineStoppedError
@@ -13,8 +12,7 @@ from glasschat.tui.session.notices import Notifier
 from glasschat.weights.common.errors import GlasschatError
 from glasschat.weights.common.progress import Progress
 
-T = TypeVar("T")
-StartEngine = Callable[[Callable[[str], None]], EngineClient]
+type StartEngine = Callable[[Callable[[str], None]], EngineClient]
 
 
 class EngineConnection:
@@ -88,7 +86,7 @@ class EngineConnection:
             self.progress = progress
             self._notifier.changed()
 
-    async def stream(self, request: Request[T]) -> AsyncGenerator[T]:
+    async def stream[T](self, request: Request[T]) -> AsyncGenerator[T]:
         client = self.client
         if client is None:
             raise GlasschatError(f"No model is loaded. {self.remedy}")
@@ -101,6 +99,6 @@ class EngineConnection:
             if client is self.client and (not self.loading or isinstance(request, Load)):
                 self._report(None)
 
-    async def ask(self, request: Request[T]) -> T:
+    async def ask[T](self, request: Request[T]) -> T:
         async with aclosing(self.stream(request)) as events:
             return await anext(events)

@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable
 
 from glasschat.tui.session.notices import Notifier
 
-Intent = Callable[[], object]  # a plain function, or a coroutine function
+type Intent = Callable[[], object]  # a plain function, or a coroutine function
 SLOW_SECONDS = 0.5
 
 

@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
-from typing import TypeVar
 
 from glasschat.tui.conversations import prompts
 from glasschat.tui.conversations.changes import Changes, capture, confirm, has_changes
@@ -19,8 +18,6 @@ from glasschat.tui.conversations.search import Summary, find_in_memory
 from glasschat.tui.conversations.store import Store
 from glasschat.tui.conversations.tree import Conversation
 from glasschat.weights.common.errors import UsageError
-
-T = TypeVar("T")
 
 SAVE_SECONDS = 0.4
 RETRY_SECONDS = 5
@@ -80,7 +77,7 @@ class Storage:
         if not self._closed:
             await asyncio.shield(self._start_round())
 
-    async def call(self, job: Callable[[Store], T]) -> T:
+    async def call[T](self, job: Callable[[Store], T]) -> T:
         return await asyncio.wrap_future(self._submit(job))
 
     async def load(self, name: str) -> Conversation:
@@ -223,7 +220,7 @@ class Storage:
                 self._unusable = StoreError(f"{store_path()} is read-only. Check its permissions.")
         return self._store
 
-    def _submit(self, job: Callable[[Store], T]) -> Future[T]:
+    def _submit[T](self, job: Callable[[Store], T]) -> Future[T]:
         if self._closed:
             raise StoreError("The conversations have been closed.")
         return self._worker.submit(lambda: job(self._opened()))

@@ -11,7 +11,7 @@ from glasschat.tui.widgets.lines import Drawing, Pointed
 from glasschat.tui.widgets.messages import Perform
 
 # Each is an action of the keymap, or a key that has none; the most needed comes first.
-Hints = dict[str, str]
+type Hints = dict[str, str]
 ALWAYS = {"palette": "commands", "show_help": "help", "quit": "quit"}
 COMPLETING = {"enter": "run", "tab": "complete", "↑↓": "choose", "esc": "close"}
 FIXED_KEYS = ("enter", "tab", "↑↓", "esc", "^j", "/")

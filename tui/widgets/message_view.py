@@ -38,7 +38,7 @@ class FoldTarget:
     pass
 
 
-Target = TokenTarget | BranchTarget | FoldTarget
+type Target = TokenTarget | BranchTarget | FoldTarget
 
 
 def _layout_of(appearance: Appearance) -> object:

@@ -14,7 +14,7 @@ class Progress(NamedTuple):
 
 
 # A reporter cancels the work by raising.
-Reporter = Callable[[Progress], None]
+type Reporter = Callable[[Progress], None]
 
 
 def ignore_progress(progress: Progress) -> None:

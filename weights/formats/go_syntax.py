@@ -37,7 +37,7 @@ class Block(NamedTuple):
     otherwise: list[Node]
 
 
-Node = str | Pipeline | Block  # a str is text
+type Node = str | Pipeline | Block  # a str is text
 
 
 def parse(source: str) -> list[Node]:

@@ -28,7 +28,7 @@ TEXT_FIELDS = ("System", "Prompt", "Response", "Role", "Content", "Thinking")
 COMPARISONS = {"ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
 CONSTANTS = {"true": "true", "false": "false", "nil": "none"}
 
-Scope = ChainMap[str, str]  # `.`, `$` and variables → Jinja expressions
+type Scope = ChainMap[str, str]  # `.`, `$` and variables → Jinja expressions
 
 
 def literal(value: object) -> str:

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
 
 from glasschat.weights.contents import TextSetup
 from glasschat.weights.formats.gguf_vocabulary import Vocabulary
@@ -11,8 +11,6 @@ from glasschat.weights.formats.go_syntax import UnsupportedTemplateError
 from glasschat.weights.formats.go_to_jinja import literal
 from glasschat.weights.formats.ollama_template import GoTemplate
 from glasschat.weights.sources.ollama import Manifest
-
-T = TypeVar("T", dict[str, Any], list[Any])
 
 # ollama's names, with transformers' name and ollama's default.
 SAMPLING = {

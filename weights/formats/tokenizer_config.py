@@ -7,7 +7,7 @@ from glasschat.weights.architecture.config import Config
 from glasschat.weights.files import read_json, read_text
 from glasschat.weights.formats.layout import CONFIG
 
-Token = dict[str, Any]  # an entry of tokenizer.json's added_tokens
+type Token = dict[str, Any]  # an entry of tokenizer.json's added_tokens
 FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
 # In the order in which those that the vocabulary lacks are given ids.
 ROLES = ("bos", "eos", "unk", "sep", "pad", "cls", "mask")

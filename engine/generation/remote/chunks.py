@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, Literal, NamedTuple
 
 # "length": the request's own limit. "window": the server's context window.
-Finish = Literal["stop", "length", "window"]
+type Finish = Literal["stop", "length", "window"]
 NO_ODDS = -9999  # OpenAI and vLLM write it for a token whose odds they do not give
 
 

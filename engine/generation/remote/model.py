@@ -28,7 +28,7 @@ LOCAL_ONLY = (
 MODEL_OPTIONS = ("revision", "adapter", "tokenizer", "chat_template")
 MACHINE_OPTIONS = ("backend", "precision", "device", "threads", "draft")
 
-Card = dict[str, Any]  # a model's entry in the server's list
+type Card = dict[str, Any]  # a model's entry in the server's list
 
 
 def _cards(connection: Connection) -> list[Card]:

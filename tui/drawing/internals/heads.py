@@ -11,7 +11,7 @@ from glasschat.tui.drawing.charts import bar, side_by_side, tick_labels
 from glasschat.tui.drawing.palette import BOLD, CURSOR, Palette
 from glasschat.tui.drawing.text import percent
 
-Profiles = Sequence[Sequence[HeadProfile]]  # [layer][head]
+type Profiles = Sequence[Sequence[HeadProfile]]  # [layer][head]
 MARGIN = 7
 WIDEST_CELL = 14
 TALLEST_CELL = 4

@@ -3,7 +3,7 @@
 import re
 from typing import Literal, NamedTuple
 
-SpanKind = Literal["code", "formula", "address", "link", "bold", "italic", "struck"]
+type SpanKind = Literal["code", "formula", "address", "link", "bold", "italic", "struck"]
 
 
 class Span(NamedTuple):

@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple, cast
 
 from rich.style import Style
 from rich.text import Text
@@ -21,7 +21,6 @@ from glasschat.tui.screens.inspector.state import InspectorState
 from glasschat.tui.session.engine import EngineConnection
 from glasschat.weights.common.errors import UsageError
 
-T = TypeVar("T")
 WORDS_EXAMPLES = {
     "lizard": "its nearest tokens",
     "king - man + woman": "arithmetic on words",
@@ -46,7 +45,7 @@ class CachedEngine:
         self._request: requests.Request[Any] | None = None
         self._answer: object = None
 
-    async def ask(self, request: requests.Request[T]) -> T:
+    async def ask[T](self, request: requests.Request[T]) -> T:
         if request != self._request:
             self._answer = await self._connection.ask(request)
             self._request = request
