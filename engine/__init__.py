@@ -8,7 +8,7 @@ for step in model.generate([Message("user", "Name a colour.")], temperature=0):
 """
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from glasschat.engine.options import ModelInfo, ModelOptions
 from glasschat.engine.sampling.settings import Sampling
@@ -16,9 +16,8 @@ from glasschat.engine.steps import Candidate, Message, Step, ToolCall
 from glasschat.engine.text.message_files import read_messages
 from glasschat.weights.common.errors import CheckpointError, GlasschatError, UsageError
 from glasschat.weights.common.progress import Progress, Reporter, ignore_progress
-
-if TYPE_CHECKING:
-    from glasschat.engine.api import Model
+lazy from glasschat.engine.api import Model
+lazy from glasschat.engine.loader import load_model
 
 __all__ = [
     "Candidate",
@@ -40,6 +39,4 @@ def load(
     model: str | Path | None = None, *, report: Reporter = ignore_progress, **options: Any
 ) -> Model:
     """Load a model. The options are the fields of `ModelOptions`, named as on the command line."""
-    from glasschat.engine.loader import load_model  # NumPy and the rest load only now
-
     return load_model(ModelOptions(model, **options), report)

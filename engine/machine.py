@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
+lazy import psutil
+
 MOST_THREADS = 16  # by default: a step is too short to be shared out further
 OVERHEAD = 200 << 20  # bytes that the engine needs besides its model
 MEMBERSHIP = Path("/proc/self/cgroup")
@@ -23,8 +25,6 @@ NO_LIMIT = (OSError, ValueError, LookupError)
 
 
 def available_memory() -> int:
-    import psutil  # the app imports this module as it starts
-
     return min([int(psutil.virtual_memory().available), *_memory_left()])
 
 
@@ -44,8 +44,6 @@ def oom_kills() -> int:
 
 def usable_cores() -> int:
     """Physical cores: a second thread on a core adds no memory bandwidth."""
-    import psutil
-
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     physical = psutil.cpu_count(logical=False) or MOST_THREADS
     return min(allowed or 1, physical, MOST_THREADS, *_core_quotas())

@@ -11,6 +11,9 @@ from glasschat.weights import disk_cache
 from glasschat.weights.common.errors import GlasschatError
 from glasschat.weights.files import stamp
 from glasschat.weights.formats import layout
+lazy from glasschat.engine.footprint import default_context, footprint, usual_precision
+lazy from glasschat.weights.checkpoint import open_checkpoint
+lazy from glasschat.weights.formats.gguf_text import has_chat_template
 
 
 class Facts(NamedTuple):
@@ -43,11 +46,6 @@ def _code_stamp() -> str:
 
 
 def _examine(place: Path) -> Facts:
-    # These are slow to import, and a list whose facts are on disk does without them.
-    from glasschat.engine.footprint import default_context, footprint, usual_precision
-    from glasschat.weights.checkpoint import open_checkpoint
-    from glasschat.weights.formats.gguf_text import has_chat_template
-
     if not place.is_dir():
         return Facts(0, has_chat_template(place), {})
     if layout.is_adapter(layout.names_in(place)):  # opening it could download its base model

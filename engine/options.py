@@ -10,6 +10,7 @@ from glasschat.weights.common.errors import CheckpointError, UsageError
 from glasschat.weights.common.progress import Reporter
 from glasschat.weights.sources.names import local_path, parse_hub_id
 from glasschat.weights.spec import ModelSpec
+lazy from glasschat.weights.checkpoint import adapter_base
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 BACKENDS = ("auto", "cpu", "torch")
@@ -70,8 +71,6 @@ class ModelOptions:
     def model_to_open(self, report: Reporter) -> str | Path:
         """An adapter given alone names its own base model."""
         if self.model is None and self.adapter:
-            from glasschat.weights.checkpoint import adapter_base
-
             return adapter_base(self.adapter, report)
         return self.model_or_default
 

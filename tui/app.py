@@ -26,6 +26,7 @@ from glasschat.tui.settings import Settings
 from glasschat.tui.themes import THEMES
 from glasschat.tui.widgets.bindings import binding, textual_keymap
 from glasschat.tui.widgets.messages import Perform, Submit
+lazy from glasschat.tui.actions import HANDLERS, Invocation, views
 
 SCREENS: dict[str, type[MainScreen]] = {"chat": ChatScreen, "document": DocumentScreen}
 
@@ -122,13 +123,9 @@ class GlassApp(App[None], inherit_bindings=False):
         self.set_timer(0.15, partial(import_module, "glasschat.tui.actions"))
 
     async def _give_tour(self, sentence: str) -> None:
-        from glasschat.tui.actions import Invocation, views
-
         await views.tour(Invocation(self.session, self, self.main, sentence))
 
     async def _perform(self, name: str, argument: str = "", command: str = "") -> None:
-        from glasschat.tui.actions import HANDLERS, Invocation
-
         session = self.session
         if command:
             session.drafter.set_text("")

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
+lazy from textual.keys import format_key
+
 
 class Action(NamedTuple):
     name: str  # as written under [keys] in the settings
@@ -151,8 +153,6 @@ class Keymap:
 
     def label(self, name: str) -> str:
         """Empty for an action that has no key."""
-        from textual.keys import format_key
-
         key = next(iter(self._keys[name]), "")
         return key if not key or "+" in key or key == "enter" else format_key(key)
 

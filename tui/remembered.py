@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from glasschat.engine.options import DEFAULT_MODEL, ModelOptions
 from glasschat.engine.sampling.settings import SETTINGS, Sampling
@@ -16,9 +16,9 @@ from glasschat.tui.conversations.tree import Conversation
 from glasschat.tui.settings import KINDS, Settings, Setup, layered
 from glasschat.weights.common.errors import GlasschatError
 from glasschat.weights.sources.names import local_path, same_model, short_name
-
-if TYPE_CHECKING:
-    from glasschat.tui.conversations.store import Store
+lazy from glasschat.tui.conversations.store import Store
+lazy from glasschat.weights.sources.offline import base_opens_offline, opens_offline
+lazy from glasschat.weights.sources.selection import Need
 
 # These describe one model, and make no sense for the next.
 MODEL_FLAGS = (
@@ -204,9 +204,6 @@ def _check_usable(values: Mapping[str, Any], flags: Mapping[str, Any], *, import
 
 
 def _opens_offline(option: str, value: str, values: Mapping[str, Any]) -> bool:
-    from glasschat.weights.sources.offline import base_opens_offline, opens_offline
-    from glasschat.weights.sources.selection import Need
-
     if option == "chat_template":
         return Path(value).is_file()
     model_need = Need.WEIGHTS if values["tokenizer"] else Need.MODEL

@@ -10,6 +10,8 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
+lazy import tomlkit
+
 from glasschat.engine.options import DEFAULT_MODEL, ModelOptions
 from glasschat.engine.sampling.settings import SETTINGS, Sampling, spelled, with_preset
 from glasschat.engine.text.files import read_text
@@ -178,8 +180,6 @@ def _parse(source: str) -> Settings:
 @contextmanager
 def _editing() -> Iterator[MutableMapping[str, Any]]:
     """The file's tables, to be changed. Its comments and order are kept."""
-    import tomlkit
-
     load_settings()  # a broken file is reported, and left alone
     file = TextFile(settings_path())
     document = tomlkit.parse(file.load() if file.path.exists() else "")
@@ -192,8 +192,6 @@ def _editing() -> Iterator[MutableMapping[str, Any]]:
 
 def _toml_value(value: Any) -> Any:
     """By way of JSON, since tomlkit's own escapes include one that tomllib refuses."""
-    import tomlkit
-
     return tomlkit.value(json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f"))
 
 

@@ -13,6 +13,7 @@ from glasschat.engine.sampling.stages import STAGES, StageInputs
 from glasschat.engine.steps import Draw, StageReport
 from glasschat.engine.text.tokenizer import Tokenizer
 from glasschat.weights.tensors import Floats
+lazy from glasschat.engine.sampling.constraint import Constraint
 
 
 class Sampled(NamedTuple):
@@ -47,8 +48,6 @@ class Sampler:
         self._stages = [(s, f"{s.name} {value}".strip()) for s, value in shown if value is not None]
         self._constraint = None
         if settings.regex is not None or settings.json_schema is not None:
-            from glasschat.engine.sampling.constraint import Constraint
-
             self._constraint = Constraint(settings, tokenizer)
 
     def _resolve(self, setting: str, token: str) -> int:

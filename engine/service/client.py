@@ -7,6 +7,8 @@ from contextlib import aclosing, suppress
 from threading import Thread
 from typing import Any, NamedTuple
 
+lazy import psutil
+
 from glasschat.engine.sampling.settings import SettingError
 from glasschat.engine.service.process import EngineProcess
 from glasschat.engine.service.requests import Finished, Request
@@ -45,8 +47,6 @@ class EngineClient:
 
     def memory(self) -> int:
         """The engine's resident bytes, or 0 if it is gone."""
-        import psutil
-
         if self.process.poll() is None:
             with suppress(psutil.Error):
                 return int(psutil.Process(self.process.pid).memory_info().rss)

@@ -7,6 +7,8 @@ import tempfile
 import time
 from contextlib import suppress
 from pathlib import Path
+lazy import platform
+lazy from importlib import metadata
 
 from glasschat.engine.service.main import FAILED_TO_START, UNHANDLED
 from glasschat.weights.common.paths import own_folder
@@ -63,9 +65,6 @@ def log_failure(what: str, requests: str, stacks: str) -> str:
 
 
 def _versions() -> str:
-    import platform
-    from importlib import metadata
-
     system = f"{platform.system()} {platform.release()} {platform.machine()}"
     versions = [system, f"Python {sys.version.split()[0]}"]
     for package in LOGGED_PACKAGES:

@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain, islice
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from glasschat.engine.api import Model
 from glasschat.engine.cache import common_prefix
@@ -21,9 +21,7 @@ from glasschat.engine.steps import Candidate, Step, Token, check_text
 from glasschat.weights.common.errors import GlasschatError, UsageError
 from glasschat.weights.common.progress import Reporter
 from glasschat.weights.tensors import Floats
-
-if TYPE_CHECKING:
-    from glasschat.engine.generation.remote import RemoteModel
+lazy from glasschat.engine.generation.remote import RemoteModel
 
 FRAME_SECONDS = 0.1  # tokens travel in batches: each one drawn takes a core from the model
 LOOKAHEAD_TOKENS = 8

@@ -3,6 +3,8 @@
 from glasschat.engine.machine import free_memory
 from glasschat.engine.service.requests import ConvertedCopies, FreeMemory, ListModels
 from glasschat.weights import converted
+lazy from glasschat.engine.generation.remote import served_models
+lazy from glasschat.engine.model_list import list_models
 
 ListingRequest = ListModels | FreeMemory | ConvertedCopies
 
@@ -10,12 +12,8 @@ ListingRequest = ListModels | FreeMemory | ConvertedCopies
 def answer(request: ListingRequest) -> object:
     match request:
         case ListModels(str(server), current):
-            from glasschat.engine.generation.remote import served_models
-
             return served_models(server, current)
         case ListModels(None, current, free):
-            from glasschat.engine.model_list import list_models
-
             return list_models(current, free)
         case FreeMemory():
             return free_memory()

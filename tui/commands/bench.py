@@ -6,6 +6,7 @@ import click
 
 from glasschat.tui.commands import options
 from glasschat.tui.commands.output import emit, load_plainly, write
+lazy from glasschat.engine.speed import measure_speed
 
 
 @click.command()
@@ -22,8 +23,6 @@ from glasschat.tui.commands.output import emit, load_plainly, write
 @options.model_options
 def bench(prompt_tokens: int, new_tokens: int, depth: int, as_json: bool, **flags: Any) -> None:
     """Measure speed, with probabilities on and without speculation."""
-    from glasschat.engine.speed import measure_speed
-
     model = load_plainly(options.setup_from(flags))
     speed = measure_speed(model, prompt_tokens, new_tokens, depth)
     if as_json:

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Sequence
 from contextlib import closing, nullcontext, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import click
 
@@ -27,12 +27,11 @@ from glasschat.tui.conversations.tree import Conversation
 from glasschat.tui.remembered import remember, setup_for
 from glasschat.tui.settings import Setup, load_settings
 from glasschat.weights.common.errors import GlasschatError, UsageError
-
-if TYPE_CHECKING:
-    from glasschat.engine.api import Model
-    from glasschat.engine.generation.loop import Generation
-    from glasschat.engine.generation.remote import RemoteModel
-    from glasschat.tui.conversations.store import Store
+lazy from glasschat.engine.api import Model
+lazy from glasschat.engine.generation.loop import Generation
+lazy from glasschat.engine.generation.remote import RemoteModel
+lazy from glasschat.engine.loader import open_model
+lazy from glasschat.tui.conversations.store import Store
 
 
 def _read_prompt(
@@ -104,8 +103,6 @@ def generate(
         raise UsageError("--save and -c store the reply. Leave them out, or --no-save.")
     if resume and messages:
         raise UsageError("-c and --messages each give the earlier messages. Give only one.")
-    from glasschat.tui.conversations.store import Store
-
     with closing(Store(store_path())) if save or resume else nullcontext() as store:
         if store and resume:
             request = _continued(store.load("last"), text, file, flags)
@@ -114,16 +111,18 @@ def generate(
         _answer(request, store, as_json=as_json)
 
 
+# A NamedTuple evaluates its fields' types, which would import both. An alias waits.
+type _AnyModel = Model | RemoteModel
+
+
 class _Request(NamedTuple):
     setup: Setup
-    model: Model | RemoteModel
+    model: _AnyModel
     prompt: Prompt
     conversation: Conversation | None  # where the reply is to be stored
 
 
-def _open_model(setup: Setup) -> Model | RemoteModel:
-    from glasschat.engine.loader import open_model
-
+def _open_model(setup: Setup) -> _AnyModel:
     model = open_model(setup.options, progress)
     for message in model.info.notices:
         notice(message)

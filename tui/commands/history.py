@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 from tempfile import TemporaryFile
-from typing import TYPE_CHECKING, BinaryIO
+from typing import BinaryIO
 
 import click
 
@@ -15,17 +15,13 @@ from glasschat.tui.conversations.database import store_path
 from glasschat.tui.drawing.text import one_line, when_label
 from glasschat.weights.common.atomic import AlreadyExistsError, write_file
 from glasschat.weights.common.errors import GlasschatError, UsageError
-
-if TYPE_CHECKING:
-    from glasschat.tui.conversations.store import Store
+lazy from glasschat.tui.conversations.store import Store
 
 limit_option = click.option("--limit", type=click.IntRange(1, 10**9), default=50, show_default=True)
 
 
 @contextmanager
 def _store(*, create: bool = False) -> Iterator[Store]:
-    from glasschat.tui.conversations.store import Store
-
     with closing(Store(store_path() if create or store_path().exists() else None)) as store:
         yield store
 

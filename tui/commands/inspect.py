@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
@@ -18,9 +18,17 @@ from glasschat.tui.commands.output import (
     terminal_width,
 )
 from glasschat.weights.common.errors import UsageError
-
-if TYPE_CHECKING:
-    from glasschat.tui.drawing.canvas import Canvas
+lazy from glasschat.engine.inspection import embeddings
+lazy from glasschat.engine.inspection.attention import attention_matrix
+lazy from glasschat.engine.inspection.results import Subject
+lazy from glasschat.engine.inspection.trace import Trace
+lazy from glasschat.engine.loader import open_files
+lazy from glasschat.engine.steps import piece_text
+lazy from glasschat.tui.drawing.canvas import Canvas
+lazy from glasschat.tui.drawing.internals.attention import attention_grid, matrix_columns
+lazy from glasschat.tui.drawing.internals.lens import lens_table
+lazy from glasschat.tui.drawing.internals.words import neighbour_lines, word_notes
+lazy from glasschat.tui.drawing.palette import Palette
 
 
 @click.group()
@@ -30,9 +38,6 @@ def inspect() -> None:
 
 def _canvas() -> Canvas:
     """As wide as the terminal, and with no rows to fill: output is as short as it can be."""
-    from glasschat.tui.drawing.canvas import Canvas
-    from glasschat.tui.drawing.palette import Palette
-
     return Canvas(terminal_width(), 0, Palette())
 
 
@@ -64,9 +69,6 @@ def attention(
 ) -> None:
     """Show how much each token of TEXT attends to each earlier one."""
     setup, text = options.setup_from(flags), read_input(text, file)
-    from glasschat.engine.inspection.attention import attention_matrix
-    from glasschat.tui.drawing.internals.attention import attention_grid, matrix_columns
-
     model = load_plainly(setup, text)
     ids = model.checked_document(text)
     fitting = len(ids) if as_json else matrix_columns(terminal_width())
@@ -88,10 +90,6 @@ def attention(
 def lens(text: str | None, file: Sequence[Path], top: int, as_json: bool, **flags: Any) -> None:
     """Show what would follow TEXT if the model stopped after each layer."""
     setup, text = options.setup_from(flags), read_input(text, file)
-    from glasschat.engine.inspection.results import Subject
-    from glasschat.engine.inspection.trace import Trace
-    from glasschat.tui.drawing.internals.lens import lens_table
-
     model = load_plainly(setup, text)
     layers = Trace(model, Subject(tuple(model.checked_document(text))), progress).lens(top)
     if not as_json:
@@ -107,11 +105,6 @@ def lens(text: str | None, file: Sequence[Path], top: int, as_json: bool, **flag
 def neighbours(expression: tuple[str, ...], top: int, as_json: bool, **flags: Any) -> None:
     """List the tokens nearest to `lizard`, or to `king - man + woman`."""
     wanted = options.setup_from(flags).options
-    from glasschat.engine.inspection import embeddings
-    from glasschat.engine.loader import open_files
-    from glasschat.engine.steps import piece_text
-    from glasschat.tui.drawing.internals.words import neighbour_lines, word_notes
-
     checkpoint, tokenizer = open_files(wanted, progress)
     found = embeddings.neighbours(checkpoint, tokenizer, " ".join(expression), top)
     notice(checkpoint.name)

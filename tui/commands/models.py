@@ -11,6 +11,12 @@ from glasschat.tui.commands.output import emit, notice, progress, show, terminal
 from glasschat.tui.drawing.text import one_line, size_label
 from glasschat.tui.settings import load_settings
 from glasschat.weights.common.errors import GlasschatError
+lazy from glasschat.engine import model_list
+lazy from glasschat.engine.machine import free_memory
+lazy from glasschat.tui.drawing.model_table import CURRENT_MARK, model_table
+lazy from glasschat.tui.drawing.palette import Palette
+lazy from glasschat.weights.checkpoint import open_checkpoint
+lazy from glasschat.weights.converted import copies, remove_copies
 
 
 @click.group(invoke_without_command=True)
@@ -26,9 +32,6 @@ def models(context: click.Context, as_json: bool) -> None:
 @options.json_option
 def list_models(as_json: bool) -> None:
     """List the models on this machine, and a few to download."""
-    from glasschat.engine import model_list
-    from glasschat.engine.machine import free_memory
-
     free = max(free_memory(), 0)
     listed = model_list.list_models(_default_model(), free)
     if as_json:
@@ -47,9 +50,6 @@ def _default_model() -> ModelOptions | None:
 
 
 def _show_table(listed: list[Available], free: int) -> None:
-    from glasschat.tui.drawing.model_table import CURRENT_MARK, model_table
-    from glasschat.tui.drawing.palette import Palette
-
     # Each is shown by a name that --model takes.
     counts = Counter(model.name.casefold() for model in listed)
     names = []
@@ -66,8 +66,6 @@ def _show_table(listed: list[Available], free: int) -> None:
 @click.option("--revision", help="A branch, tag or commit.")
 def download(name: str, **flags: Any) -> None:
     """Download a model without loading it."""
-    from glasschat.weights.checkpoint import open_checkpoint
-
     checkpoint = open_checkpoint(name, report=progress, **flags)
     notice(f"{checkpoint.name} is ready ({size_label(checkpoint.size)}).")
 
@@ -76,8 +74,6 @@ def download(name: str, **flags: Any) -> None:
 @options.json_option
 def converted(as_json: bool) -> None:
     """List glasschat's q8 and q4 copies."""
-    from glasschat.weights.converted import copies
-
     for path, size in copies().items():
         if as_json:
             emit(path=str(path), size=size)
@@ -89,6 +85,4 @@ def converted(as_json: bool) -> None:
 @click.argument("name", default="")
 def prune(name: str) -> None:
     """Delete converted copies: all, or those of models with NAME in their name."""
-    from glasschat.weights.converted import remove_copies
-
     notice(f"Freed {size_label(remove_copies(name))}. A copy is made again when it is needed.")

@@ -7,18 +7,18 @@ import sys
 import time
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+lazy from rich.console import Console
+lazy from rich.text import Text
 
 from glasschat.engine.steps import Candidate
 from glasschat.engine.text.notices import control_token_notice
 from glasschat.tui.drawing.text import progress_label, safe
 from glasschat.tui.settings import Setup
 from glasschat.weights.common.progress import Progress
-
-if TYPE_CHECKING:
-    from rich.text import Text
-
-    from glasschat.engine.api import Model
+lazy from glasschat.engine.api import Model
+lazy from glasschat.engine.loader import load_model
 
 QUIET_SECONDS = 0.4  # work that is over sooner needs no progress line
 
@@ -75,8 +75,6 @@ def emit(**fields: Any) -> None:
 
 
 def show(lines: Iterable[Text]) -> None:
-    from rich.console import Console
-
     progress.clear()
     console = Console()
     for line in lines:
@@ -99,8 +97,6 @@ def note_control_tokens(text: str, controls: Iterable[str]) -> None:
 
 def load_plainly(setup: Setup, text: str = "") -> Model:
     """For commands that only read `text`, and so need no draft model."""
-    from glasschat.engine.loader import load_model
-
     model = load_model(replace(setup.options, draft="off"), progress)
     notice(model.info.label)
     for message in model.info.notices:

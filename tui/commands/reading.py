@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import click
+lazy from rich.text import Text
 
 from glasschat.tui.commands import options
 from glasschat.tui.commands.inputs import read_input
@@ -23,6 +24,10 @@ from glasschat.tui.commands.output import (
 )
 from glasschat.tui.drawing.text import plural, token_label
 from glasschat.weights.common.errors import UsageError
+lazy from glasschat.engine.text.tokenizer import Tokenizer
+lazy from glasschat.tui.drawing.palette import Palette
+lazy from glasschat.tui.drawing.tokens import COLOURINGS, TokenFlow, flowing_label, legend
+lazy from glasschat.weights.checkpoint import open_text
 
 
 @click.command()
@@ -32,9 +37,6 @@ from glasschat.weights.common.errors import UsageError
 def tokenize(text: str | None, file: Sequence[Path], as_json: bool, **flags: Any) -> None:
     """Show the tokens of TEXT."""
     wanted, text = options.setup_from(flags).options, read_input(text, file)
-    from glasschat.engine.text.tokenizer import Tokenizer
-    from glasschat.weights.checkpoint import open_text
-
     setup = open_text(
         wanted.model_to_open(progress),
         adapter=wanted.adapter,
@@ -74,11 +76,6 @@ def score(text: str | None, file: Sequence[Path], as_json: bool, top: int, **fla
         notice(
             f"Its {len(ids):,} tokens are read in overlapping windows of {model.info.context:,}."
         )
-    from rich.text import Text
-
-    from glasschat.tui.drawing.palette import Palette
-    from glasschat.tui.drawing.tokens import COLOURINGS, TokenFlow, flowing_label, legend
-
     palette, colouring = Palette(), COLOURINGS[0]
     flow = TokenFlow(terminal_width(), [flowing_label(model.tokenizer.piece(ids[0]))])
     styles, shown = [palette.muted], 0

@@ -2,7 +2,6 @@
 
 import time
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 from glasschat.engine.options import ModelInfo
 from glasschat.engine.sampling.settings import Sampling
@@ -13,9 +12,7 @@ from glasschat.tui.conversations.attachments import Draft
 from glasschat.tui.conversations.database import BUSY_SECONDS, StoreError
 from glasschat.tui.conversations.tree import Conversation, Node
 from glasschat.weights.common.errors import UsageError
-
-if TYPE_CHECKING:
-    from glasschat.tui.conversations.store import Store
+lazy from glasschat.tui.conversations.store import Store
 
 SAVE_SECONDS = 0.5
 

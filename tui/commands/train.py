@@ -8,6 +8,7 @@ from threading import Event
 from typing import Any
 
 import click
+lazy from rich.text import Text
 
 from glasschat.engine.options import MAX_THREADS
 from glasschat.engine.sampling.settings import spelled
@@ -16,6 +17,10 @@ from glasschat.tui.commands import options
 from glasschat.tui.commands.inputs import read_source
 from glasschat.tui.commands.output import emit, notice, progress, show, terminal_width, write
 from glasschat.tui.drawing.text import one_line
+lazy from glasschat.engine.machine import usable_cores
+lazy from glasschat.engine.training.trainer import Trainer
+lazy from glasschat.tui.drawing.charts import plot, sparkline
+lazy from glasschat.tui.drawing.palette import Palette
 
 
 def _recipe_options(command: Any) -> Any:
@@ -45,13 +50,6 @@ def train(
 ) -> None:
     """Learn a vocabulary and a small model from the text in CORPUS."""
     recipe, text = Recipe(**flags), read_source(corpus, MAX_CORPUS_BYTES)
-    from rich.text import Text
-
-    from glasschat.engine.machine import usable_cores
-    from glasschat.engine.training.trainer import Trainer
-    from glasschat.tui.drawing.charts import plot, sparkline
-    from glasschat.tui.drawing.palette import Palette
-
     trainer = Trainer(text, output, recipe, device, threads or usable_cores(), progress)
     notice(
         f"Training {trainer.parameters:,} parameters from step {trainer.step:,} to "

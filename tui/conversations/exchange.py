@@ -5,6 +5,8 @@ import math
 from pathlib import Path
 from typing import Any, BinaryIO
 
+lazy from jinja2 import Environment
+
 from glasschat.engine.steps import Message
 from glasschat.engine.text import message_files
 from glasschat.tui.conversations import codec
@@ -49,8 +51,6 @@ def _level(logprob: float) -> int | str:
 
 
 def to_html(conversation: Conversation) -> str:
-    from jinja2 import Environment
-
     source = Path(__file__).with_name("page.html.jinja").read_text("utf-8")
     environment = Environment(autoescape=True, trim_blocks=True)
     environment.filters.update(clean=safe, token=token_label, level=_level, call=call_label)

@@ -3,11 +3,10 @@
 from glasschat.tui.conversations.tree import Conversation, Node
 from glasschat.tui.drawing.markup.thought import thought_and_answer
 from glasschat.tui.drawing.text import call_label, speaker
+lazy from glasschat.tui.drawing.markup.inert import code_block, folded, inert, literal
 
 
 def _message(node: Node) -> list[str]:
-    from glasschat.tui.drawing.markup.inert import code_block, folded, inert, literal
-
     parts = [f"## {literal(speaker(node.role, node.name))}"]
     if node.role == "tool":
         return [*parts, code_block(node.text)]
@@ -20,8 +19,6 @@ def _message(node: Node) -> list[str]:
 
 
 def to_markdown(conversation: Conversation) -> str:
-    from glasschat.tui.drawing.markup.inert import code_block, literal
-
     parts = [f"# {literal(conversation.label)}"]
     if conversation.raw:
         parts.append(code_block(conversation.document or conversation.branch_text()))

@@ -21,6 +21,7 @@ from glasschat.tui.drawing.prose import PLAIN, styled
 from glasschat.tui.drawing.tables import table_rows
 from glasschat.tui.drawing.text import safe
 from glasschat.tui.drawing.wrapping import NARROWEST, TAB, Row, deepest_indent, wrap
+lazy from glasschat.tui.drawing.code import code_rows, info_rows
 
 __all__ = ["MarkdownStream", "code_blocks", "split_thought"]
 
@@ -72,14 +73,10 @@ def _draw(block: list[Line], width: int, palette: Palette) -> list[Row]:
     if first.kind is Kind.RULE:
         return [*rows, [Segment("─" * width, palette.muted)]]
     if first.kind is Kind.FENCE:
-        from glasschat.tui.drawing.code import info_rows  # pygments is slow to import
-
         if first.margin.strip(" \t>"):  # it begins a list item
             rows += _text_rows(first._replace(text=""), width, palette)
         body = info_rows(first.text, inner, palette) if first.text else []
     elif first.kind is Kind.CODE:
-        from glasschat.tui.drawing.code import code_rows
-
         body = code_rows(block, inner, palette)
     elif first.table:
         body = table_rows(first.table, block, inner, palette)

@@ -18,6 +18,7 @@ from glasschat.tui.conversations.search import Summary, find_in_memory
 from glasschat.tui.conversations.store import Store
 from glasschat.tui.conversations.tree import Conversation
 from glasschat.weights.common.errors import UsageError
+lazy from glasschat.tui.conversations.rescue import rescue
 
 SAVE_SECONDS = 0.4
 RETRY_SECONDS = 5
@@ -178,8 +179,6 @@ class Storage:
         lost, problem = self._save_for_the_last_time()
         text = ""
         if lost and self._save:
-            from glasschat.tui.conversations.rescue import rescue
-
             text = rescue(lost, str(problem))
         if self._store:
             self._store.set_patience(0)

@@ -14,6 +14,8 @@ from glasschat.weights.formats import layout
 from glasschat.weights.formats.bpe import byte_level_bpe
 from glasschat.weights.formats.tokenizer_config import GENERIC, TOKENS_OF_CLASS, TokenizerConfig
 from glasschat.weights.formats.tokenizer_json import SerialisedTokenizer
+lazy from glasschat.weights.formats.sentencepiece_model import read_sentencepiece
+lazy from glasschat.weights.formats.tekken import read_tekken
 
 # The classes whose rules are known, for each vocabulary that does not hold all of its own.
 CLASSES = {
@@ -112,12 +114,8 @@ def _convert(file: Path, config: TokenizerConfig) -> str:
     if content := disk_cache.read(cached):
         return content.decode()
     if file.name == "tekken.json":
-        from glasschat.weights.formats.tekken import read_tekken
-
         text = str(read_tekken(file).to_str())
     else:
-        from glasschat.weights.formats.sentencepiece_model import read_sentencepiece
-
         text = str(read_sentencepiece(file, **spacing).to_str())
     disk_cache.write(cached, text.encode())
     return text

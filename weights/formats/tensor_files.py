@@ -7,6 +7,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
+lazy import torch
 
 from glasschat.weights.common.errors import CheckpointError
 from glasschat.weights.data_file import DataFile
@@ -49,8 +50,6 @@ class _Unpickled(Tensor):
         self._values, self.shape = values.detach(), tuple(values.shape)
 
     def rows(self, start: int, stop: int) -> NDArray[Any]:
-        import torch
-
         self._check_file()  # to touch the mapping of a shortened file would end the process
         rows = self._values[start:stop].clone()
         self._check_file()
@@ -63,8 +62,6 @@ class _Unpickled(Tensor):
 
 
 def _read_pickle(path: Path) -> dict[str, Tensor]:
-    import torch
-
     mapped_from = DataFile(path) if zipfile.is_zipfile(path) else None
     try:
         state = torch.load(path, "cpu", weights_only=True, mmap=mapped_from is not None)

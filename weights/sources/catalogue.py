@@ -12,6 +12,7 @@ from glasschat.weights.sources.names import HubModel, gguf_parts, gguf_stem, par
 from glasschat.weights.sources.ollama import OllamaModel, ollama_models
 from glasschat.weights.sources.selection import Need, gguf_models
 from glasschat.weights.spec import ModelSpec
+lazy from glasschat.weights.formats.folder import read_spec
 
 TO_DOWNLOAD = "to download"
 
@@ -54,8 +55,6 @@ def downloaded_repos() -> Iterator[tuple[str, Path]]:
 
 def downloaded_folders() -> list[tuple[Path, ModelSpec]]:
     """The complete, supported models in the Hugging Face cache, smallest first."""
-    from glasschat.weights.formats.folder import read_spec  # it brings NumPy
-
     found = []
     for _, folder in downloaded_repos():
         with suppress(GlasschatError, OSError):

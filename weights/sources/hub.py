@@ -32,6 +32,7 @@ from glasschat.weights.sources.hub_cache import metadata_path, remember_listing
 from glasschat.weights.sources.hub_client import hub_client
 from glasschat.weights.sources.names import HubModel, is_gguf, not_a_model
 from glasschat.weights.sources.selection import Need, select_files
+lazy from glasschat.weights.sources.gguf_metadata import without_tensors
 
 LOOKUP_SECONDS = 30
 REFUSALS = (401, 403, 404)
@@ -86,8 +87,6 @@ class Repository:
             )
 
     def _fetch_metadata(self, name: str) -> Path:
-        from glasschat.weights.sources.gguf_metadata import without_tensors
-
         self._report(Progress(f"Downloading the tokenizer of {name}", 0, 0, "bytes"))
         url = hf_hub_url(self._wanted.repo, name, revision=self._wanted.revision)
         path = metadata_path(self._wanted)

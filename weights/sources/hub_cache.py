@@ -9,6 +9,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+lazy from huggingface_hub import constants
+
 from glasschat.weights import disk_cache
 from glasschat.weights.common.errors import CheckpointError
 from glasschat.weights.files import read_json
@@ -31,8 +33,6 @@ class Cached:
 
 
 def hub_cache() -> Path:
-    from huggingface_hub import constants
-
     return Path(constants.HF_HUB_CACHE)
 
 

@@ -17,6 +17,7 @@ from glasschat.weights.sources.names import (
     short_name,
 )
 from glasschat.weights.sources.selection import Need, gguf_models
+lazy from glasschat.weights.sources.hub import HubUnavailableError, Repository
 
 # How long to wait for the hub where the model could run without its answer.
 BRIEF_LOOKUP_SECONDS = 5
@@ -85,8 +86,6 @@ def _from_hub(wanted: HubModel, need: Need, report: Reporter) -> Located:
         return Located(cached.place, name)
     if need is Need.TOKENIZER and hub_cache.metadata_path(wanted).exists():
         return Located(hub_cache.metadata_path(wanted), name)
-    from glasschat.weights.sources.hub import HubUnavailableError, Repository
-
     try:
         return Located(Repository(wanted, report).download(need), name)
     except HubUnavailableError:
@@ -106,8 +105,6 @@ def _earlier_download(wanted: HubModel, earlier: hub_cache.Cached) -> Located:
 
 def _completed(wanted: HubModel, cached: hub_cache.Cached, need: Need, report: Reporter) -> Located:
     """With the small files that another tool left out, or else the fullest copy that is here."""
-    from glasschat.weights.sources.hub import HubUnavailableError
-
     with suppress(HubUnavailableError):
         _fetch_the_rest(wanted, cached, need, report)
         return Located(cached.place, short_name(wanted))
@@ -125,8 +122,6 @@ def _completed(wanted: HubModel, cached: hub_cache.Cached, need: Need, report: R
 def _fetch_the_rest(
     wanted: HubModel, cached: hub_cache.Cached, need: Need, report: Reporter
 ) -> None:
-    from glasschat.weights.sources.hub import Repository
-
     repository = Repository(wanted, report, BRIEF_LOOKUP_SECONDS)
     if repository.commit not in (None, cached.snapshot.name):
         # The branch has moved on. Its files would not belong with the weights that are here.
