@@ -17,7 +17,9 @@ from glasschat.engine.generation.context import (
 from glasschat.engine.generation.local import LocalSource
 from glasschat.engine.generation.loop import Generation
 from glasschat.engine.generation.speculation import Speculator
+from glasschat.engine.model.taps import Edit, Edits
 from glasschat.engine.options import ModelInfo
+from glasschat.engine.runner import Runner
 from glasschat.engine.sampling.report import describe
 from glasschat.engine.sampling.sampler import Sampler, whole_pool
 from glasschat.engine.sampling.settings import Sampling
@@ -70,6 +72,7 @@ class Model:
         self.checkpoint = checkpoint
         self.tokenizer = tokenizer
         self.backend = backend
+        self.runner = Runner(checkpoint, backend)
         self._speculator = speculator
         self._special = special
         self._chat = None
@@ -78,9 +81,12 @@ class Model:
             self._chat = ChatEncoder(template, tokenizer)
         self.cache = self.new_cache()
 
-    def new_cache(self) -> Cache:
-        """For keeping a second conversation warm. Without one, `self.cache` is used."""
-        return Cache(self.checkpoint, self.backend)
+    def new_cache(self, edits: Iterable[Edit] = (), hidden: Iterable[int] = ()) -> Cache:
+        """For keeping a second conversation warm. Without one, `self.cache` is used.
+
+        All that is computed in it has the `edits`, and cannot attend to the `hidden` positions.
+        """
+        return Cache(self.runner, self.runner.new_state(Edits(tuple(edits), frozenset(hidden))))
 
     def generate(
         self,
@@ -136,7 +142,7 @@ class Model:
         cache: Cache | None,
         report: Reporter,
     ) -> LocalSource:
-        if cache is not None and cache.backend is not self.backend:
+        if cache is not None and cache.runner is not self.runner:
             raise UsageError("That cache belongs to another model. Make one with new_cache().")
         sampler = Sampler(sampling, sampling.seed or 0, self.tokenizer)
         window = Window(self._context(prompt, sampling.think), self.info.context)

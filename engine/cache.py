@@ -1,21 +1,20 @@
-"""The KV cache. It belongs to its caller, and is keyed by token ids.
+"""The cache of one conversation. It belongs to its caller, and is keyed by token ids.
 
 A follow-up turn, a regenerate, an edit, an undo and a branch are all the same thing to it: a list
 of ids that shares some prefix with the last one.
 """
 
 from collections.abc import Iterator, Sequence
-from typing import Any
 
-import numpy as np
-
-from glasschat.engine.backends.base import LOGITS, Backend, Pass, Probe, embed
-from glasschat.weights.checkpoint import Checkpoint
-from glasschat.weights.common.errors import CheckpointError
+from glasschat.engine.backends.base import LOGITS
+from glasschat.engine.runner import Runner, Segment
+from glasschat.engine.state.sequence import SequenceState
+from glasschat.engine.state.snapshots import SnapshotPolicy
 from glasschat.weights.common.progress import Progress, Reporter, ignore_progress
 from glasschat.weights.tensors import Floats
 
 RECENT_LOGITS = 24
+WORTH_A_PASS = 16  # tokens
 
 
 def common_prefix(a: list[int], b: list[int]) -> int:
@@ -26,26 +25,38 @@ def common_prefix(a: list[int], b: list[int]) -> int:
 
 
 class Cache:
-    def __init__(self, checkpoint: Checkpoint, backend: Backend) -> None:
-        self._checkpoint, self.backend = checkpoint, backend
-        self.ids: list[int] = []
+    def __init__(self, runner: Runner, state: SequenceState | None = None) -> None:
+        self.runner = runner
+        self.state = state or runner.new_state()
         self.computed = 0  # tokens put through the decoder so far
-        self._storage: list[Any] = []
+        self.turn_starts: list[int] = []  # lengths that a later prompt may go back to
         self._recent: dict[int, Floats] = {}  # by how many of `ids` came before them
-        self._long = False
+        self._policy = SnapshotPolicy(runner.backend.state_pool.layout.nbytes)
+        spec = runner.checkpoint.spec
+        self._long_from = spec.long_context_from
+        # Layers that only read an earlier one's cache are skipped in a pass that wants no logits.
+        self._skips_layers = len(spec.caching_layers) < len(spec.attention_layers)
+
+    @property
+    def ids(self) -> list[int]:
+        return self.state.ids
+
+    def fork(self) -> Cache:
+        """A second cache with the same past, whose memory they share."""
+        return Cache(self.runner, self.state.fork())
 
     def crop(self, length: int) -> None:
-        del self.ids[length:]
+        length = self.state.rewind(length)
         self._recent = {n: logits for n, logits in self._recent.items() if n <= length}
 
     def _is_long(self, length: int) -> bool:
-        return length > (self._checkpoint.spec.long_context_from or length)
+        return length > (self._long_from or length)
 
     def recall(self, ids: list[int]) -> Floats | None:
         """The logits after `ids`, if they are still at hand."""
         if (
             len(ids) in self._recent
-            and self._is_long(len(ids)) == self._long
+            and self._is_long(len(ids)) == self.state.long_context
             and self.ids[: len(ids)] == ids
         ):
             return self._recent[len(ids)]
@@ -72,50 +83,46 @@ class Cache:
         ids: list[int],
         first: int,
         report: Reporter = ignore_progress,
-        probe: Probe | None = None,
+        taps: frozenset[str] = frozenset(),
         *,
-        tampered: bool = False,
         all_logits: bool = True,
-        probed_at_once: int | None = None,
+        tapped_at_once: int | None = None,
     ) -> Iterator[dict[str, Floats]]:
-        """Run the decoder over what is not cached, and yield its results for `ids[first:]`.
-
-        The probe applies from `first` on, or throughout if it is `tampered` with the model.
-        """
-        if self._is_long(len(ids)) != self._long:
-            # LongRoPE turns every position by other angles past its threshold.
-            self._long = not self._long
-            self.crop(0)
-        known = common_prefix(self.ids, ids)
-        begin = start = min(known, first)
-        if known < len(ids):
-            self.crop(start)
+        """Run the decoder over what is not cached, and yield its results for `ids[first:]`."""
+        batch = self.runner.backend.batch
+        begin = start = self._start(ids, first)
+        snapshots = self._snapshots(max(len(ids), len(self.ids)), first + 1)
+        first_output = first if all_logits else len(ids) - 1
         while start < len(ids):
-            stop = min(start + self.backend.batch, len(ids))
-            if probe and start < first:
+            stop = min(start + batch, len(ids))
+            if start >= first:
+                stop = min(stop, start + (tapped_at_once or batch))
+            elif taps or (self._skips_layers and first - start > WORTH_A_PASS):
                 stop = min(stop, first)
-            elif probed_at_once:
-                stop = min(stop, start + probed_at_once)
-            if len(ids) - begin > self.backend.batch:
+            if len(ids) - begin > batch:
                 report(Progress("Reading", start - begin, len(ids) - begin, "tokens"))
-            work = Pass(
-                embed(self._checkpoint, ids[start:stop], start),
-                position=start,
-                outputs=max(0, stop - max(start, first if all_logits else len(ids) - 1)),
-                long_context=self._long,
-                replay=stop <= len(self.ids),
-                probe=probe if tampered or start >= first else None,
-            )
-            result = self.backend.run(work, self._storage)
-            if not np.isfinite(result[LOGITS]).all():
-                self.crop(0)
-                self._storage.clear()
-                raise CheckpointError(
-                    "The model's output is not a number (NaN or infinity). "
-                    "Its weights are probably damaged: download or save them again."
-                )
-            self.ids += ids[len(self.ids) : stop]
+            outputs = max(0, stop - max(start, first_output))
+            segment = Segment(self.state, start, ids[start:stop], outputs, snapshots)
+            (result,) = self.runner.run([segment], taps if start >= first else frozenset())
+            self.state.keep_snapshots(snapshots | {stop})
             self.computed += stop - start
             if stop > first:
                 yield result
             start = stop
+
+    def _start(self, ids: list[int], first: int) -> int:
+        """Where computing must begin. Nothing is forgotten if all of `ids` is cached."""
+        if self._is_long(len(ids)) != self.state.long_context:
+            # LongRoPE turns every position by other angles past its threshold.
+            self.state.long_context = not self.state.long_context
+            self.crop(0)
+        known = common_prefix(self.ids, ids)
+        start = self.state.reachable(min(known, first))
+        if known < len(ids):
+            self.crop(start)
+        return start
+
+    def _snapshots(self, length: int, focus: int) -> set[int]:
+        if not self.state.snapshots:
+            return set()
+        return self._policy.wanted(length, focus, self.turn_starts)

@@ -5,6 +5,8 @@ import math
 from glasschat.engine.backends.cpu.quantise.loading import choose_layouts
 from glasschat.engine.backends.cpu.quantise.packed import packed_size
 from glasschat.engine.machine import free_memory
+from glasschat.engine.state.recurrent import RecurrentLayout
+from glasschat.engine.state.snapshots import SnapshotPolicy
 from glasschat.weights.checkpoint import Checkpoint
 from glasschat.weights.common.errors import CheckpointError
 from glasschat.weights.spec import ModelSpec
@@ -30,7 +32,9 @@ def footprint(
 ) -> int:
     """Bytes of weights, and of a cache filled to `context` tokens."""
     spec = checkpoint.spec
-    cache = context * 2 * len(spec.layers) * spec.kv_width * (4 if precision == "exact" else 2)
+    cache = context * spec.cached_values_per_token * (4 if precision == "exact" else 2)
+    state = RecurrentLayout(spec).nbytes
+    cache += state * SnapshotPolicy(state).most_kept(context)
     if on_torch or precision == "bf16":
         value_bytes = 2 if precision == "bf16" else 4
         return cache + value_bytes * sum(map(math.prod, spec.matrix_shapes().values()))

@@ -10,6 +10,7 @@ from glasschat.engine.footprint import check_fits, default_context, footprint, u
 from glasschat.engine.generation.speculation import Speculator
 from glasschat.engine.machine import usable_cores
 from glasschat.engine.options import ModelInfo, ModelOptions
+from glasschat.engine.runner import Runner
 from glasschat.engine.sampling.settings import suggested_by
 from glasschat.engine.text.tokenizer import Tokenizer
 from glasschat.weights.checkpoint import Checkpoint, open_checkpoint
@@ -68,7 +69,7 @@ def load_model(options: ModelOptions, report: Reporter) -> Model:
     if device is None:
         backend = _cpu_backend(checkpoint, precision, tokenizer, threads, report)
     else:
-        from glasschat.engine.backends.eager import TorchBackend
+        from glasschat.engine.backends.eager.backend import TorchBackend
 
         backend = TorchBackend(checkpoint, precision, device, threads, report)
     speculator, draft = None, None
@@ -127,7 +128,8 @@ def _speculator(
     def load(draft: Checkpoint) -> tuple[Speculator, str]:
         check_fits(draft, DRAFT_PRECISION, 0, on_torch=False)
         small = _cpu_backend(draft, DRAFT_PRECISION, tokenizer, backend.threads, report_draft)
-        return Speculator(Cache(draft, small), share(draft), draft.spec.max_context), draft.name
+        cache = Cache(Runner(draft, small))
+        return Speculator(cache, share(draft), draft.spec.max_context), draft.name
 
     if wanted != "auto":
         named = open_checkpoint(wanted, report=report)

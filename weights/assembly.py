@@ -46,9 +46,9 @@ def split(tensor: Tensor, name: str, spec: ModelSpec, naming: Naming) -> list[Te
     if len(naming.source_names(name)) == 1:
         return [tensor]
     if ".qkv." in name:
-        heights = [spec.query_width, spec.kv_width, spec.kv_width]
+        heights = list(spec.attention_layers[int(name.partition(".")[0])].projections.values())
     else:
-        heights = [spec.mlp_width, spec.mlp_width]
+        heights = [tensor.shape[0] // 2] * 2
     return [Sliced(tensor, sum(heights[:n]), height) for n, height in enumerate(heights)]
 
 

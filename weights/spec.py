@@ -5,22 +5,16 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Literal
 
-Activation = Literal["silu", "gelu", "gelu_tanh", "relu"]
+from glasschat.weights.layers import Activation, Attention, LayerSpec, Shapes, part
+
+# Rows of these are looked up, and never multiplied by.
+TABLES = ("embedding", "positions", "layer_embedding")
+EXPERT_MATRICES = ("experts_in", "experts_out")
 
 
-@dataclass(frozen=True)
-class Rotary:
-    """Rotary positions, with any context stretching already applied."""
-
-    frequencies: tuple[float, ...]  # radians a position, for each rotated pair of a head
-    amplitude: float = 1.0
-    long_frequencies: tuple[float, ...] = ()  # used past `ModelSpec.long_context_from`
-
-
-@dataclass(frozen=True)
-class LayerSpec:
-    rotary: Rotary | None
-    window: int | None = None  # how many tokens a token sees, itself included
+def part_of(name: str) -> str:
+    """The "qkv" of "3.qkv" or "3.qkv.bias"."""
+    return name.removesuffix(".weight").removesuffix(".bias").rpartition(".")[2]
 
 
 @dataclass(frozen=True)
@@ -29,37 +23,42 @@ class ModelSpec:
     vocab_size: int
     width: int
     layers: tuple[LayerSpec, ...]
-    heads: int
-    kv_heads: int
-    head_width: int
-    mlp_width: int
     max_context: int
     norm_epsilon: float
     activation: Activation
-    attention_scale: float
     tied_head: bool
     norm: Literal["rms", "layer"] = "rms"
-    norm_offset: float = 0.0  # added to every norm's stored weights
-    gated: bool = True
-    qkv_bias: bool = False
-    attention_out_bias: bool = False
-    mlp_bias: bool = False
+    norm_offset: float = 0.0  # added to the stored weights of norms
     learned_positions: bool = False
     embedding_scale: float = 1.0
-    query_key_norm: bool = False
-    output_norms: bool = False  # norms after attention and feed-forward, too
-    parallel_block: bool = False  # attention and feed-forward read the same input
-    attention_cap: float | None = None
+    input_norms: bool = True  # before each mixer and feed-forward
+    output_norms: bool = False  # after each
+    residual_scale: float = 1.0  # of what each adds to the residual stream
+    parallel_block: bool = False  # both read the same input
+    layer_embedding_width: int = 0  # of a second embedding, which differs for each layer
+    scaled_layers: bool = False  # a learned factor on the residual stream after each layer
+    logit_scale: float = 1.0
     logit_cap: float | None = None
     long_context_from: int | None = None
 
     @property
-    def query_width(self) -> int:
-        return self.heads * self.head_width
+    def attention_layers(self) -> dict[int, Attention]:
+        mixers = (layer.mixer for layer in self.layers)
+        return {n: mixer for n, mixer in enumerate(mixers) if isinstance(mixer, Attention)}
 
     @property
-    def kv_width(self) -> int:
-        return self.kv_heads * self.head_width
+    def caching_layers(self) -> dict[int, Attention]:
+        """Those that store keys and values of their own."""
+        return {n: mixer for n, mixer in self.attention_layers.items() if mixer.cache_of is None}
+
+    @property
+    def heads(self) -> int:
+        """The most in any attention layer."""
+        return max((mixer.heads for mixer in self.attention_layers.values()), default=0)
+
+    @property
+    def cached_values_per_token(self) -> int:
+        return sum(2 * mixer.kv_width for mixer in self.caching_layers.values())
 
     @property
     def parameters(self) -> int:
@@ -68,44 +67,70 @@ class ModelSpec:
     def parameters_by_part(self) -> dict[str, int]:
         counts: Counter[str] = Counter()
         for name, shape in self.tensor_shapes().items():
-            part = name.split(".")[-2]
-            if not (part == "head" and self.tied_head):
-                counts["norms" if part.endswith("norm") else part] += math.prod(shape)
+            kind = part_of(name)
+            if not (kind == "head" and self.tied_head):
+                counts["norms" if kind.endswith("norm") else kind] += math.prod(shape)
         return counts
 
-    def tensor_shapes(self) -> dict[str, tuple[int, ...]]:
-        """Every tensor by our name. A matrix has a row per output."""
-        shapes: dict[str, tuple[int, ...]] = {"embedding.weight": (self.vocab_size, self.width)}
+    def offset_of(self, name: str) -> float:
+        """What to add to a stored vector. DeltaNet's own norm is stored as it is used."""
+        is_norm = name.endswith("norm.weight") and part_of(name) != "delta_norm"
+        return self.norm_offset if is_norm else 0.0
+
+    def expert_counts(self, matrix: str) -> tuple[int, int]:
+        """How many matrices are stacked under this name, and how many of them a token uses."""
+        if part_of(matrix) not in EXPERT_MATRICES:
+            return 1, 1
+        experts = self.layers[int(matrix.partition(".")[0])].experts
+        assert experts is not None
+        return experts.count, experts.chosen
+
+    def tensor_shapes(self) -> Shapes:
+        """Every tensor by our name."""
+        shapes = part("embedding", self.vocab_size, self.width)
         if self.learned_positions:
-            shapes["positions.weight"] = (self.max_context, self.width)
+            shapes |= part("positions", self.max_context, self.width)
+        if self.layer_embedding_width:
+            for_all_layers = len(self.layers) * self.layer_embedding_width
+            shapes |= part("layer_embedding", self.vocab_size, for_all_layers)
+            shapes |= part("layer_projection", for_all_layers, self.width)
+            shapes |= part("layer_projection_norm", self.layer_embedding_width)
+        for n, layer in enumerate(self.layers):
+            shapes |= {f"{n}.{name}": shape for name, shape in self._layer_shapes(layer).items()}
+        return shapes | self._norm("final_norm") | part("head", self.vocab_size, self.width)
 
-        def part(name: str, bias: bool, *shape: int) -> None:
-            shapes[f"{name}.weight"] = shape
-            if bias:
-                shapes[f"{name}.bias"] = shape[:1]
+    def _norm(self, name: str) -> Shapes:
+        return part(name, self.width, bias=self.norm == "layer")
 
-        centred = self.norm == "layer"
-        for n in range(len(self.layers)):
-            part(f"{n}.attention_norm", centred, self.width)
-            part(f"{n}.qkv", self.qkv_bias, self.query_width + 2 * self.kv_width, self.width)
-            part(f"{n}.attention_out", self.attention_out_bias, self.width, self.query_width)
-            part(f"{n}.mlp_norm", centred, self.width)
-            part(f"{n}.mlp_in", self.mlp_bias, self.mlp_width * (1 + self.gated), self.width)
-            part(f"{n}.mlp_out", self.mlp_bias, self.width, self.mlp_width)
-            if self.query_key_norm:
-                part(f"{n}.query_norm", False, self.head_width)
-                part(f"{n}.key_norm", False, self.head_width)
-            if self.output_norms:
-                part(f"{n}.attention_out_norm", False, self.width)
-                part(f"{n}.mlp_out_norm", False, self.width)
-        part("final_norm", centred, self.width)
-        part("head", False, self.vocab_size, self.width)
+    def _layer_shapes(self, layer: LayerSpec) -> Shapes:
+        shapes: Shapes = {}
+        if self.input_norms:
+            shapes |= self._norm("attention_norm") | self._norm("mlp_norm")
+        for block in (layer.mixer, layer.dense, layer.experts):
+            if block:
+                shapes |= block.shapes(self.width)
+        if self.output_norms:
+            shapes |= self._norm("attention_out_norm") | self._norm("mlp_out_norm")
+        if self.layer_embedding_width:
+            shapes |= part("embedding_gate", self.layer_embedding_width, self.width)
+            shapes |= part("embedding_out", self.width, self.layer_embedding_width)
+            shapes |= self._norm("embedding_out_norm")
+        if self.scaled_layers:
+            shapes |= part("output_scale", 1)
         return shapes
 
-    def matrix_shapes(self) -> dict[str, tuple[int, ...]]:
-        """The parts that the decoder multiplies by, in the order of use."""
+    def matrix_shapes(self) -> Shapes:
+        """The parts that the decoder multiplies by."""
         return {
             name.removesuffix(".weight"): shape
             for name, shape in self.tensor_shapes().items()
-            if len(shape) == 2 and name not in ("embedding.weight", "positions.weight")
+            if len(shape) == 2 and part_of(name) not in (*TABLES, "convolution")
         }
+
+    def vector_names(self) -> list[str]:
+        """The small tensors: biases, norms, and the filters of convolutions."""
+        return [
+            name
+            for name, shape in self.tensor_shapes().items()
+            if len(shape) == 1 or part_of(name) == "convolution"
+        ]

@@ -1,51 +1,109 @@
 """What the engine asks of a backend."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from typing import Any, Protocol
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol, Self
 
 import numpy as np
 
-from glasschat.engine.model.decoder import Operations, forward
-from glasschat.weights.checkpoint import Checkpoint
-from glasschat.weights.common.errors import UsageError
-from glasschat.weights.spec import ModelSpec, Rotary
+from glasschat.engine.model.decoder import forward
+from glasschat.engine.model.operations import Operations
+from glasschat.engine.model.taps import NO_EDITS, Edits
+from glasschat.engine.state.key_values import KeyValues
+from glasschat.engine.state.recurrent import RecurrentState, StatePool
+from glasschat.weights.layers import Rotary
+from glasschat.weights.spec import ModelSpec
 from glasschat.weights.tensors import Floats
 
-Program = Callable[[Operations[Any], ModelSpec, Any], Any]
+type Program = Callable[[Operations[Any], ModelSpec, Any], Any]
 LOGITS = "logits"
 
 
 @dataclass(frozen=True)
-class Probe:
-    """What to look at, or tamper with, in one pass."""
+class Span:
+    """The neighbouring rows of a pass that belong to one sequence."""
 
-    # The decoder's tap names, and "N.scores" for a layer's [token, head, position] scores.
-    taps: frozenset[str] = frozenset()
-    masks: Mapping[str, Floats] = field(default_factory=dict)  # tap name → a row to multiply by
-    hidden: frozenset[int] = frozenset()  # positions that no later token may attend to
+    position: int  # of the first token
+    tokens: int
+    outputs: int  # how many of the last tokens need logits
+    key_values: KeyValues | None = None
+    # The state before the first token, then the one that each token writes to.
+    recurrent_states: Sequence[RecurrentState[Any]] = ()
+    replay: bool = False  # these positions are cached already, and must stay as they are
+    long_context: bool = False
+    edits: Edits = NO_EDITS
+
+    @property
+    def end(self) -> int:
+        return self.position + self.tokens
+
+    def cos_sin(self, rotary: Rotary) -> Floats:
+        """For each token, the cosines and then the sines of its rotary angles."""
+        frequencies = (self.long_context and rotary.long_frequencies) or rotary.frequencies
+        positions = np.arange(self.position, self.end, dtype=np.float32)[:, None]
+        # The product is float32, as it was in training.
+        angles = (positions * np.array(frequencies, np.float32)).astype(np.float64)
+        cos_sin = np.concatenate([np.cos(angles), np.sin(angles)], axis=1) * rotary.amplitude
+        if rotary.growth:
+            cos_sin *= 1 + rotary.growth * np.log1p(positions // rotary.growth_period)
+        return np.asarray(cos_sin, np.float32)
 
 
 @dataclass(frozen=True)
 class Pass:
-    """One run of the decoder over some neighbouring tokens."""
+    """One run of the decoder."""
 
-    embeddings: Floats
-    position: int  # of the first token
-    outputs: int  # how many of the last tokens need logits
-    long_context: bool = False
-    replay: bool = False  # these positions are cached already, and must stay as they are
-    probe: Probe | None = None
+    embeddings: Floats  # [token, width]
+    spans: Sequence[Span]
+    layer_embeddings: Floats | None = None
+    taps: frozenset[str] = frozenset()
     program: Program = forward
 
-    def turns(self, rotary: Rotary) -> Floats:
-        """For each token, the cosines and then the sines of its rotary angles."""
-        frequencies = (self.long_context and rotary.long_frequencies) or rotary.frequencies
-        positions = np.arange(self.position, self.position + len(self.embeddings), dtype=np.float32)
-        # The product is float32, as it was in training.
-        angles = (positions[:, None] * np.array(frequencies, np.float32)).astype(np.float64)
-        turns = np.concatenate([np.cos(angles), np.sin(angles)], axis=1) * rotary.amplitude
-        return np.asarray(turns, np.float32)
+    @classmethod
+    def stateless(cls, embeddings: Floats, **fields: Any) -> Self:
+        """A whole text, of which nothing is remembered."""
+        return cls(embeddings, [Span(0, len(embeddings), len(embeddings))], **fields)
+
+    def rows_of_spans(self) -> Iterator[tuple[slice, Span]]:
+        first = 0
+        for span in self.spans:
+            yield slice(first, first + span.tokens), span
+            first += span.tokens
+
+    def output_rows(self) -> list[int]:
+        return [
+            row
+            for rows, span in self.rows_of_spans()
+            for row in range(rows.stop - span.outputs, rows.stop)
+        ]
+
+    def cos_sin(self, rotary: Rotary) -> Floats:
+        return np.concatenate([span.cos_sin(rotary) for span in self.spans])
+
+    def edited_taps(self) -> frozenset[str]:
+        return frozenset(edit.tap for span in self.spans for edit in span.edits.at_taps)
+
+    def scales_and_shifts(self, tap: str, width: int) -> tuple[Floats, Floats]:
+        """All edits of a tap as one: a row to multiply by, and one to add, for each token."""
+        scales = np.ones((len(self.embeddings), width), np.float32)
+        shifts = np.zeros_like(scales)
+        for rows, span in self.rows_of_spans():
+            for edit in span.edits.at_taps:
+                if edit.tap == tap:
+                    edit.compose(scales[rows], shifts[rows], span.position)
+        return scales, shifts
+
+    def by_span(self, results: dict[str, Floats]) -> list[dict[str, Floats]]:
+        parts = []
+        outputs = 0
+        for rows, span in self.rows_of_spans():
+            part = {LOGITS: results[LOGITS][outputs : outputs + span.outputs]}
+            for name in self.taps:
+                columns = span.end if name.endswith(".scores") else None
+                part[name] = results[name][rows, ..., :columns]
+            parts.append(part)
+            outputs += span.outputs
+        return parts
 
 
 class Backend(Protocol):
@@ -54,23 +112,9 @@ class Backend(Protocol):
     threads: int
     batch: int  # the most tokens in one pass
     cache_bytes_per_token: int
+    state_pool: StatePool[Any]
 
-    def run(self, work: Pass, storage: list[Any]) -> dict[str, Floats]:
-        """The logits and each tapped value. `storage` holds keys and values, and grows to fit."""
+    def new_key_values(self) -> KeyValues: ...
 
-
-def read_vector(checkpoint: Checkpoint, name: str) -> Floats:
-    """A bias or a norm's weights, ready to use."""
-    vector = checkpoint.tensors[name].floats()
-    return vector + np.float32(checkpoint.spec.norm_offset) if "norm.weight" in name else vector
-
-
-def embed(checkpoint: Checkpoint, ids: list[int], position: int) -> Floats:
-    """Rows come straight from the file, so the table takes no memory and is never quantised."""
-    spec, tensors = checkpoint.spec, checkpoint.tensors
-    if not 0 <= min(ids) <= max(ids) < spec.vocab_size:
-        raise UsageError("The text holds a token that this model does not know. Check --tokenizer.")
-    rows = tensors["embedding.weight"].take(ids) * np.float32(spec.embedding_scale)
-    if spec.learned_positions:
-        rows += tensors["positions.weight"].floats(position, position + len(ids))
-    return rows
+    def run(self, work: Pass) -> dict[str, Floats]:
+        """The logits of the output rows, and each tap's value for all rows."""

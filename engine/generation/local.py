@@ -33,6 +33,7 @@ class LocalSource:
         self._speculator, self._report = speculator, report
         self.drop_first_space = drop_first_space
         self._listed: tuple[list[int], Token | None] = ([], None)
+        self._marked_prompt = 0  # its length
 
     @property
     def prompt_ids(self) -> list[int]:
@@ -71,14 +72,30 @@ class LocalSource:
             raise UsageError("The context window is full. Start a new chat, or raise --context.")
         return fitted
 
+    def _mark_turns(self, ids: list[int], written: int) -> None:
+        """Say where the next prompt may part from this one, for layers that cannot rewind.
+
+        An edit parts after a turn's opening token, a template that drops thoughts at the token
+        that opens one, and a regenerate at the prompt's last token.
+        """
+        length = len(ids) - written
+        if not self._cache.state.snapshots or length == self._marked_prompt:
+            return
+        self._marked_prompt = length
+        openings = self._tokenizer.added_ids - self._tokenizer.end_ids
+        self._cache.turn_starts = [n for n in range(length - 1) if ids[n] in openings]
+        self._cache.turn_starts.append(length - 1)
+
     def expect(self, reply: Sequence[Token], forced: Sequence[int]) -> None:
         for token in forced:
             self._tokenizer.check_id(token)
         ids, _ = self.context(reply)
+        self._mark_turns(ids, len(reply))
         self._cache.logits(ids, self._report, forced[: self._window.size - len(ids) - 1])
 
     def sample(self, reply: Sequence[Token], ids: list[int], ahead: int = 0) -> Sampled:
         reply_ids, cache = self._ids_of(reply), self._cache
+        self._mark_turns(ids, len(reply))
         logits = cache.recall(ids)
         if logits is None and self._speculator and ahead > 0:
             most = min(ahead, self._window.size - len(ids) - 1)

@@ -5,7 +5,6 @@ import random
 import numpy as np
 
 from glasschat.engine.api import Model
-from glasschat.engine.backends.base import Probe
 from glasschat.engine.inspection.results import HeadProfile
 from glasschat.weights.common.errors import UsageError
 from glasschat.weights.common.progress import Reporter, ignore_progress
@@ -43,10 +42,14 @@ def attention_matrix(
         raise UsageError(f"There is no span {start}:{stop}. Choose one within 0:{len(ids)}.")
     names = [f"{n}.scores" for n in range(len(spec.layers)) if layer in (None, n)]
     matrix, row = np.zeros((stop - start, stop), np.float32), 0
-    probe = Probe(frozenset(names))
     at_once = max(1, MOST_SCORES // (len(names) * spec.heads * stop))
     for result in model.cache.passes(
-        model.checked(ids[:stop]), start, report, probe, all_logits=False, probed_at_once=at_once
+        model.checked(ids[:stop]),
+        start,
+        report,
+        frozenset(names),
+        all_logits=False,
+        tapped_at_once=at_once,
     ):
         for name in names:
             weights = softmax(result[name] if head is None else result[name][:, head : head + 1])
@@ -62,7 +65,7 @@ def profile_heads(model: Model) -> list[list[HeadProfile]]:
     first, *words = random.Random(0).sample(range(size // 50, size // 3), length + 1)
     ids = [*(model.tokenizer.opening[:1] or [first]), *words, *words]
     names = [f"{n}.scores" for n in range(len(model.checkpoint.spec.layers))]
-    (result,) = model.new_cache().passes(ids, 0, probe=Probe(frozenset(names)), all_logits=False)
+    (result,) = model.new_cache().passes(ids, 0, taps=frozenset(names), all_logits=False)
     second = np.arange(length + 2, len(ids))
     places = (second - 1, second * 0, second - length, second - length + 1)
     profiles = []

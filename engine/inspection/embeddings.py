@@ -6,7 +6,7 @@ from itertools import accumulate
 import numpy as np
 
 from glasschat.engine.api import Model
-from glasschat.engine.backends.base import Probe, embed
+from glasschat.engine.backends.lookup import embed
 from glasschat.engine.inspection.results import Neighbour, Neighbours, Word, WordDrift, WordMap
 from glasschat.engine.sampling.pool import largest
 from glasschat.engine.steps import check_text
@@ -96,7 +96,7 @@ def word_drift(model: Model, word: str, first: str, second: str) -> WordDrift:
                 f"{word!r:.40} is not a word of {sentence!r:.60}. Put it in both sentences."
             )
         ids = model.checked_document(sentence[: match.end()])
-        (result,) = model.new_cache().passes(ids, len(ids) - 1, probe=Probe(frozenset(names)))
+        (result,) = model.new_cache().passes(ids, len(ids) - 1, taps=frozenset(names))
         start = embed(model.checkpoint, ids[-1:], len(ids) - 1)
         paths.append([start, *(result[name] for name in names)])
     backwards = [model.tokenizer.piece(token) for token in reversed(ids)]

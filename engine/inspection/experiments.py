@@ -5,9 +5,9 @@ from collections.abc import Collection
 import numpy as np
 
 from glasschat.engine.api import Model
-from glasschat.engine.backends.base import LOGITS, Probe
 from glasschat.engine.inspection.attention import check_range
 from glasschat.engine.inspection.results import Mover, Shift
+from glasschat.engine.model.taps import Edit
 from glasschat.engine.sampling.pool import Indices, largest
 from glasschat.engine.sampling.sampler import whole_pool
 from glasschat.weights.common.errors import UsageError
@@ -43,20 +43,19 @@ def what_if(
 ) -> Shift:
     """Read `ids` again, on a cache of its own, without some (layer, head)s, layers or positions."""
     spec = model.checkpoint.spec
-    masks: dict[str, Floats] = {}
+    edits = []
     for layer, head in heads:
         check_range(spec, layer, head)
-        mask = masks.setdefault(f"{layer}.mixed", np.ones(spec.query_width, np.float32))
-        mask[head * spec.head_width : (head + 1) * spec.head_width] = 0
+        mixer = spec.attention_layers[layer]
+        others = np.arange(mixer.query_width) // mixer.head_width != head
+        edits.append(Edit(f"{layer}.mixed", scale=others))
     for layer in layers:
         check_range(spec, layer)
-        masks[f"{layer}.attention"] = masks[f"{layer}.mlp"] = np.zeros(spec.width, np.float32)
+        edits += [Edit(f"{layer}.attention", scale=0), Edit(f"{layer}.mlp", scale=0)]
     for position in hidden:
         if not 0 <= position < len(ids) - 1:
             raise UsageError(
                 f"Position {position} is not an earlier token. Choose one from 0 to {len(ids) - 2}."
             )
     before = model.cache.logits(model.checked(ids), report)
-    probe = Probe(masks=masks, hidden=frozenset(hidden))
-    (result,) = model.new_cache().passes(ids, len(ids) - 1, report, probe, tampered=True)
-    return shift(model, before, result[LOGITS][0])
+    return shift(model, before, model.new_cache(edits, hidden).logits(ids, report))

@@ -6,7 +6,8 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from glasschat.engine.api import Model
-from glasschat.engine.backends.base import LOGITS, Pass, Probe, embed, read_vector
+from glasschat.engine.backends.base import LOGITS, Pass
+from glasschat.engine.backends.lookup import embed, read_vector
 from glasschat.engine.inspection.attention import check_range, softmax
 from glasschat.engine.inspection.results import Contribution, Glimpse, LensLayer, Subject, Walk
 from glasschat.engine.model.decoder import read_out
@@ -46,8 +47,8 @@ class Trace:
         self._model, self._spec, ids = model, model.checkpoint.spec, list(subject.ids)
         self._layers, self._ids = range(len(self._spec.layers)), ids
         kinds = (*QUERY_SIDE, *KEY_SIDE, *WHOLE, "scores")
-        probe = Probe(frozenset(f"{n}.{kind}" for n in self._layers for kind in kinds))
-        (result,) = model.cache.passes(model.checked(ids), len(ids) - 1, report, probe)
+        taps = model.runner.taps.names & {f"{n}.{kind}" for n in self._layers for kind in kinds}
+        (result,) = model.cache.passes(model.checked(ids), len(ids) - 1, report, taps)
         self._values = {name: rows[0] for name, rows in result.items()}
         self._embedding = embed(model.checkpoint, ids[-1:], len(ids) - 1)[0]
         self._pool = whole_pool(self._values[LOGITS], model.tokenizer)
@@ -68,7 +69,7 @@ class Trace:
         """What the model would predict if it stopped after each layer."""
         backend, tokenizer = self._model.backend, self._model.tokenizer
         residuals = np.stack([self._values[f"{n}.residual"] for n in self._layers])
-        logits = backend.run(Pass(residuals, 0, len(residuals), program=read_out), [])[LOGITS]
+        logits = backend.run(Pass.stateless(residuals, program=read_out))[LOGITS]
         steps = (
             describe(whole_pool(row, tokenizer), self.target, top, tokenizer) for row in logits
         )
@@ -133,13 +134,14 @@ class Trace:
             vectors["position"] = checkpoint.tensors["positions.weight"].take([len(self._ids) - 1])[
                 0
             ]
+        mixer = spec.attention_layers[layer]
         own_head = dict.fromkeys(QUERY_SIDE, head) | dict.fromkeys(
-            KEY_SIDE, head * spec.kv_heads // spec.heads
+            KEY_SIDE, head * mixer.kv_heads // mixer.heads
         )
         for kind in (*own_head, *WHOLE):
             if (vector := self._values.get(f"{layer}.{kind}")) is not None:
                 vectors[kind] = (
-                    vector.reshape(-1, spec.head_width)[own_head[kind]]
+                    vector.reshape(-1, mixer.head_width)[own_head[kind]]
                     if kind in own_head
                     else vector
                 )

@@ -38,6 +38,7 @@ class Tokenizer:
         }
         inner.add_special_tokens([token for token in named if token not in plain])
         self._added = inner.get_added_tokens_decoder()
+        self.added_ids = frozenset(self._added)
         self._byte_level = inner.decoder is not None and inner.decoder.decode(["a", "Ġb"]) == "a b"
         self.size: int = max([inner.get_vocab_size(False), *(i + 1 for i in self._added)])
         self.all_ids = np.arange(self.size)

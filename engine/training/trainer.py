@@ -16,7 +16,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from glasschat.engine.backends.base import Pass
-from glasschat.engine.backends.eager import TorchOperations, open_device
+from glasschat.engine.backends.eager.backend import open_device
+from glasschat.engine.backends.eager.operations import TorchOperations
 from glasschat.engine.model.decoder import forward
 from glasschat.engine.training.recipe import Checkup, Recipe
 from glasschat.weights import disk_cache
@@ -101,8 +102,8 @@ class Trainer:
 
     def _logits(self, ids: Tensor) -> Tensor:
         table, length = self._weights["embedding.weight"], ids.shape[-1]
-        work = Pass(np.empty((length, 0), np.float32), position=0, outputs=length)
-        ops = TorchOperations(self._spec, self._weights | {"head.weight": table}, work, cache=None)
+        work = Pass.stateless(np.empty((length, 0), np.float32))
+        ops = TorchOperations(self._spec, self._weights | {"head.weight": table}, work)
         return forward(ops, self._spec, functional.embedding(ids.to(self._device), table))
 
     def _loss(self, rows: Tensor) -> Tensor:

@@ -5,7 +5,6 @@ import pytest
 import torch
 
 from glasschat.engine import load
-from glasschat.engine.backends.base import Probe
 from tests.support import tiny
 
 IDS = tiny.random_ids(300)
@@ -27,12 +26,8 @@ def test_logprobs_match_past_the_window_and_after_a_rewind(checkpoints, variant,
 
 @every_family
 def test_backends_agree_at_every_tap(checkpoints, variant):
-    kinds = "normed queries keys rotated_queries values scores mixed attention neurons mlp residual"
-    probe = Probe(frozenset(f"{n}.{kind}" for n in range(4) for kind in kinds.split()))
-    (cpu,), (eager,) = (
-        load(checkpoints(variant), backend=backend).cache.passes(IDS[:140], 130, probe=probe)
-        for backend in ("cpu", "torch")
-    )
+    models = [load(checkpoints(variant), backend=backend) for backend in ("cpu", "torch")]
+    (cpu,), (eager,) = (m.cache.passes(IDS[:140], 130, taps=m.runner.taps.names) for m in models)
     assert cpu.keys() == eager.keys()
     assert len(cpu) > 40
     for name in cpu:

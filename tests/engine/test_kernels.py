@@ -11,12 +11,13 @@ from hypothesis import strategies as st
 from glasschat.engine import UsageError, load
 from glasschat.engine.backends.cpu.jit import compiler
 from glasschat.engine.backends.cpu.jit.isa import ISAS, runnable_isas
-from glasschat.engine.backends.cpu.kernels import attention, rows, scheduler
+from glasschat.engine.backends.cpu.kernels import attention, recurrent, routing, rows, scheduler
 from glasschat.engine.backends.cpu.kernels.formats import FloatFormat, IntegerFormat
-from glasschat.engine.backends.cpu.kernels.linear import Layout, Linear
+from glasschat.engine.backends.cpu.kernels.linear import ExpertLinear, Layout, Linear
 from glasschat.engine.backends.cpu.kernels.quantise import Quantise
 from glasschat.engine.backends.cpu.quantise.loading import converted_path
 from glasschat.engine.backends.cpu.runtime.memory import address
+from glasschat.weights.layers import DeltaNet
 from tests.support import tiny
 
 IDS = tiny.random_ids(700)
@@ -58,14 +59,15 @@ def test_the_largest_codes_and_inputs_do_not_overflow(isa, bits):
     spike, ones, rounded, result = np.zeros((4, 64), np.float32)
     ones[:] = 1
 
-    def run(kernel, *operands):
+    def run(kernel, **named):
+        operands = [named.get(name, 0) for name in kernel.operands]
         table = np.array([(o if isinstance(o, int) else address(o), 0) for o in operands])
         compiler.Entry(compiler.link([kernel], isa)[kernel])(0, address(table), 0, 1)
 
     for sign in (1, -1):
         spike[0] = sign  # which the rotation spreads, at full size, over every column
-        run(Quantise(layout), rounded, spike, ones, 0)
-        run(Linear(layout, biased=False), result, rounded, strips, 1)
+        run(Quantise(layout), result=rounded, x=spike, multipliers=ones)
+        run(Linear(layout, biased=False), result=result, x=rounded, strips=strips, stream_strips=1)
         np.testing.assert_allclose(result, sign * (2.0 * codes - top).sum(1), rtol=0.01)
 
 
@@ -88,7 +90,12 @@ def test_every_instruction_set_compiles_for_its_target(isa):
         *map(Quantise, layouts),
         attention.Store(heads),
         attention.Attend(heads, 0.2, 16, 30.0, probed=True),
-        attention.Merge(heads),
+        attention.Merge(heads, has_sinks=True),
+        ExpertLinear(layouts[0], biased=True, height=72, choices_per_input=2),
+        routing.Route(20, 2, normalised=True),
+        routing.SortByExpert(20, 2),
+        recurrent.Convolve(72, 4),
+        recurrent.DeltaRule(DeltaNet(2, 4, 16, 32, 4)),
         rows.Norm(72, 72, True, 1e-5),
         rows.Activate(72, "gelu"),
         rows.Rotate(48, 24, 6),

@@ -165,7 +165,7 @@ def test_a_draft_model_changes_nothing_but_the_passes(temperature, monkeypatch):
     plain, drafted = (load(tiny.SMOL, backend="cpu", draft=draft) for draft in ("off", tiny.SMOL))
     sizes, run = [], drafted.backend.run
     monkeypatch.setattr(
-        drafted.backend, "run", lambda work, kv: sizes.append(work.outputs) or run(work, kv)
+        drafted.backend, "run", lambda work: sizes.append(work.spans[0].outputs) or run(work)
     )
     monkeypatch.setattr(speculation, "time", SimpleNamespace(perf_counter=lambda: len(sizes)))
     monkeypatch.setattr(speculation, "ngram_guess", lambda ids: None)

@@ -110,7 +110,7 @@ def test_a_list_says_which_layers_slide(tmp_path):
 def test_the_largest_gemmas_scale_attention_by_width_over_heads(tmp_path, variant, depth):
     source = tiny.write(tmp_path / "m", variant, num_hidden_layers=depth, query_pre_attn_scalar=12)
     file = write_file(tmp_path / "m.gguf", *convert(source))
-    assert open_checkpoint(file).spec.attention_scale == 12**-0.5
+    assert open_checkpoint(file).spec.layers[0].mixer.scale == 12**-0.5
 
 
 UNSTRETCHED = {"rope.scaling.type": None, "rope.scaling.factor": None}

@@ -35,7 +35,7 @@ def _position(journey: Journey) -> str:
             "This model has a learned vector for each position. That of position "
             f"{journey.position} is added to the embedding."
         )
-    if journey.spec.layers[journey.layer].rotary:
+    if journey.spec.attention_layers[journey.layer].rotary:
         return (
             "This model adds nothing for position. Inside attention it turns pairs of each "
             "query's and key's numbers by angles that grow with the position, here "
@@ -65,6 +65,9 @@ def _draw(journey: Journey) -> str:
 
 def explanation(journey: Journey, stop: str) -> str:
     spec = journey.spec
+    mixer = spec.attention_layers[journey.layer]
+    dense = spec.layers[journey.layer].dense
+    assert dense is not None
     walk = journey.walk
     token = journey.tokens[journey.position]
     word = quoted_token(token.piece)
@@ -97,20 +100,20 @@ def explanation(journey: Journey, stop: str) -> str:
                 "is then scaled by a learned weight."
             )
         case "query, key and value":
-            normed = ", and the first two are normed" if spec.query_key_norm else ""
+            normed = ", and the first two are normed" if mixer.query_key_norm else ""
             return (
                 "Three matrices make a query (what the token looks for), a key (what it offers) "
                 f"and a value (what it passes on){normed}. These belong to head {journey.head} of "
                 f"{spec.heads}, counting from 0."
             )
         case "scaled scores":
-            cap = f", then softly capped at {spec.attention_cap:g}" if spec.attention_cap else ""
+            cap = f", then softly capped at {mixer.cap:g}" if mixer.cap else ""
             return (
                 "The query is multiplied with each token's key and scaled by "
-                f"{spec.attention_scale:.3f}{cap}. A higher score is a better match."
+                f"{mixer.scale:.3f}{cap}. A higher score is a better match."
             )
         case "causal mask":
-            window = spec.layers[journey.layer].window
+            window = mixer.window
             earlier = f"at most {window - 1:,} tokens" if window else "the tokens"
             seen = sum(score > -math.inf for score in walk.scores)
             return (
@@ -138,10 +141,10 @@ def explanation(journey: Journey, stop: str) -> str:
             source = " from before attention" if spec.parallel_block else ""
             activation = ACTIVATIONS[spec.activation]
             through = f"passed through {activation}"
-            if spec.gated:
+            if dense.gated:
                 through = f"each multiplied by a {activation} gate"
             return (
-                f"The vector{source} is normed and widened to {spec.mlp_width:,} numbers, "
+                f"The vector{source} is normed and widened to {dense.width:,} numbers, "
                 f"{through}. It is narrowed again and added to the stream{output_norm}."
             )
         case "further layers":

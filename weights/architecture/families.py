@@ -80,6 +80,8 @@ class Family:
     renamed: Mapping[str, str] = field(default_factory=dict)  # the usual key → this family's
     optional_keys: frozenset[str] = frozenset()  # those of `OPTIONAL_KEYS` that mean something here
     traits: Mapping[str, Any] = field(default_factory=dict)  # fixed fields of the ModelSpec
+    attention_traits: Mapping[str, Any] = field(default_factory=dict)
+    dense_traits: Mapping[str, Any] = field(default_factory=dict)
     scaled_embedding: bool = False
     # Whether a layer has a sliding window, where the config has no `layer_types`.
     slides: Callable[[Config, int], bool] = lambda config, layer: False
@@ -120,7 +122,7 @@ _GEMMA_KEYS = (
     _GROUPED | _WINDOWED | {"attention_bias", "query_pre_attn_scalar", "final_logit_softcapping"}
 )
 _GEMMA_TRAITS = {"norm_offset": 1.0, "output_norms": True}
-_CLASSIC_TRAITS = {"norm": "layer", "gated": False, "mlp_bias": True}
+_CLASSIC_DENSE = {"gated": False, "bias": True}
 
 FAMILIES = {
     "llama": Family("LlamaForCausalLM", optional_keys=_GROUPED | {"attention_bias", "mlp_bias"}),
@@ -138,14 +140,14 @@ FAMILIES = {
         "Qwen2ForCausalLM",
         defaults=_QWEN,
         optional_keys=_QWEN_KEYS,
-        traits={"qkv_bias": True},
+        attention_traits={"qkv_bias": True},
         slides=_qwen_slides,
     ),
     "qwen3": Family(
         "Qwen3ForCausalLM",
         defaults=_QWEN | {"head_dim": 128},
         optional_keys=_QWEN_KEYS | {"attention_bias"},
-        traits={"query_key_norm": True},
+        attention_traits={"query_key_norm": "head"},
         slides=_qwen_slides,
     ),
     "gemma2": Family(
@@ -175,7 +177,8 @@ FAMILIES = {
         },
         renamed={"hidden_act": "hidden_activation"},
         optional_keys=_GEMMA_KEYS | {"rope_local_base_freq"},
-        traits=_GEMMA_TRAITS | {"query_key_norm": True, "attention_cap": None},
+        traits=_GEMMA_TRAITS,
+        attention_traits={"query_key_norm": "head", "cap": None},
         scaled_embedding=True,
         slides=_gemma3_slides,
     ),
@@ -219,7 +222,8 @@ FAMILIES = {
         optional_keys=frozenset(
             {"attention_bias", "use_parallel_residual", "rotary_pct", "rotary_emb_base"}
         ),
-        traits=_CLASSIC_TRAITS,
+        traits={"norm": "layer"},
+        dense_traits=_CLASSIC_DENSE,
     ),
     "gpt2": Family(
         "GPT2LMHeadModel",
@@ -240,7 +244,8 @@ FAMILIES = {
             "rms_norm_eps": "layer_norm_epsilon",
             "hidden_act": "activation_function",
         },
-        traits=_CLASSIC_TRAITS | {"learned_positions": True},
+        traits={"norm": "layer", "learned_positions": True},
+        dense_traits=_CLASSIC_DENSE,
     ),
 }
 # Keys that one family computes and another ignores.

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterable
 
 from glasschat.weights.architecture.config import Config
-from glasschat.weights.spec import Rotary
+from glasschat.weights.layers import Rotary
 
 TRAINED = "original_max_position_embeddings"
 

@@ -4,7 +4,6 @@ import re
 from dataclasses import dataclass, field, replace
 from itertools import chain
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -31,11 +30,12 @@ TENSOR_NAME = re.compile(
 # Where peft keeps the base model's own tensor in a module that it wraps.
 BASE_HOLDERS = ("base_layer", "original_module", "token_adapter.base_layer")
 TRAINED_TOKENS = "token_adapter.trainable_tokens_delta"
+# A matrix → the block of a layer that holds it, and that block's switch for a bias.
 BIAS_SWITCHES = {
-    "qkv": "qkv_bias",
-    "attention_out": "attention_out_bias",
-    "mlp_in": "mlp_bias",
-    "mlp_out": "mlp_bias",
+    "qkv": ("mixer", "qkv_bias"),
+    "attention_out": ("mixer", "out_bias"),
+    "mlp_in": ("dense", "bias"),
+    "mlp_out": ("dense", "bias"),
 }
 
 
@@ -65,7 +65,7 @@ class Adapter:
 
     def merge(self, base: dict[str, Tensor]) -> tuple[ModelSpec, dict[str, Tensor]]:
         """The model with the adapter in it. It may have gained biases and tokens."""
-        spec = replace(self._spec, **self._added_biases())
+        spec = self._with_added_biases()
         tensors = {}
         for name, shape in spec.tensor_shapes().items():
             tensor = base.get(name) or InMemory(np.zeros(shape, np.float32))
@@ -112,14 +112,18 @@ class Adapter:
         sources = (source.rpartition(".")[0] for source in self._naming.source_names(name))
         return [self._modules.get(source) or _Module() for source in sources]
 
-    def _added_biases(self) -> dict[str, Any]:
-        switches = {}
+    def _with_added_biases(self) -> ModelSpec:
+        layers = list(self._spec.layers)
         for name in self._spec.matrix_shapes():
             if any("lora_B.bias" in m.tensors for m in self._modules_of(f"{name}.weight")):
-                if name == "head":
-                    raise self._config.unsupported("lora_bias", "The head can take no bias.")
-                switches[BIAS_SWITCHES[name.rpartition(".")[2]]] = True
-        return switches
+                number, _, part = name.rpartition(".")
+                if part not in BIAS_SWITCHES:
+                    raise self._config.unsupported("lora_bias", f"The {part} can take no bias.")
+                block, switch = BIAS_SWITCHES[part]
+                layer = layers[int(number)]
+                biased = replace(getattr(layer, block), **{switch: True})
+                layers[int(number)] = replace(layer, **{block: biased})
+        return replace(self._spec, layers=tuple(layers))
 
     def _adapt(self, name: str, tensor: Tensor) -> Tensor:
         modules = self._modules_of(name)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from glasschat.weights.architecture.families import Naming
+from glasschat.weights.architecture.families import FAMILIES, Naming
 from glasschat.weights.assembly import stack_to
 from glasschat.weights.common.errors import CheckpointError
 from glasschat.weights.contents import Contents
@@ -75,7 +75,9 @@ def read_gguf(path: Path) -> Contents:
     naming = _naming(spec, stored)
     _check_tensors(header.path, spec, naming, stored)
     if spec.family in PERMUTED:
-        Keys(header, f"{spec.family}.").require("rope.dimension_count", spec.head_width)
+        Keys(header, f"{spec.family}.").require(
+            "rope.dimension_count", spec.attention_layers[0].head_width
+        )
         stored = {name: _unpermute(name, tensor, spec) for name, tensor in stored.items()}
     files = tuple(part.path for part in parts)
     name = manifest.name if manifest else _name(header)
@@ -108,7 +110,7 @@ def _naming(spec: ModelSpec, stored: Mapping[str, Tensor]) -> Naming:
     parts = dict(PARTS)
     if "blk.0.attn_qkv.weight" in stored:
         parts["qkv"] = ("attn_qkv",)
-    if not spec.gated or spec.family == "phi3":
+    if not FAMILIES[spec.family].dense_traits.get("gated", True) or spec.family == "phi3":
         parts["mlp_in"] = ("ffn_up",)
     return Naming(parts, "blk.{}.")
 
@@ -153,13 +155,14 @@ def _own_precision(parts: Sequence[Header]) -> str:
 
 def _unpermute(name: str, tensor: Tensor, spec: ModelSpec) -> Tensor:
     """GGUF rotates neighbouring rows together; we rotate a head's two halves."""
+    mixer = spec.attention_layers[0]
     rotated_rows = {
-        "attn_q": spec.query_width,
-        "attn_k": spec.kv_width,
-        "attn_qkv": spec.query_width + spec.kv_width,
+        "attn_q": mixer.query_width,
+        "attn_k": mixer.kv_width,
+        "attn_qkv": mixer.query_width + mixer.kv_width,
     }
     count = rotated_rows.get(name.split(".")[-2])
     if count is None:
         return tensor
-    order = np.arange(count).reshape(-1, spec.head_width // 2, 2).swapaxes(1, 2)
+    order = np.arange(count).reshape(-1, mixer.head_width // 2, 2).swapaxes(1, 2)
     return Reordered(tensor, np.append(order, np.arange(count, tensor.shape[0])))

@@ -10,7 +10,8 @@ from glasschat.weights.architecture.families import FAMILIES
 from glasschat.weights.architecture.rotary import TRAINED, divided, read_rotary
 from glasschat.weights.common.errors import CheckpointError
 from glasschat.weights.formats.gguf_header import Header, Keys
-from glasschat.weights.spec import Activation, LayerSpec, ModelSpec, Rotary
+from glasschat.weights.layers import Activation, Attention, Dense, LayerSpec, Rotary
+from glasschat.weights.spec import ModelSpec
 from glasschat.weights.tensors import Tensor
 
 
@@ -69,33 +70,38 @@ def describe_gguf(header: Header, stored: Mapping[str, Tensor]) -> ModelSpec:
     keys.require("attention.value_length", head_width)
     context = keys.size("context_length")
     trained = _optional_size(keys, "rope.scaling.original_context_length") or context
-    layers = _layers(keys, architecture, stored, head_width, trained)
-    scaled_by = width // heads if len(layers) == architecture.deepest else head_width
+    deepest = keys.size("block_count", most=MAX_LAYERS) == architecture.deepest
+    attention = Attention(
+        heads,
+        kv_heads,
+        head_width,
+        scale=(width // heads if deepest else head_width) ** -0.5,
+        qkv_bias=_has_bias(stored, "attn_qkv", "attn_q"),
+        out_bias=_has_bias(stored, "attn_output"),
+        query_key_norm=family.attention_traits.get("query_key_norm"),
+    )
+    if architecture.family == "gemma2":
+        attention = replace(attention, cap=_optional_number(keys, "attn_logit_softcapping", 50))
+    dense = Dense(
+        _uniform(keys, "feed_forward_length"),
+        gated=family.dense_traits.get("gated", True),
+        bias=_has_bias(stored, "ffn_down"),
+    )
+    mixers = _mixers(keys, architecture, stored, attention, trained)
     epsilon = "epsilon" if family.traits.get("norm") == "layer" else "rms_epsilon"
     spec = ModelSpec(
         family=architecture.family,
         vocab_size=stored["token_embd.weight"].shape[0],
         width=width,
-        layers=layers,
-        heads=heads,
-        kv_heads=kv_heads,
-        head_width=head_width,
-        mlp_width=_uniform(keys, "feed_forward_length"),
+        layers=tuple(LayerSpec(mixer, dense) for mixer in mixers),
         max_context=context,
         norm_epsilon=keys.number(f"attention.layer_norm_{epsilon}"),
         activation=architecture.activation,
-        attention_scale=scaled_by**-0.5,
         tied_head="output.weight" not in stored,
         embedding_scale=width**0.5 if family.scaled_embedding else 1.0,
         long_context_from=trained if "rope_factors_long.weight" in stored else None,
     )
-    spec = replace(
-        replace(spec, **family.traits),
-        norm_offset=0.0,  # the file's norms include it
-        qkv_bias=_has_bias(stored, "attn_qkv", "attn_q"),
-        attention_out_bias=_has_bias(stored, "attn_output"),
-        mlp_bias=_has_bias(stored, "ffn_down"),
-    )
+    spec = replace(replace(spec, **family.traits), norm_offset=0.0)  # the file's norms include it
     spec = _with_family_keys(spec, keys)
     _refuse_unread(keys)
     return spec
@@ -128,11 +134,7 @@ def _has_bias(stored: Mapping[str, Tensor], *parts: str) -> bool:
 
 def _with_family_keys(spec: ModelSpec, keys: Keys) -> ModelSpec:
     if spec.family == "gemma2":
-        return replace(
-            spec,
-            attention_cap=_optional_number(keys, "attn_logit_softcapping", 50),
-            logit_cap=_optional_number(keys, "final_logit_softcapping", 30),
-        )
+        return replace(spec, logit_cap=_optional_number(keys, "final_logit_softcapping", 30))
     if spec.family == "gemma3_text":
         keys.get("attn_logit_softcapping")  # a leftover of Gemma 2, which no engine applies
         return replace(spec, logit_cap=_optional_number(keys, "final_logit_softcapping"))
@@ -147,17 +149,18 @@ def _refuse_unread(keys: Keys) -> None:
             raise keys.unsupported(key, ANOTHER_MODEL)
 
 
-def _layers(
+def _mixers(
     keys: Keys,
     architecture: Architecture,
     stored: Mapping[str, Tensor],
-    head_width: int,
+    attention: Attention,
     trained: int,
-) -> tuple[LayerSpec, ...]:
+) -> list[Attention]:
+    head_width = attention.head_width
     count = keys.size("block_count", most=MAX_LAYERS)
     family = architecture.family
     if family == "gpt2":
-        return (LayerSpec(None),) * count
+        return [attention] * count
     rope = _rope_settings(keys, head_width, trained)
     sliding_rope = rope
     if family == "gemma2":
@@ -167,13 +170,13 @@ def _layers(
         sliding_rope = rope | {"rope_type": "default", "rope_theta": theta}
     full = _rotary(keys, Config(rope), stored, head_width)
     sliding = _rotary(keys, Config(sliding_rope), stored, head_width)
-    layers = []
+    mixers = []
     for number, window in enumerate(_windows(keys, architecture, count), 1):
         if family == "smollm3" and number % SMOLLM3_UNROTATED_EVERY == 0:
-            layers.append(LayerSpec(None))
+            mixers.append(attention)
         else:
-            layers.append(LayerSpec(sliding if window else full, window))
-    return tuple(layers)
+            mixers.append(replace(attention, rotary=sliding if window else full, window=window))
+    return mixers
 
 
 def _windows(keys: Keys, architecture: Architecture, count: int) -> list[int | None]:

@@ -1,52 +1,79 @@
 """The `cpu` backend, as the engine sees it."""
 
-from typing import Any
+import numpy as np
 
-from glasschat.engine.backends.base import LOGITS, Pass, Probe, Program
+from glasschat.engine.backends.base import Pass
 from glasschat.engine.backends.cpu.jit.isa import Isa
-from glasschat.engine.backends.cpu.kernels.attention import BLOCK, Heads
+from glasschat.engine.backends.cpu.kernels.attention import BLOCK
 from glasschat.engine.backends.cpu.quantise.packed import PackedWeights
-from glasschat.engine.backends.cpu.runtime.memory import address, allocate
+from glasschat.engine.backends.cpu.runtime.key_values import BlockKeyValues, BlockLayout
+from glasschat.engine.backends.cpu.runtime.memory import allocate
 from glasschat.engine.backends.cpu.runtime.plan import Plan
-from glasschat.engine.backends.cpu.runtime.recorder import Recorder, Rows
+from glasschat.engine.backends.cpu.runtime.recorder import PassShape, Recorder
 from glasschat.engine.backends.cpu.runtime.threads import shared_pool
 from glasschat.engine.model.decoder import forward
+from glasschat.engine.state.recurrent import RecurrentLayout, StatePool
 from glasschat.weights.common.progress import Reporter, ignore_progress
 from glasschat.weights.spec import ModelSpec
 from glasschat.weights.tensors import Floats
 
+BATCH = 96  # a whole number of tiles on every instruction set
+EXPERT_BATCH = 2 * BATCH  # each expert gets only a share of the tokens
+OTHER_PLANS = 4  # kept beside the plain one
+
+
+def _zeros(count: int) -> Floats:
+    return allocate(4 * count).view(np.float32)
+
 
 class CpuBackend:
     name = "cpu"
-    batch = 96  # a whole number of tiles on every instruction set
 
     def __init__(
         self, spec: ModelSpec, weights: PackedWeights, isa: Isa, threads: int, report: Reporter
     ) -> None:
-        self.precision, self.threads = weights.precision, threads
-        self._spec, self._weights, self._isa = spec, weights, isa
+        self.precision = weights.precision
+        self.threads = threads
+        self.batch = EXPERT_BATCH if any(layer.experts for layer in spec.layers) else BATCH
+        self._spec = spec
+        self._weights = weights
+        self._isa = isa
         halved = weights.precision != "exact" and isa.has_half_and_fma
-        self._heads = Heads(spec.heads, spec.kv_heads, spec.head_width, "F16" if halved else "F32")
-        self.cache_bytes_per_token = self._heads.layer_bytes * len(spec.layers) // BLOCK
+        self._blocks = BlockLayout(spec, "F16" if halved else "F32")
+        self.cache_bytes_per_token = self._blocks.nbytes // BLOCK
+        self.state_pool = StatePool(RecurrentLayout(spec), _zeros)
         self._pool = shared_pool(isa, threads)
-        self._plain = self._plan(forward, Probe(), self.batch, 0, report)
+        self._plain_shape = PassShape(self.batch)
+        self._plain = self._new_plan(self._plain_shape, report)
+        self._others: dict[PassShape, Plan] = {}  # the last used comes last
 
-    def _plan(
-        self, program: Program, probe: Probe, tokens: int, blocks: int, report: Reporter
-    ) -> Plan:
-        recorder = Recorder(self._spec, self._weights, self._heads, probe, blocks)
-        entrance = Rows.new(self._spec.width, kept=True)
-        logits = recorder.tapped[LOGITS] = program(recorder, self._spec, entrance)
-        logits.buffer.kept = True
-        return Plan(recorder, entrance, tokens, self._isa, self._pool, report)
+    def new_key_values(self) -> BlockKeyValues:
+        return BlockKeyValues(self._blocks.nbytes)
 
-    def run(self, work: Pass, storage: list[Any]) -> dict[str, Floats]:
-        tokens, plan = len(work.embeddings), self._plain
-        blocks = -(-(work.position + tokens) // BLOCK)
-        while len(storage) < blocks:
-            block = allocate(self.cache_bytes_per_token * BLOCK)
-            storage.append((address(block), block))
-        if work.probe or work.program is not forward:
-            plan = self._plan(work.program, work.probe or Probe(), tokens, blocks, ignore_progress)
+    def run(self, work: Pass) -> dict[str, Floats]:
         # A replay needs no care here: it writes the very same bits again.
-        return plan.run(work, storage, self._spec.heads)
+        return self._plan(self._shape_of(work)).run(work)
+
+    def _shape_of(self, work: Pass) -> PassShape:
+        hides = any(span.edits.hidden for span in work.spans)
+        capacity = self.batch
+        if work.taps or work.program is not forward:
+            # What is tapped takes memory for each token, so make room for few more than there are.
+            capacity = 1 << (len(work.embeddings) - 1).bit_length()
+        score_blocks = 0
+        if hides or any(name.endswith(".scores") for name in work.taps):
+            score_blocks = -(-max(span.end for span in work.spans) // BLOCK)
+        return PassShape(capacity, work.program, work.taps, work.edited_taps(), hides, score_blocks)
+
+    def _plan(self, shape: PassShape) -> Plan:
+        if shape == self._plain_shape:
+            return self._plain
+        plan = self._others.pop(shape, None) or self._new_plan(shape, ignore_progress)
+        self._others[shape] = plan
+        if len(self._others) > OTHER_PLANS:
+            del self._others[next(iter(self._others))]
+        return plan
+
+    def _new_plan(self, shape: PassShape, report: Reporter) -> Plan:
+        recording = Recorder(self._spec, self._weights, self._blocks, shape)
+        return Plan(recording, self._isa, self._pool, report)

@@ -24,10 +24,13 @@ PART_NAMES = {
 
 
 def _facts(info: ModelInfo, spec: ModelSpec, tokens: int) -> dict[str, str]:
-    windows = [layer.window for layer in spec.layers if layer.window]
+    mixer = spec.attention_layers[0]
+    dense = spec.layers[0].dense
+    assert dense is not None
+    windows = [mixer.window for mixer in spec.attention_layers.values() if mixer.window]
     window = f"{windows[0]:,} tokens in {plural(len(windows), 'layer')}" if windows else "none"
     drafting = f", with {info.draft} drafting" if info.draft else ""
-    activation = f"gated {spec.activation}" if spec.gated else spec.activation
+    activation = f"gated {spec.activation}" if dense.gated else spec.activation
     tied = ", the head shares their embeddings" if spec.tied_head else ""
     per_token = info.cache_bytes_per_token
     return {
@@ -35,11 +38,11 @@ def _facts(info: ModelInfo, spec: ModelSpec, tokens: int) -> dict[str, str]:
         "running as": f"{info.precision} on {info.backend}{drafting}",
         "layers": f"{len(spec.layers)}, each {spec.width:,} wide",
         "attention": (
-            f"{plural(spec.heads, 'head')} of {spec.head_width}, sharing "
-            f"{plural(spec.kv_heads, 'key head')}"
+            f"{plural(spec.heads, 'head')} of {mixer.head_width}, sharing "
+            f"{plural(mixer.kv_heads, 'key head')}"
         ),
         "sliding window": window,
-        "feed-forward": f"{spec.mlp_width:,} wide, {activation}",
+        "feed-forward": f"{dense.width:,} wide, {activation}",
         "positions": "learned" if spec.learned_positions else "rotary",
         "norm": "RMS norm" if spec.norm == "rms" else "layer norm",
         "vocabulary": f"{spec.vocab_size:,} tokens{tied}",

@@ -31,7 +31,7 @@ from glasschat.engine.backends.cpu.jit.language import (
 )
 from glasschat.engine.backends.cpu.kernels.formats import FloatFormat
 from glasschat.engine.backends.cpu.kernels.functions import exp, soft_cap
-from glasschat.engine.backends.cpu.kernels.kernel import Job, Kernel, Work, round_up
+from glasschat.engine.backends.cpu.kernels.kernel import Kernel, TokenField, Work, round_up
 from glasschat.engine.backends.cpu.kernels.tile import Strips, multiply, strip_tiles, token_tiles
 
 BLOCK = 128
@@ -82,26 +82,27 @@ class Heads:
     def unit_tokens(self) -> int:
         return max(1, UNIT_QUERIES // self.group)
 
-    def keys_address(self, work: Work, layer: Value, block: Value, kv_head: Value) -> Value:
-        start = Pointer.to(I64, work.job[Job.BLOCKS])[block]
-        return start + layer * self.layer_bytes + kv_head * (2 * self.keys_bytes)
+    def keys_address(self, work: Work, token: Value, block: Value, kv_head: Value) -> Value:
+        """For a kernel whose operand "offset" is where its layer begins in a block."""
+        start = Pointer.to(I64, work.of_token(TokenField.BLOCKS, token))[block]
+        return start + work.number("offset") + kv_head * (2 * self.keys_bytes)
 
 
 @dataclass(frozen=True)
 class Store(Kernel):
-    """Operands: keys, values, the layer's number."""
-
     heads: Heads
+    operands = ("keys", "values", "offset")
 
     def emit(self, isa: Isa, work: Work) -> None:
-        heads, position = self.heads, work.job[Job.POSITION] + work.unit
+        heads = self.heads
+        position = work.of_token(TokenField.POSITION, work.unit)
         element = F16 if heads.cache_dtype == "F16" else F32
         slot, lane = position % BLOCK, position % LANES
         for head in loop(heads.kv_count):
-            address = heads.keys_address(work, work.number(2), position // BLOCK, head)
+            address = heads.keys_address(work, work.unit, position // BLOCK, head)
             keys = Pointer.to(element, address) + (slot - lane) * heads.padded + lane
             values = Pointer.to(element, address + heads.keys_bytes) + slot * LANES
-            key, value = (work.row(operand) + head * heads.width for operand in (0, 1))
+            key, value = (work.row(name) + head * heads.width for name in ("keys", "values"))
             for column in loop(heads.width):
                 keys[column * LANES] = key[column].convert("fptrunc", element)
             for at, lanes in vectors(heads.width):
@@ -111,10 +112,10 @@ class Store(Kernel):
 
 @dataclass(frozen=True)
 class Attend(Kernel):
-    """A unit is one part of the cache, for the query heads of one key head, for a few tokens.
+    """A unit is one part of the cache, for the query heads of one key head, for one group.
 
-    Operands: the running softmaxes, queries, the layer's number and, if `probed`, a place for
-    the scores and a number for each position that is negative where the position is hidden.
+    A group is a few neighbouring tokens of one sequence: `groups` has its first row and its size.
+    If `probed`, positions can be hidden, and `scores` is written.
     """
 
     heads: Heads
@@ -122,6 +123,7 @@ class Attend(Kernel):
     window: int | None
     cap: float | None
     probed: bool
+    operands = ("softmaxes", "queries", "offset", "groups", "scores")
 
     def emit(self, isa: Isa, work: Work) -> None:
         _Unit(self, isa, work).run()
@@ -134,10 +136,11 @@ class _Unit:
         self.kernel, self.heads, self.isa, self.work = kernel, kernel.heads, isa, work
         heads = kernel.heads
         self.part, self.kv_head = work.unit % PARTS, work.unit // PARTS % heads.kv_count
-        self.first = work.unit // (PARTS * heads.kv_count) * heads.unit_tokens
-        tokens = minimum(work.tokens - self.first, heads.unit_tokens)
+        group = work.array("groups", I64) + work.unit // (PARTS * heads.kv_count) * 2
+        self.first = group[0]
+        tokens = group[1]
         self.rows = tokens * heads.group
-        self.start = work.job[Job.POSITION] + self.first
+        self.start = work.of_token(TokenField.POSITION, self.first)
         self.end = self.start + tokens
         most = heads.unit_tokens * heads.group
         self.queries = Pointer.local(F32, most * heads.padded)
@@ -160,13 +163,14 @@ class _Unit:
                     self._attend(block, select(block + PARTS < blocks, block + PARTS, block))
             for row in loop(self.rows):
                 token, head = self._token_and_head(row)
-                out = self.work.row(0, token) + (head * PARTS + self.part) * heads.state_width
+                out = self.work.row("softmaxes", token)
+                out += (head * PARTS + self.part) * heads.state_width
                 for at in loop(heads.state_width, step=LANES):
                     out.store(at, self.states.load(row * heads.state_width + at))
 
     def _begin(self, row: Value) -> None:
         heads, (token, head) = self.heads, self._token_and_head(row)
-        query, state = self.work.row(1, token), self.states + row * heads.state_width
+        query, state = self.work.row("queries", token), self.states + row * heads.state_width
         for at, lanes in vectors(heads.width):
             scaled = query.load(head * heads.width + at, lanes) * self.kernel.scale
             self.queries.store(row * heads.padded + at, scaled)
@@ -176,7 +180,7 @@ class _Unit:
     def _attend(self, block: Value, following: Value) -> None:
         heads, isa, form = self.heads, self.isa, FloatFormat(self.heads.cache_dtype)
         keys, upcoming = (
-            heads.keys_address(self.work, self.work.number(2), number, self.kv_head)
+            heads.keys_address(self.work, self.first, number, self.kv_head)
             for number in (block, following)
         )
         filled = minimum(self.end - block * BLOCK, BLOCK)
@@ -242,12 +246,14 @@ class _Unit:
             if kernel.window:
                 visible &= back < kernel.window
             if kernel.probed:
-                visible &= (work.row(4, 0).load(block * BLOCK + at) >= 0) | back.equals(0)
+                hidden = Pointer.to(F32, work.of_token(TokenField.HIDDEN, self.first))
+                visible &= (hidden.load(block * BLOCK + at) >= 0) | back.equals(0)
             masked = select(visible, scores.load(at), MASKED)
             scores.store(at, masked)
             if kernel.probed:
                 token, head = self._token_and_head(row)
-                work.row(3, token).store((block * self.heads.count + head) * BLOCK + at, masked)
+                place = (block * self.heads.count + head) * BLOCK + at
+                work.row("scores", token).store(place, masked)
 
 
 def _store_tile(rows: list[Pointer], strip: Operand, sums: list[list[Value]]) -> None:
@@ -258,28 +264,34 @@ def _store_tile(rows: list[Pointer], strip: Operand, sums: list[list[Value]]) ->
 
 @dataclass(frozen=True)
 class Merge(Kernel):
-    """Joins the parts of each head. Operands: result, the running softmaxes."""
+    """Joins the parts of each head. A sink is one more part, with a score and no values."""
 
     heads: Heads
+    has_sinks: bool
+    operands = ("result", "softmaxes", "sinks")
 
     def emit(self, isa: Isa, work: Work) -> None:
         heads = self.heads
-        used = minimum((work.job[Job.POSITION] + work.unit) // BLOCK + 1, PARTS)
+        used = minimum(work.of_token(TokenField.POSITION, work.unit) // BLOCK + 1, PARTS)
         shares = Pointer.local(F32, PARTS * LANES)
         for head in loop(heads.count):
-            states = work.row(1) + head * (PARTS * heads.state_width)
+            states = work.row("softmaxes") + head * (PARTS * heads.state_width)
             sums, peaks = states + heads.padded, states + heads.padded + LANES
-            peak, total = Variable(splat(F32, MASKED)), Variable(splat(F32, 0))
+            sink = work.array("sinks")[head].broadcast() if self.has_sinks else splat(F32, MASKED)
+            peak = Variable(sink)
+            total = Variable(splat(F32, 0))
             for part in loop(used):
                 peak.value = maximum(peak.value, peaks.load(part * heads.state_width))
             for part in loop(used):
                 share = exp(isa, peaks.load(part * heads.state_width) - peak.value)
                 shares.store(part * LANES, share)
                 total.value += share * sums.load(part * heads.state_width)
-            divisor = total.value.sum()
+            divisor = total.value.sum().broadcast()
+            if self.has_sinks:
+                divisor += exp(isa, sink - peak.value)
             for at, lanes in vectors(heads.width):
                 mixed = Variable(splat(F32, 0))
                 for part in loop(used):
                     values = states.load(part * heads.state_width + at)
                     mixed.value += values * shares.load(part * LANES)
-                work.row(0).store(head * heads.width + at, mixed.value / divisor, lanes)
+                work.row("result").store(head * heads.width + at, mixed.value / divisor, lanes)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 from glasschat.engine.backends.cpu.jit.isa import Isa
 from glasschat.engine.backends.cpu.jit.language import F32, I32, Value, maximum, minimum, select
-from glasschat.weights.spec import Activation
+from glasschat.weights.layers import Activation
 
 # Adding this pushes the fraction out of a float32, leaving the nearest integer in its low bits.
 ROUNDER = 1.5 * 2**23
@@ -61,9 +61,20 @@ def _gelu(isa: Isa, x: Value) -> Value:
     return x * select(x < 0, tail, x.like(1) - tail)
 
 
+def _softplus(isa: Isa, x: Value) -> Value:
+    """log(1 + eˣ), through log(1 + u) = 2·artanh(u / (2 + u)) for u ≤ 1."""
+    small = exp(isa, absolute(x) * -1)
+    z = small / (small + 2)
+    return maximum(x, 0) + z * polynomial(isa, z * z, [2 / (2 * n + 1) for n in range(8)])
+
+
 ACTIVATIONS: dict[Activation, Callable[[Isa, Value], Value]] = {
     "silu": lambda isa, x: _gate(isa, x, x),
     "gelu": _gelu,
     "gelu_tanh": lambda isa, x: _gate(isa, x, x * (x * x * 0.044715 + 1) * math.sqrt(8 / math.pi)),
+    "quick_gelu": lambda isa, x: _gate(isa, x, x * 1.702),
     "relu": lambda isa, x: maximum(x, 0),
+    "sigmoid": lambda isa, x: _gate(isa, x.like(1), x),
+    "softplus": _softplus,
+    "exp": exp,
 }

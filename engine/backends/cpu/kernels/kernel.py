@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from enum import IntEnum
+from typing import Any, ClassVar
 
 from glasschat.engine.backends.cpu.jit.isa import Isa
 from glasschat.engine.backends.cpu.jit.language import F32, I64, LANES, Operand, Pointer, Value
@@ -11,47 +12,56 @@ STREAMS = 4  # a matrix is read at this many places at once
 UNIT_ROWS = STREAMS * LANES  # so its rows, and the results they give, are padded to this
 
 
-class Job(IntEnum):
-    """The fields that describe one forward pass."""
+class TokenField(IntEnum):
+    """The columns of a pass's table of tokens. All but the first are addresses."""
 
-    POSITION = 0  # of the first token
-    TOKENS = 1
-    OUTPUTS = 2  # how many of the last tokens need logits
-    BLOCKS = 3  # address of the table of cache blocks
-    STAGES_TO_RUN = 4
-    STAGES = 5
-    STAGE_COUNT = 6
-    COUNTERS = 7
-    THREADS = 8
+    POSITION = 0
+    BLOCKS = 1  # its sequence's table of cache blocks
+    HIDDEN = 2  # a float for each position, negative where it may not look
+    STATE_BEFORE = 3  # the recurrent state that it reads
+    STATE_AFTER = 4  # the one that it writes, which may be the same
 
 
 @dataclass(frozen=True)
 class Work:
     """One unit of an operation over `tokens` rows."""
 
-    job: Pointer
-    operands: Pointer  # an (address, floats per row) pair for each
+    token_table: Pointer
+    names: tuple[str, ...]
+    operands: Pointer  # an (address or number, floats per row) pair for each name
     unit: Value
     tokens: Value
 
-    def number(self, operand: int) -> Value:
-        return self.operands[2 * operand]
+    def _pair(self, name: str) -> Pointer:
+        if name not in self.names:
+            raise TypeError(f"{name!r} is not one of the kernel's operands, {self.names}")
+        return self.operands + 2 * self.names.index(name)
 
-    def row(self, operand: int, token: Operand | None = None) -> Pointer:
+    def number(self, name: str) -> Value:
+        return self._pair(name)[0]
+
+    def array(self, name: str, element: Any = F32) -> Pointer:
+        return Pointer.to(element, self.number(name))
+
+    def row(self, name: str, token: Operand | None = None) -> Pointer:
         """An operand's row for `token`, which is by default the unit."""
-        stride = self.operands[2 * operand + 1]
-        start = Pointer.to(F32, self.number(operand))
-        return start + stride * (self.unit if token is None else token)
+        return self.array(name) + self._pair(name)[1] * (self.unit if token is None else token)
+
+    def of_token(self, field: TokenField, token: Value) -> Value:
+        return self.token_table[token * len(TokenField) + field]
 
 
 class Kernel(ABC):
     """Subclasses are frozen dataclasses: their fields are compiled in as constants."""
 
+    operands: ClassVar[tuple[str, ...]] = ()  # what each call must give, by name
+
     @abstractmethod
     def emit(self, isa: Isa, work: Work) -> None: ...
 
-    def entry(self, isa: Isa, job: Value, operands: Value, unit: Value, tokens: Value) -> None:
-        self.emit(isa, Work(Pointer.to(I64, job), Pointer.to(I64, operands), unit, tokens))
+    def entry(self, isa: Isa, table: Value, operands: Value, unit: Value, tokens: Value) -> None:
+        work = Work(Pointer.to(I64, table), self.operands, Pointer.to(I64, operands), unit, tokens)
+        self.emit(isa, work)
 
 
 def round_up(count: int, multiple: int) -> int:

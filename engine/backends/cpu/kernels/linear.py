@@ -4,10 +4,21 @@ A unit of work is one strip from each quarter of the matrix, for some of the tok
 goes from unit to unit so reads four long streams, which a core fetches faster than one.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import ClassVar
 
 from glasschat.engine.backends.cpu.jit.isa import Isa
-from glasschat.engine.backends.cpu.jit.language import F32, I8, I32, LANES, Pointer, Value, minimum
+from glasschat.engine.backends.cpu.jit.language import (
+    F32,
+    I8,
+    I32,
+    I64,
+    LANES,
+    Pointer,
+    Value,
+    minimum,
+)
 from glasschat.engine.backends.cpu.kernels.formats import (
     GROUP,
     FloatFormat,
@@ -15,6 +26,7 @@ from glasschat.engine.backends.cpu.kernels.formats import (
     IntegerFormat,
 )
 from glasschat.engine.backends.cpu.kernels.kernel import STREAMS, Kernel, Work, round_up, row_stride
+from glasschat.engine.backends.cpu.kernels.routing import GroupField
 from glasschat.engine.backends.cpu.kernels.tile import (
     GROUPED_INPUT_WORDS,
     Strips,
@@ -78,33 +90,61 @@ class Layout:
 
 
 @dataclass(frozen=True)
+class Share:
+    """What one unit multiplies: a strip from each stream of a matrix, by some rows."""
+
+    strips: Pointer
+    bias: Pointer
+    strip: Value  # in the first stream
+    tokens: Value
+    input_row: Callable[[Value], Value]  # of each of those tokens
+    result_row: Callable[[Value], Value]
+
+
+@dataclass(frozen=True)
 class Linear(Kernel):
-    """Operands: result, input, strips, how many are in a stream and, if `biased`, the bias."""
+    """`stream_strips` is how many strips are in a stream. The bias is read only if `biased`."""
 
     layout: Layout
     biased: bool
+    operands: ClassVar[tuple[str, ...]] = ("result", "x", "strips", "stream_strips", "bias")
+
+    def share(self, work: Work) -> Share:
+        batches = (work.tokens + (UNIT_TOKENS - 1)) // UNIT_TOKENS
+        earlier = work.unit % batches * UNIT_TOKENS
+        return Share(
+            work.array("strips", I8),
+            work.array("bias"),
+            strip=work.unit // batches,
+            tokens=minimum(work.tokens - earlier, UNIT_TOKENS),
+            input_row=lambda token: earlier + token,
+            result_row=lambda token: earlier + token,
+        )
+
+    def input_rows(self, work: Work, share: Share, first: Value, size: int) -> list[Pointer]:
+        """At fixed distances, so that one register points to them all."""
+        stride = row_stride(self.layout.input_width)
+        start = work.array("x") + share.input_row(first) * stride
+        return [start + token * stride for token in range(size)]
 
     def emit(self, isa: Isa, work: Work) -> None:
         layout, form = self.layout, self.layout.format
         room = isa.float_sums
         if isinstance(form, IntegerFormat):
             room = isa.integer_sums // (1 + form.grouped)
-        stride, units = row_stride(layout.input_width), work.number(3)
-        batches = (work.tokens + (UNIT_TOKENS - 1)) // UNIT_TOKENS
-        earlier = work.unit % batches * UNIT_TOKENS
-        tokens = minimum(work.tokens - earlier, UNIT_TOKENS)
-        for offset, size in token_tiles(tokens, room if room < 12 else room // 2):
-            first = earlier + offset
-            inputs = [work.row(1, 0) + first * stride + token * stride for token in range(size)]
+        share = self.share(work)
+        apart = work.number("stream_strips")
+        for first, size in token_tiles(share.tokens, room if room < 12 else room // 2):
+            inputs = self.input_rows(work, share, first, size)
             for stream, count in strip_tiles(STREAMS, size, room):
-                strip = work.unit // batches + stream * units
-                start = work.row(2, 0).of(I8) + strip * layout.strip_bytes
-                sums = self._tile(isa, start, count, units * layout.strip_bytes, inputs)
-                for token, row in enumerate(sums):
-                    for n, total in enumerate(row):
-                        at = (strip + n * units) * LANES
-                        result = total + work.row(4, 0).load(at) if self.biased else total
-                        work.row(0, first + token).store(at, result)
+                strip = share.strip + stream * apart
+                start = share.strips + strip * layout.strip_bytes
+                sums = self._tile(isa, start, count, apart * layout.strip_bytes, inputs)
+                for token, totals in enumerate(sums):
+                    result = work.row("result", share.result_row(first + token))
+                    for n, total in enumerate(totals):
+                        at = (strip + n * apart) * LANES
+                        result.store(at, total + share.bias.load(at) if self.biased else total)
 
     def _tile(
         self, isa: Isa, start: Pointer, count: int, spacing: Value, rows: list[Pointer]
@@ -133,3 +173,29 @@ class Linear(Kernel):
             steps = layout.wide // WIDE_FORMAT.columns
             sums = multiply(isa, strips(WIDE_FORMAT, 0), rows, steps, sums)
         return sums
+
+
+@dataclass(frozen=True)
+class ExpertLinear(Linear):
+    """A unit is one strip from each stream of one expert, for all the rows that chose it."""
+
+    height: int  # of one expert's matrix
+    choices_per_input: int  # how many results each row of `x` has
+    operands = (*Linear.operands, "rows", "groups")
+
+    def share(self, work: Work) -> Share:
+        apart = work.number("stream_strips")
+        group = work.array("groups", I64) + work.unit // apart * len(GroupField)
+        expert = group[GroupField.EXPERT]
+        rows = work.array("rows", I64) + group[GroupField.FIRST]
+        return Share(
+            work.array("strips", I8) + expert * apart * (STREAMS * self.layout.strip_bytes),
+            work.array("bias") + expert * self.height,
+            strip=work.unit % apart,
+            tokens=group[GroupField.ROWS],
+            input_row=lambda token: rows[token] // self.choices_per_input,
+            result_row=lambda token: rows[token],
+        )
+
+    def input_rows(self, work: Work, share: Share, first: Value, size: int) -> list[Pointer]:
+        return [work.row("x", share.input_row(first + token)) for token in range(size)]

@@ -14,6 +14,7 @@ from glasschat.engine.backends.cpu.jit.language import (
     Value,
     Variable,
     constants,
+    index,
     loop,
     maximum,
     splat,
@@ -22,19 +23,30 @@ from glasschat.engine.backends.cpu.kernels.formats import GROUP, IntegerFormat
 from glasschat.engine.backends.cpu.kernels.functions import absolute, nearest_integer
 from glasschat.engine.backends.cpu.kernels.kernel import Kernel, Work
 from glasschat.engine.backends.cpu.kernels.linear import Layout
+from glasschat.engine.backends.cpu.kernels.routing import expert_of
 from glasschat.engine.backends.cpu.kernels.tile import GROUPED_INPUT_WORDS
 
 
 @dataclass(frozen=True)
 class Quantise(Kernel):
-    """Operands: result, input, a multiplier for each column, and the wide columns' indices."""
+    """`multipliers` has one for each column, and `wide` the indices of the wide columns.
+
+    With `chosen`, rows are tokens' choices, and each expert has a set of both for itself.
+    """
 
     layout: Layout
+    chosen: int = 0
+    operands = ("result", "x", "multipliers", "wide", "experts")
 
     def emit(self, isa: Isa, work: Work) -> None:
-        layout, out, row, multipliers = self.layout, work.row(0), work.row(1), work.row(2)
+        layout = self.layout
+        out = work.row("result")
+        row = work.row("x")
+        expert = expert_of(work, work.unit, self.chosen) if self.chosen else index(0)
+        multipliers = work.array("multipliers") + expert * layout.padded_columns
+        wide = work.array("wide", I32) + expert * layout.wide
         for slot in loop(layout.wide):
-            out[slot] = row[work.row(3).of(I32)[slot].convert("zext", I64)]
+            out[slot] = row[wide[slot].convert("zext", I64)]
         assert isinstance(layout.format, IntegerFormat)
         grouped = layout.format.grouped
         round_to_bytes = partial(_round_to_bytes, paired=isa.pairs_can_overflow(layout.format.bits))

@@ -1,13 +1,16 @@
-"""Kernels that work on one token's row at a time. Operand 0 is the result."""
+"""Kernels that work on one token's row at a time."""
 
+from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
 from glasschat.engine.backends.cpu.jit.isa import Isa
 from glasschat.engine.backends.cpu.jit.language import (
     F32,
     I32,
+    I64,
     LANES,
     Pointer,
     Value,
@@ -15,13 +18,15 @@ from glasschat.engine.backends.cpu.jit.language import (
     constants,
     intrinsic,
     loop,
+    maximum,
+    minimum,
     select,
     splat,
     vectors,
 )
 from glasschat.engine.backends.cpu.kernels.functions import ACTIVATIONS, soft_cap
-from glasschat.engine.backends.cpu.kernels.kernel import Job, Kernel, Work
-from glasschat.weights.spec import Activation
+from glasschat.engine.backends.cpu.kernels.kernel import Kernel, Work
+from glasschat.weights.layers import Activation
 
 
 def _each_vector(width: int, function: Callable[..., Value], out: Pointer, *rows: Pointer) -> None:
@@ -33,50 +38,73 @@ def _each_vector(width: int, function: Callable[..., Value], out: Pointer, *rows
 class Combine(Kernel):
     width: int
     by: Literal["add", "multiply"]
+    broadcast: bool = False  # `b` is one number wide
+    operands = ("result", "a", "b")
 
     def emit(self, isa: Isa, work: Work) -> None:
-        rows = map(work.row, range(3))
-        _each_vector(self.width, lambda a, b: a + b if self.by == "add" else a * b, *rows)
+        result, a, b = map(work.row, self.operands)
+        for at, lanes in vectors(self.width):
+            left = a.load(at, lanes)
+            right = b[0] if self.broadcast else b.load(at, lanes)
+            result.store(at, left + right if self.by == "add" else left * right, lanes)
 
 
 @dataclass(frozen=True)
-class Activate(Kernel):
+class Elementwise(Kernel):
     width: int
+    operands = ("result", "x")
+
+    @abstractmethod
+    def apply(self, isa: Isa, x: Value) -> Value: ...
+
+    def emit(self, isa: Isa, work: Work) -> None:
+        _each_vector(self.width, partial(self.apply, isa), work.row("result"), work.row("x"))
+
+
+@dataclass(frozen=True)
+class Activate(Elementwise):
     activation: Activation
 
-    def emit(self, isa: Isa, work: Work) -> None:
-        function = ACTIVATIONS[self.activation]
-        _each_vector(self.width, lambda x: function(isa, x), work.row(0), work.row(1))
+    def apply(self, isa: Isa, x: Value) -> Value:
+        return ACTIVATIONS[self.activation](isa, x)
 
 
 @dataclass(frozen=True)
-class SoftCap(Kernel):
-    width: int
+class SoftCap(Elementwise):
     cap: float
 
-    def emit(self, isa: Isa, work: Work) -> None:
-        _each_vector(self.width, lambda x: soft_cap(isa, x, self.cap), work.row(0), work.row(1))
+    def apply(self, isa: Isa, x: Value) -> Value:
+        return soft_cap(isa, x, self.cap)
 
 
 @dataclass(frozen=True)
-class TakeLast(Kernel):
-    """Moves the rows that need logits to the front."""
+class Clamp(Elementwise):
+    low: float
+    high: float
 
+    def apply(self, isa: Isa, x: Value) -> Value:
+        return minimum(maximum(x, self.low), self.high)
+
+
+@dataclass(frozen=True)
+class TakeRows(Kernel):
     width: int
+    operands = ("result", "x", "rows")
 
     def emit(self, isa: Isa, work: Work) -> None:
-        source = work.row(1, work.job[Job.TOKENS] - work.tokens + work.unit)
-        _each_vector(self.width, lambda x: x, work.row(0), source)
+        source = work.row("x", work.array("rows", I64)[work.unit])
+        _each_vector(self.width, lambda x: x, work.row("result"), source)
 
 
 @dataclass(frozen=True)
 class Norm(Kernel):
-    """Normalises each `span` values. Operands: result, input, weight and, if centred, bias."""
+    """Normalises each `span` values. The bias is read only if `centred`."""
 
     width: int
     span: int
     centred: bool
     epsilon: float
+    operands = ("result", "x", "weight", "bias")
 
     def _mean(self, row: Pointer, term: Callable[[Value], Value]) -> Value:
         total = Variable(splat(F32, 0))
@@ -88,13 +116,15 @@ class Norm(Kernel):
 
     def emit(self, isa: Isa, work: Work) -> None:
         for start in loop(self.width, step=self.span):
-            self._normalise(work, work.row(0) + start, work.row(1) + start)
+            self._normalise(work, work.row("result") + start, work.row("x") + start)
 
     def _normalise(self, work: Work, out: Pointer, row: Pointer) -> None:
         mean = self._mean(row, lambda x: x) if self.centred else 0
         variance = self._mean(row, lambda x: (x - mean) * (x - mean))
         scale = variance.like(1) / intrinsic("llvm.sqrt.f32", F32, variance + self.epsilon)
-        parameters = [work.row(2), work.row(3)] if self.centred else [work.row(2)]
+        parameters = [work.array("weight")]
+        if self.centred:
+            parameters.append(work.array("bias"))
 
         def normalised(x: Value, weight: Value, bias: Value | None = None) -> Value:
             scaled = (x - mean) * scale * weight
@@ -105,19 +135,20 @@ class Norm(Kernel):
 
 @dataclass(frozen=True)
 class Rotate(Kernel):
-    """Operands: result, input, and a row of cosines followed by sines."""
-
     width: int
     head_width: int
     pairs: int
+    operands = ("result", "x", "cos_sin")
 
     def emit(self, isa: Isa, work: Work) -> None:
-        turns, pairs = work.row(2), self.pairs
+        cos_sin = work.row("cos_sin")
+        pairs = self.pairs
         for start in loop(self.width, step=self.head_width):
-            out, head = work.row(0) + start, work.row(1) + start
+            out = work.row("result") + start
+            head = work.row("x") + start
             for at, lanes in vectors(pairs):
                 a, b = head.load(at, lanes), head.load(at + pairs, lanes)
-                cos, sin = turns.load(at, lanes), turns.load(at + pairs, lanes)
+                cos, sin = cos_sin.load(at, lanes), cos_sin.load(at + pairs, lanes)
                 out.store(at, a * cos - b * sin, lanes)
                 out.store(at + pairs, b * cos + a * sin, lanes)
             _each_vector(

@@ -25,11 +25,22 @@ from glasschat.engine.backends.cpu.jit.language import (
     repeat_while,
     when,
 )
-from glasschat.engine.backends.cpu.kernels.kernel import STREAMS, Job, Kernel, Work
+from glasschat.engine.backends.cpu.kernels.kernel import STREAMS, Kernel, Work
 
 SPINS_BEFORE_YIELDING = 2000
 YIELDS_BEFORE_SLEEPING = 4000
 WARM_BYTES = 64 << 10  # of each stream
+
+
+class Job(IntEnum):
+    """The fields that describe a pass to the threads."""
+
+    STAGES_TO_RUN = 0
+    STAGES = 1  # address of the table of stages
+    STAGE_COUNT = 2
+    COUNTERS = 3
+    THREADS = 4
+    TOKEN_TABLE = 5
 
 
 class StageField(IntEnum):
@@ -37,7 +48,7 @@ class StageField(IntEnum):
 
     CALLS = 0  # address of (kernel, operands) pairs, all run for each unit
     CALL_COUNT = 1
-    ROWS = 2  # which field of the job counts this stage's tokens
+    COUNT = 2  # address of how many tokens, or groups of tokens, there are this time
     UNITS = 3  # for every UNIT_TOKENS tokens
     UNIT_TOKENS = 4
     NEXT_WEIGHTS = 5
@@ -63,9 +74,11 @@ def _spin(isa: Isa, spins: Variable) -> None:
 def _run_pass(isa: Isa, job_address: Value, thread: Value) -> None:
     job = Pointer.to(I64, job_address)
     threads, stages = job[Job.THREADS], job[Job.STAGE_COUNT]
+    token_table = job[Job.TOKEN_TABLE]
     for number in loop(job[Job.STAGES_TO_RUN]):
         stage = Pointer.to(I64, job[Job.STAGES]) + number * len(StageField)
-        calls, tokens = Pointer.to(I64, stage[StageField.CALLS]), job[stage[StageField.ROWS]]
+        calls = Pointer.to(I64, stage[StageField.CALLS])
+        tokens = Pointer.to(I64, stage[StageField.COUNT])[0]
         batch = stage[StageField.UNIT_TOKENS]
         units = (tokens + batch - 1) // batch * stage[StageField.UNITS]
         # A row of counters for each thread's share, and a last row for the units done.
@@ -80,7 +93,7 @@ def _run_pass(isa: Isa, job_address: Value, thread: Value) -> None:
                 unit = Variable(first + begun.atomic_add(1))
                 with repeat_while(lambda: unit.value < stop):  # noqa: B023
                     for n in loop(stage[StageField.CALL_COUNT]):
-                        call(calls[n * 2], job_address, calls[n * 2 + 1], unit.value, tokens)
+                        call(calls[n * 2], token_table, calls[n * 2 + 1], unit.value, tokens)
                     mine.value += 1
                     unit.value = first + begun.atomic_add(1)
         with when(mine.value > 0):

@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
 from functools import cache, partial
 from itertools import islice
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -22,12 +22,19 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-from glasschat.engine.backends.base import Pass, embed, read_vector
+from glasschat.engine.backends.base import Pass
 from glasschat.engine.backends.cpu.jit.language import LANES
 from glasschat.engine.backends.cpu.kernels.formats import IntegerFormat
 from glasschat.engine.backends.cpu.kernels.linear import WIDE_FORMAT
-from glasschat.engine.backends.cpu.quantise.packed import Matrix, PackedWeights, pad_to
-from glasschat.engine.backends.eager import TorchOperations
+from glasschat.engine.backends.cpu.quantise.packed import (
+    Matrix,
+    PackedWeights,
+    by_expert,
+    pack_floats,
+    pad_to,
+)
+from glasschat.engine.backends.eager.operations import TorchOperations
+from glasschat.engine.backends.lookup import embed, embed_for_layers, read_vector
 from glasschat.engine.model.decoder import forward
 from glasschat.weights import tensors
 from glasschat.weights.checkpoint import Checkpoint
@@ -39,14 +46,14 @@ SPACING = {4: 0.3352, 5: 0.1881, 6: 0.1041, 7: 0.0569, 8: 0.0308}
 SPACINGS_TRIED = (0.84, 0.92, 1.0, 1.1, 1.25)
 BANDS_IN_MEMORY = 64
 Band = tuple[int, NDArray[Any]]
-T = TypeVar("T")
 
 
 def convert(
     checkpoint: Checkpoint, packed: PackedWeights, sample: list[int], threads: int, report: Reporter
 ) -> None:
     sample = sample[: checkpoint.spec.max_context]
-    work = Pass(embed(checkpoint, sample, 0), position=0, outputs=len(sample))
+    for_layers = embed_for_layers(checkpoint, sample)
+    work = Pass.stateless(embed(checkpoint, sample, 0), layer_embeddings=for_layers)
     # Threads take a band each. Torch's own meet after every small step, and crawl on a busy CPU.
     before = torch.get_num_threads()
     torch.set_num_threads(1)
@@ -68,38 +75,76 @@ class _Converter(TorchOperations):
         report: Reporter,
     ) -> None:
         vectors = {name: torch.from_numpy(read_vector(checkpoint, name)) for name in packed.vectors}
-        super().__init__(checkpoint.spec, vectors, work, cache=None)
+        super().__init__(checkpoint.spec, vectors, work)
         self._checkpoint, self._packed, self._pool, self._report = checkpoint, packed, pool, report
         self._done = 0
 
-    def _each_band(self, function: Callable[[Band], T], tensor: tensors.Tensor) -> Iterator[T]:
+    def _each_band[T](self, function: Callable[[Band], T], tensor: tensors.Tensor) -> Iterator[T]:
         bands = tensor.bands(4 * LANES)
         while some := list(islice(bands, BANDS_IN_MEMORY)):
             yield from self._pool.map(function, some)
 
-    def linear(self, x: Tensor, name: str) -> Tensor:
-        matrix, tensor = self._packed.matrices[name], self._checkpoint.tensors[f"{name}.weight"]
+    def _survey(self, x: Tensor, tensor: tensors.Tensor) -> tuple[Tensor, Tensor]:
+        """Each column's mean and mean square, and the product with `x`."""
 
         def survey(band: Band) -> tuple[Tensor, Tensor]:
             rows = torch.from_numpy(tensors.widen(band[1]))
-            moments = torch.stack([rows.sum(0), rows.square().sum(0)]) / matrix.rows
-            return moments, functional.linear(x[: 0 if name == "head" else None], rows)
+            moments = torch.stack([rows.sum(0), rows.square().sum(0)]) / tensor.shape[0]
+            return moments, functional.linear(x, rows)
 
         moments, products = zip(*self._each_band(survey, tensor), strict=True)
-        (mean, weight_power), input_power = torch.stack(moments).sum(0), x.square().mean(0)
+        return torch.stack(moments).sum(0), torch.cat(products, 1)
+
+    def linear(self, x: Tensor, name: str) -> Tensor:
+        matrix = self._packed.matrices[name]
+        tensor = self._checkpoint.tensors[f"{name}.weight"]
+        moments, product = self._survey(x[: 0 if name == "head" else None], tensor)
+        self._convert(name, matrix, tensor, moments, x.square().mean(0))
+        self._count_one()
+        return product + self.weights.get(f"{name}.bias", 0)
+
+    def expert_linear(self, x: Tensor, chosen: Tensor, name: str) -> Tensor:
+        whole = self._packed.matrices[name]
+        experts = list(by_expert(whole, self._checkpoint.tensors[f"{name}.weight"]))
+        inputs = x.reshape(len(x), -1, x.shape[-1]).expand(*chosen.shape, -1)
+        result = x.new_empty(*chosen.shape, whole.rows)
+        all_moments = []
+        for number, (_, tensor) in enumerate(experts):
+            moments, result[chosen == number] = self._survey(inputs[chosen == number], tensor)
+            all_moments.append(moments)
+        moments = torch.stack(all_moments).mean(0)
+        for matrix, tensor in experts:
+            self._convert(name, matrix, tensor, moments, inputs.square().mean((0, 1)))
+        self._count_one()
+        bias = self.weights.get(f"{name}.bias")
+        return result if bias is None else result + bias.view(whole.experts, -1)[chosen]
+
+    def _convert(
+        self,
+        name: str,
+        matrix: Matrix,
+        tensor: tensors.Tensor,
+        moments: Tensor,
+        input_power: Tensor,
+    ) -> None:
+        mean, weight_power = moments
         if not (weight_power + input_power).isfinite().all():
             raise CheckpointError(
                 f"The weights in or before {name} are not all finite numbers. "
                 "The checkpoint is damaged: download or save it again."
             )
+        if not isinstance(matrix.layout.format, IntegerFormat):
+            pack_floats(matrix, tensor)
+            return
         # What all rows of the head share moves every logit alike, which changes no probability.
         shared = mean * (name == "head" and not self.spec.logit_cap and not tensor.code_bits)
         factors = _weigh_columns(matrix, (weight_power - shared**2).abs(), input_power)
         list(self._each_band(partial(_pack_band, matrix, tensor, shared, factors), tensor))
+
+    def _count_one(self) -> None:
         self._done += 1
         task = f"Converting to {self._packed.precision}"
         self._report(Progress(task, self._done, len(self._packed.matrices)))
-        return torch.cat(products, 1) + self.weights.get(f"{name}.bias", 0)
 
 
 def _weigh_columns(matrix: Matrix, weight_power: Tensor, input_power: Tensor) -> Tensor:
@@ -113,9 +158,9 @@ def _weigh_columns(matrix: Matrix, weight_power: Tensor, input_power: Tensor) ->
     weight_power = weight_power + 0.01 * weight_power.mean() + 1e-20
     signs = torch.randint(2, narrow.shape, generator=torch.Generator().manual_seed(0)) * 2 - 1
     balance = (input_power / weight_power) ** 0.25 * signs
-    matrix.wide_columns[:] = wide.numpy()
+    matrix.wide_columns[0] = wide.numpy()
     multipliers = narrow if form.grouped else narrow / balance
-    matrix.multipliers[:] = pad_to(multipliers.numpy(), layout.padded_columns)
+    matrix.multipliers[0] = pad_to(multipliers.numpy(), layout.padded_columns)
     return balance * narrow
 
 
@@ -127,7 +172,7 @@ def _pack_band(
     strips = matrix.strips_of(first, len(stored))
     count = len(strips) * LANES
     rows = torch.from_numpy(pad_to(tensors.widen(stored), count, layout.columns)) - shared
-    kept = WIDE_FORMAT.pack(rows[:, torch.from_numpy(matrix.wide_columns)].half().numpy())
+    kept = WIDE_FORMAT.pack(rows[:, torch.from_numpy(matrix.wide_columns[0])].half().numpy())
     strips[:, : layout.steps_start] = kept.reshape(len(strips), -1).view(np.uint8)
     if form.grouped:
         coded = tensor.codes().floats(first, first + len(stored))

@@ -4,20 +4,22 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from glasschat.engine.backends.cpu.jit.language import LANES
 from glasschat.engine.backends.cpu.kernels.formats import FloatFormat, IntegerFormat
 from glasschat.engine.backends.cpu.kernels.linear import Layout
-from glasschat.engine.backends.cpu.quantise.packed import Matrix, PackedWeights, pad_to
+from glasschat.engine.backends.cpu.quantise.packed import PackedWeights, pack_floats
 from glasschat.weights import converted, disk_cache
 from glasschat.weights.checkpoint import Checkpoint
 from glasschat.weights.common.progress import Progress, Reporter
-from glasschat.weights.tensors import Tensor
+from glasschat.weights.spec import part_of
 
-# Bits a weight, by part. The largest matrix, `mlp_in`, suffers least from rounding.
+# Bits a weight, by part. The largest matrices, which widen, suffer least from rounding.
+USUAL_BITS = {"q8": 8, "q4": 5}
 BITS = {
-    "q8": {"qkv": 8, "attention_out": 8, "mlp_in": 7, "mlp_out": 8, "head": 8},
-    "q4": {"qkv": 5, "attention_out": 5, "mlp_in": 4, "mlp_out": 5, "head": 6},
+    "q8": {"mlp_in": 7, "experts_in": 7},
+    "q4": {"mlp_in": 4, "experts_in": 4, "head": 6},
 }
+# These are small, and their results choose experts or compound from token to token.
+NEVER_ROUNDED = ("router", "shared_gate", "delta_rates")
 CALIBRATION = Path(__file__).with_name("calibration.txt")
 RECIPE_FILES = (
     "calibration.txt",
@@ -33,26 +35,17 @@ def choose_layouts(checkpoint: Checkpoint, precision: str) -> dict[str, Layout]:
     layouts = {}
     for name, (_, columns) in checkpoint.spec.matrix_shapes().items():
         tensor = checkpoint.tensors[f"{name}.weight"]
-        if precision == "exact":
+        if precision == "exact" or part_of(name) in NEVER_ROUNDED:
             layouts[name] = Layout(FloatFormat(tensor.dtype), columns)
             continue
         # A file that is q4 already is not rounded that coarsely a second time.
-        bits = BITS["q8" if checkpoint.precision == "q4" else precision]
-        form = IntegerFormat(bits[name.rpartition(".")[2]])
+        rounding = "q8" if checkpoint.precision == "q4" else precision
+        form = IntegerFormat(BITS[rounding].get(part_of(name), USUAL_BITS[rounding]))
         if precision == "q4" and tensor.code_bits:
             form = IntegerFormat(tensor.code_bits, grouped=True)
         wide = min(16 if columns < 768 else 32, columns // 4 * 2)
         layouts[name] = Layout(form, columns, wide)
     return layouts
-
-
-def _pack_floats(matrix: Matrix, tensor: Tensor) -> None:
-    form, columns = matrix.layout.format, matrix.layout.padded_columns
-    assert isinstance(form, FloatFormat)
-    for first, rows in tensor.bands(LANES):
-        strips = matrix.strips_of(first, len(rows))
-        words = form.pack(pad_to(rows, len(strips) * LANES, columns))
-        strips.view(words.dtype).reshape(words.shape)[:] = words
 
 
 def converted_path(checkpoint: Checkpoint, precision: str) -> Path:
@@ -74,7 +67,7 @@ def load_weights(
         tensors = [checkpoint.tensors[f"{name}.weight"] for name in weights.matrices]
         with ThreadPoolExecutor(threads) as pool:
             # The head is last and largest: starting on it keeps the threads evenly busy.
-            packing = pool.map(_pack_floats, reversed(weights.matrices.values()), reversed(tensors))
+            packing = pool.map(pack_floats, reversed(weights.matrices.values()), reversed(tensors))
             for number, _ in enumerate(packing, 1):
                 report(Progress("Loading", number, len(tensors)))
         return weights

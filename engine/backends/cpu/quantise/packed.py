@@ -1,43 +1,65 @@
 """A model's weights in the kernels' layout, in one block of memory."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from glasschat.engine.backends.base import read_vector
 from glasschat.engine.backends.cpu.jit.language import LANES
-from glasschat.engine.backends.cpu.kernels.formats import IntegerFormat
+from glasschat.engine.backends.cpu.kernels.formats import FloatFormat, IntegerFormat
 from glasschat.engine.backends.cpu.kernels.kernel import UNIT_ROWS, round_up
 from glasschat.engine.backends.cpu.kernels.linear import Layout
 from glasschat.engine.backends.cpu.runtime.memory import allocate
+from glasschat.engine.backends.lookup import read_vector
 from glasschat.weights.checkpoint import Checkpoint
-from glasschat.weights.tensors import Floats
+from glasschat.weights.spec import ModelSpec, part_of
+from glasschat.weights.tensors import Floats, Sliced, Tensor
 
 
 @dataclass(frozen=True)
 class Matrix:
+    """One matrix, or those of a layer's experts. Experts that read one input prepare it once."""
+
     layout: Layout
-    rows: int
-    multipliers: Floats  # applied to the input's columns before they are rounded
-    wide_columns: NDArray[np.int32]
-    strips: NDArray[np.uint8]  # [strip, bytes]
+    rows: int  # of each expert
+    multipliers: Floats  # [input, column], applied to an input before it is rounded
+    wide_columns: NDArray[np.int32]  # [input, column]
+    strips: NDArray[np.uint8]  # [strip, bytes], expert after expert
+    experts: int = 1
+
+    def expert(self, number: int) -> Matrix:
+        own = number % len(self.multipliers)
+        return Matrix(
+            self.layout,
+            self.rows,
+            self.multipliers[own : own + 1],
+            self.wide_columns[own : own + 1],
+            np.split(self.strips, self.experts)[number],
+        )
 
     def strips_of(self, first_row: int, rows: int) -> NDArray[np.uint8]:
         return self.strips[first_row // LANES : round_up(first_row + rows, LANES) // LANES]
 
 
-def _part_sizes(layout: Layout, rows: int) -> tuple[int, int, int]:
+def _counts(spec: ModelSpec, name: str) -> tuple[int, int]:
+    """How many experts a matrix holds, and how many different inputs they read."""
+    experts, _ = spec.expert_counts(name)
+    return experts, experts if part_of(name) == "experts_out" else 1
+
+
+def _part_sizes(spec: ModelSpec, name: str, rows: int, layout: Layout) -> tuple[int, int, int]:
+    experts, inputs = _counts(spec, name)
     multipliers = 4 * layout.padded_columns if isinstance(layout.format, IntegerFormat) else 0
-    strips = round_up(rows, UNIT_ROWS) // LANES * layout.strip_bytes
-    return multipliers, round_up(4 * layout.wide, 64), strips
+    strips = round_up(rows // experts, UNIT_ROWS) // LANES * layout.strip_bytes
+    return inputs * multipliers, round_up(inputs * 4 * layout.wide, 64), experts * strips
 
 
 def packed_size(checkpoint: Checkpoint, layouts: Mapping[str, Layout]) -> int:
-    shapes = checkpoint.spec.matrix_shapes()
-    return sum(sum(_part_sizes(layout, shapes[name][0])) for name, layout in layouts.items())
+    spec = checkpoint.spec
+    shapes = spec.matrix_shapes().items()
+    return sum(sum(_part_sizes(spec, name, rows, layouts[name])) for name, (rows, _) in shapes)
 
 
 def pad_to(values: NDArray[Any], *shape: int) -> NDArray[Any]:
@@ -58,21 +80,44 @@ class PackedWeights:
         self.memory = allocate(packed_size(checkpoint, layouts))
         self.matrices: dict[str, Matrix] = {}
         end = 0
-        for name, (rows, _) in checkpoint.spec.matrix_shapes().items():
-            layout, parts = layouts[name], []
-            for size in _part_sizes(layout, rows):
-                parts.append(self.memory[end : (end := end + size)])
+        spec = checkpoint.spec
+        for name, (rows, _) in spec.matrix_shapes().items():
+            layout = layouts[name]
+            experts, inputs = _counts(spec, name)
+            parts = []
+            for size in _part_sizes(spec, name, rows, layout):
+                parts.append(self.memory[end : end + size])
+                end += size
             multipliers, wide, strips = parts
             self.matrices[name] = Matrix(
                 layout,
-                rows,
-                multipliers.view(np.float32),
-                wide.view(np.int32)[: layout.wide],
+                rows // experts,
+                multipliers.view(np.float32).reshape(inputs, -1),
+                wide.view(np.int32)[: inputs * layout.wide].reshape(inputs, -1),
                 strips.reshape(-1, layout.strip_bytes),
+                experts,
             )
         self.vectors: dict[str, Floats] = {}
-        for name, tensor in checkpoint.tensors.items():
-            if len(tensor.shape) == 1:
-                vector = read_vector(checkpoint, name)
-                length = round_up(len(vector), UNIT_ROWS) if ".bias" in name else len(vector)
-                self.vectors[name] = pad_to(vector, length)
+        for name in spec.vector_names():
+            vector = read_vector(checkpoint, name)
+            # A product reads its bias for its padding rows too.
+            is_bias = name.endswith(".bias")
+            self.vectors[name] = pad_to(vector, len(vector) + UNIT_ROWS) if is_bias else vector
+
+
+def by_expert(matrix: Matrix, tensor: Tensor) -> Iterator[tuple[Matrix, Tensor]]:
+    if matrix.experts == 1:
+        yield matrix, tensor
+        return
+    for expert in range(matrix.experts):
+        yield matrix.expert(expert), Sliced(tensor, expert * matrix.rows, matrix.rows)
+
+
+def pack_floats(matrix: Matrix, tensor: Tensor) -> None:
+    form = matrix.layout.format
+    assert isinstance(form, FloatFormat)
+    for expert, weights in by_expert(matrix, tensor):
+        for first, rows in weights.bands(LANES):
+            strips = expert.strips_of(first, len(rows))
+            words = form.pack(pad_to(rows, len(strips) * LANES, matrix.layout.padded_columns))
+            strips.view(words.dtype).reshape(words.shape)[:] = words

@@ -1,0 +1,128 @@
+"""Runs the decoder. A pass is a list of segments, which share one reading of the weights."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from glasschat.engine.backends.base import LOGITS, Backend, Pass, Span
+from glasschat.engine.backends.lookup import embed, embed_for_layers
+from glasschat.engine.model.taps import NO_EDITS, Edits, Taps
+from glasschat.engine.state.recurrent import RecurrentState
+from glasschat.engine.state.sequence import SequenceState
+from glasschat.weights.checkpoint import Checkpoint
+from glasschat.weights.common.errors import CheckpointError
+from glasschat.weights.tensors import Floats
+
+
+@dataclass(frozen=True)
+class Segment:
+    """Tokens that go on from a position which their state can reach.
+
+    If the state has these tokens there already, they are replayed and it stays as it is.
+    Otherwise they take the place of whatever it has from there on.
+    """
+
+    state: SequenceState
+    position: int
+    ids: list[int]
+    outputs: int = 1  # how many of the last tokens need logits
+    snapshots: Collection[int] = ()  # lengths at which to keep the recurrent state, beside the end
+
+    @property
+    def end(self) -> int:
+        return self.position + len(self.ids)
+
+
+class Runner:
+    def __init__(self, checkpoint: Checkpoint, backend: Backend) -> None:
+        self.checkpoint = checkpoint
+        self.backend = backend
+
+    @cached_property
+    def taps(self) -> Taps:
+        return Taps(self.checkpoint.spec)
+
+    def new_state(self, edits: Edits = NO_EDITS) -> SequenceState:
+        if edits.at_taps:
+            self.taps.check_edits(edits)
+        pool = self.backend.state_pool
+        snapshots = {0: pool.initial} if pool.layout.size else {}
+        return SequenceState(self.backend.new_key_values(), snapshots, edits)
+
+    def run(
+        self, segments: Sequence[Segment], taps: frozenset[str] = frozenset()
+    ) -> list[dict[str, Floats]]:
+        """For each segment, its logits and a row of each tap for each of its tokens."""
+        # 1. Check everything before any state changes.
+        self._check(segments, taps)
+        embeddings = np.concatenate([embed(self.checkpoint, s.ids, s.position) for s in segments])
+        for_layers = embed_for_layers(self.checkpoint, [i for s in segments for i in s.ids])
+        # 2. Make room in each state, and compute.
+        spans = [self._span(segment) for segment in segments]
+        work = Pass(embeddings, spans, for_layers, taps)
+        results = work.by_span(self.backend.run(work))
+        # 3. Only now do the states count the tokens as theirs.
+        self._refuse_non_numbers(segments, results)
+        for segment, span in zip(segments, spans, strict=True):
+            if not span.replay:
+                segment.state.ids += segment.ids
+            # Tokens that shared a state wrote to it in turn, so it stands for the last of them.
+            written = enumerate(span.recurrent_states[1:], segment.position + 1)
+            last_lengths = {state: length for length, state in written}
+            segment.state.snapshots |= {length: state for state, length in last_lengths.items()}
+        return results
+
+    def _check(self, segments: Sequence[Segment], taps: frozenset[str]) -> None:
+        if taps:
+            self.taps.check_names(taps)
+        if sum(len(segment.ids) for segment in segments) > self.backend.batch:
+            raise ValueError(f"a pass holds at most {self.backend.batch} tokens")
+        if len({segment.state for segment in segments}) < len(segments):
+            raise ValueError("a state can be in a pass only once: fork it")
+        for segment in segments:
+            if segment.state.reachable(segment.position) != segment.position:
+                raise ValueError(f"the state cannot go on from position {segment.position}")
+
+    def _span(self, segment: Segment) -> Span:
+        state = segment.state
+        replay = state.ids[segment.position : segment.end] == segment.ids
+        if not replay:
+            state.rewind(segment.position)
+            state.key_values.prepare(segment.position, segment.end)
+        return Span(
+            position=segment.position,
+            tokens=len(segment.ids),
+            outputs=segment.outputs,
+            key_values=state.key_values,
+            recurrent_states=self._recurrent_states(segment) if state.snapshots else (),
+            replay=replay,
+            long_context=state.long_context,
+            edits=state.edits,
+        )
+
+    def _recurrent_states(self, segment: Segment) -> list[RecurrentState[Any]]:
+        """The one to start from, then the one that each token writes to."""
+        states = [segment.state.snapshots[segment.position]]
+        for length in range(segment.position, segment.end):
+            kept = length == segment.position or length in segment.snapshots
+            states.append(self.backend.state_pool.take() if kept else states[-1])
+        return states
+
+    def _refuse_non_numbers(
+        self, segments: Sequence[Segment], results: list[dict[str, Floats]]
+    ) -> None:
+        if all(np.isfinite(result[LOGITS]).all() for result in results):
+            return
+        for segment in segments:
+            segment.state.rewind(0)
+            segment.state.key_values = self.backend.new_key_values()
+        edited = any(segment.state.edits.at_taps for segment in segments)
+        advice = (
+            "The edits may be too large: make them smaller."
+            if edited
+            else "Its weights are probably damaged: download or save them again."
+        )
+        raise CheckpointError(f"The model's output is not a number (NaN or infinity). {advice}")
