@@ -91,7 +91,7 @@ def test_reading_reports_progress_can_be_cancelled_and_grows_the_cache_by_use(mo
     with pytest.raises(KeyboardInterrupt):
         cache.logits(ids, cancel)
     assert seen == [(0, 900), (96, 900), (192, 900)]
-    assert len(cache._storage) == 2
+    assert len(cache.state.key_values.blocks) == 2
     assert np.array_equal(cache.logits(ids), model.new_cache().logits(ids))
     assert cache.computed == 900
 
