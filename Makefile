@@ -32,7 +32,7 @@ format: $(VENV)/installed-dev
 $(VENV)/installed: pyproject.toml constraints.txt
 	@echo "Setting up $(VENV). This takes a few minutes, once."
 	$(PYTHON) -m venv $(VENV)
-	$(INSTALL) torch
+	$(INSTALL) --no-compile torch
 	$(INSTALL) --editable .
 	touch $@
 
