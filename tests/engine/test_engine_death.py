@@ -64,6 +64,16 @@ async def reason_for(client, request):
     return str(caught.value)
 
 
+# A real fault stops the thread that made it. A signal from outside may go to the other thread,
+# which then reads this one's frames while they change. So the engine raises it on itself.
+FAULT = """
+import signal, sys
+def served_models(text, current):
+    signal.raise_signal({:d})
+sys.modules["glasschat.engine.generation.remote"] = sys.modules[__name__]
+"""
+
+
 @pytest.mark.parametrize(
     ("number", "oom_kills", "expected"),
     [
@@ -75,27 +85,23 @@ async def reason_for(client, request):
 async def test_a_signal_is_named_and_memory_is_blamed_only_on_evidence(
     start, vmstat, logs, number, oom_kills, expected
 ):
-    client = start()
+    client = start(sitecustomize=FAULT.format(number))
     await client.ask(ConvertedCopies())
     assert client.memory() == pytest.approx(
         psutil.Process(client.process.pid).memory_info().rss, 0.1
     )
     vmstat.write_text(f"oom_kill {oom_kills}\n")
-    client.process.send_signal(signal.SIGSTOP)
-    waiting = asyncio.create_task(reason_for(client, CountTokens(SECRET)))
-    await asyncio.sleep(0)
-    client.process.send_signal(number)
-    client.process.send_signal(signal.SIGCONT)
-    reason = await waiting
+    reason = await reason_for(client, ListModels(SECRET))
     assert expected in reason
     assert ("memory" in reason) == ("memory" in expected)
     assert await reason_for(client, ConvertedCopies()) == reason
     assert client.memory() == 0
     log = log_of(reason)
-    assert "request: CountTokens" in log
+    assert "request: ListModels" in log
     assert "numpy" in log
     assert SECRET not in log
-    assert ("in serve" in log) == (number == signal.SIGSEGV)
+    for frame in ("in served_models\n", "in serve\n"):
+        assert (frame in log) == (number == signal.SIGSEGV)
     assert [stat.S_IMODE(file.stat().st_mode) for file in logs.iterdir()] == [0o600]
 
 
