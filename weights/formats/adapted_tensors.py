@@ -20,7 +20,8 @@ class PlusProduct(Tensor):
         self.shape = base.shape
 
     def rows(self, start: int, stop: int) -> NDArray[Any]:
-        return self._base.floats(start, stop) + self._up[start:stop] @ self._down
+        update: NDArray[Any] = self._up[start:stop] @ self._down
+        return self._base.floats(start, stop) + update
 
 
 class Rescaled(Tensor):
