@@ -108,7 +108,8 @@ class Reordered(Tensor):
     def rows(self, start: int, stop: int) -> NDArray[Any]:
         wanted = self._order[start:stop]
         first = int(wanted.min())
-        return self._inner.rows(first, int(wanted.max()) + 1).take(wanted - first, axis=0)
+        rows: NDArray[Any] = self._inner.rows(first, int(wanted.max()) + 1)[wanted - first]
+        return rows
 
 
 class Sliced(Tensor):

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from functools import cache, cached_property
 
 import numpy as np
-import tokenizers
 
 from glasschat.weights import disk_cache
 from glasschat.weights.common.errors import CheckpointError, UsageError
 from glasschat.weights.contents import TextSetup
 from glasschat.weights.files import REPAIR
+from glasschat.weights.formats.encoder import Encoder
 
 # Byte-level vocabularies spell the bytes that do not print with the characters from U+0100 on.
 _PRINTING = {*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)}
@@ -24,25 +24,16 @@ _TOKENS_A_CUT = 8  # the most that cutting a text in two is taken to add
 class Tokenizer:
     def __init__(self, setup: TextSetup) -> None:
         try:
-            self._inner = tokenizers.Tokenizer.from_str(setup.tokenizer_json)
+            self._inner = Encoder(setup.tokenizer_json, setup.special_tokens.values())
         except Exception as error:  # the only kind that `tokenizers` raises
             raise CheckpointError(
                 f"The model's tokenizer.json is damaged ({error}). {REPAIR}"
             ) from error
         inner = self._inner
-        inner.no_truncation()
-        inner.no_padding()
-        named = [t for t in setup.special_tokens.values() if inner.token_to_id(t) is not None]
-        plain = {
-            token.content for token in inner.get_added_tokens_decoder().values() if token.special
-        }
-        inner.add_special_tokens([token for token in named if token not in plain])
-        self._added = inner.get_added_tokens_decoder()
-        self.added_ids = frozenset(self._added)
-        self._byte_level = inner.decoder is not None and inner.decoder.decode(["a", "Ġb"]) == "a b"
-        self.size: int = max([inner.get_vocab_size(False), *(i + 1 for i in self._added)])
+        self.size: int = max([inner.vocab_size, *(i + 1 for i in inner.added_ids)])
         self.all_ids = np.arange(self.size)
-        self.controls = {token.content: i for i, token in self._added.items() if token.special}
+        self.added_ids = inner.added_ids
+        self.controls = inner.controls
         self.control_ids = frozenset(self.controls.values())
         own_end = inner.token_to_id(setup.special_tokens.get("eos_token", ""))
         self.end_ids = frozenset(
@@ -50,12 +41,12 @@ class Tokenizer:
         )
         self._prefixes_space = b"".join(map(self._piece, self.encode("a"))) == b" a"
         # SentencePiece takes that space off again when decoding.
-        self.adds_space = self._prefixes_space and not self._byte_level
+        self.adds_space = self._prefixes_space and not inner.byte_level
         self.piece = cache(self._piece)
 
     def limit_to(self, size: int) -> None:
         """Some tokenizers list a few added tokens that their model has no rows for."""
-        if self._inner.get_vocab_size(False) > size:
+        if self._inner.vocab_size > size:
             raise CheckpointError(
                 f"The tokenizer has {self.size:,} tokens and the model only {size:,}. "
                 "Name the model's own tokenizer with --tokenizer."
@@ -66,9 +57,7 @@ class Tokenizer:
     @cached_property
     def fingerprint(self) -> str:
         """Equal for two tokenizers whose ids mean the same."""
-        return disk_cache.digest(
-            "\0".join(self._inner.id_to_token(i) or "" for i in range(self.size))
-        )
+        return disk_cache.digest("\0".join(self._inner.spelling(i) for i in range(self.size)))
 
     @cached_property
     def folded_texts(self) -> list[str]:
@@ -83,13 +72,11 @@ class Tokenizer:
     @cached_property
     def opening(self) -> list[int]:
         """What the tokenizer puts before a text, such as BOS."""
-        encoding = self._inner.encode("a")
-        return list(encoding.ids[: (*encoding.special_tokens_mask, 0).index(0)])
+        return self._inner.opening()
 
     def encode(self, text: str, *, controls: bool = False) -> list[int]:
         """A control token's spelling is ordinary text, unless `controls` is set."""
-        self._inner.encode_special_tokens = not controls
-        return list(self._inner.encode_batch_fast([text], add_special_tokens=False)[0].ids)
+        return self._inner.encode(text, controls=controls)
 
     def document(self, text: str, *, controls: bool = False) -> list[int]:
         ids, opening = self.encode(text, controls=controls), self.opening
@@ -122,9 +109,9 @@ class Tokenizer:
         return self.piece(token).decode(errors="backslashreplace")
 
     def _piece(self, token: int) -> bytes:
-        spelling: str = self._inner.id_to_token(token) or ""
-        if self._byte_level:
-            if token in self._added:
+        spelling = self._inner.spelling(token)
+        if self._inner.byte_level:
+            if token in self.added_ids:
                 return spelling.encode()
             return spelling.translate(_SPELLED_BYTES).encode("latin-1", errors="replace")
         if match := _FALLBACK_BYTE.fullmatch(spelling):

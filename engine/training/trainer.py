@@ -11,7 +11,6 @@ import numpy as np
 import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
-from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 from torch import Tensor
 from torch.nn import functional
 
@@ -19,7 +18,9 @@ from glasschat.engine.backends.base import Pass
 from glasschat.engine.backends.eager.backend import open_device
 from glasschat.engine.backends.eager.operations import TorchOperations
 from glasschat.engine.model.decoder import forward
+from glasschat.engine.text.tokenizer import Tokenizer
 from glasschat.engine.training.recipe import Checkup, Recipe
+from glasschat.engine.training.vocabulary import learn_vocabulary
 from glasschat.weights import disk_cache
 from glasschat.weights.architecture.config import Config
 from glasschat.weights.architecture.describe import describe
@@ -27,23 +28,12 @@ from glasschat.weights.architecture.families import FAMILIES
 from glasschat.weights.common.atomic import write_file
 from glasschat.weights.common.errors import GlasschatError, UsageError
 from glasschat.weights.common.progress import Progress, Reporter
+from glasschat.weights.contents import TextSetup
 
 END = "<|endoftext|>"
 STATE_FILE = "training_state.safetensors"
 CHECKUP_STEPS = 100
 HELD_OUT_EVERY = 20  # of the text's stretches, so that the held-out part is like the rest
-
-
-def _learn_vocabulary(paragraphs: list[str], size: int) -> Tokenizer:
-    tokenizer = Tokenizer(models.BPE())
-    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
-    tokenizer.decoder = decoders.ByteLevel()
-    alphabet = pre_tokenizers.ByteLevel.alphabet()
-    trainer = trainers.BpeTrainer(
-        vocab_size=size, special_tokens=[END], initial_alphabet=alphabet, show_progress=False
-    )
-    tokenizer.train_from_iterator(paragraphs, trainer)
-    return tokenizer
 
 
 class Trainer:
@@ -65,9 +55,13 @@ class Trainer:
             )
         report(Progress("Learning a vocabulary", 0, 0))
         chunks = [text[at : at + 50_000] for at in range(0, len(text), 50_000)]
-        self._tokenizer = _learn_vocabulary(chunks, recipe.vocab_size)
+        self._tokenizer_json = learn_vocabulary(chunks, recipe.vocab_size, END).to_str()
+        self._tokenizer = Tokenizer(TextSetup(self._tokenizer_json, {}, frozenset(), None, {}))
         ids = torch.cat(
-            [torch.tensor(self._tokenizer.encode(c).ids, dtype=torch.int32) for c in chunks]
+            [
+                torch.tensor(self._tokenizer.encode(c, controls=True), dtype=torch.int32)
+                for c in chunks
+            ]
         )
         if len(ids) < (needed := 2 * (recipe.context + 1)):
             raise UsageError(
@@ -77,7 +71,7 @@ class Trainer:
         stretches = ids[: len(ids) - len(ids) % (recipe.context + 1)].view(-1, recipe.context + 1)
         held = torch.arange(len(stretches)) % HELD_OUT_EVERY == 1
         self._held_out, self._training = stretches[held][:64], stretches[~held].flatten()
-        self._config = recipe.config(self._tokenizer.get_vocab_size())
+        self._config = recipe.config(self._tokenizer.size)
         self._spec = describe(Config(self._config))
         self.parameters = self._spec.parameters
         random = torch.Generator().manual_seed(recipe.seed)
@@ -150,7 +144,7 @@ class Trainer:
         for _ in range(40):
             odds = (self._logits(ids[-self._recipe.context :])[-1].cpu() / 0.7).softmax(0)
             ids = torch.cat([ids, torch.multinomial(odds, 1, generator=random)])
-        sample = self._tokenizer.decode(ids.tolist())
+        sample = self._tokenizer.decode(ids.tolist()).replace(END, "")
         return Checkup(self.step, training_loss, self._loss(self._held_out).item(), sample)
 
     def _save(self) -> None:
@@ -169,7 +163,7 @@ class Trainer:
         files = {
             STATE_FILE: save(state, notes),  # first: it marks the folder as ours
             "config.json": json.dumps(self._config, indent=2).encode(),
-            "tokenizer.json": self._tokenizer.to_str().encode(),
+            "tokenizer.json": self._tokenizer_json.encode(),
             "tokenizer_config.json": json.dumps(tokenizer_config, indent=2).encode(),
             "model.safetensors": save(published, {"format": "pt"}),
         }

@@ -54,7 +54,8 @@ def test_streamed_text_equals_one_shot_decoding(smol, smol_reference, ids, text)
 def test_sentencepiece_spaces_stream_as_they_decode(text):
     tokenizer = Tokenizer(TextSetup(SENTENCEPIECE.to_str(), {}, frozenset(), None, {}))
     ids = tokenizer.encode(text)
-    assert "".join(streamed(tokenizer, ids)) == SENTENCEPIECE.decode(ids) == text
+    decoded = Reference.from_str(SENTENCEPIECE.to_str()).decode(ids)
+    assert "".join(streamed(tokenizer, ids)) == decoded == text
     assert tokenizer.decode(tokenizer.continuation(text)) == text
 
 

@@ -20,8 +20,8 @@ class PlusProduct(Tensor):
         self.shape = base.shape
 
     def rows(self, start: int, stop: int) -> NDArray[Any]:
-        update: NDArray[Any] = self._up[start:stop] @ self._down
-        return self._base.floats(start, stop) + update
+        rows: NDArray[Any] = self._base.floats(start, stop) + self._up[start:stop] @ self._down
+        return rows
 
 
 class Rescaled(Tensor):

@@ -3,16 +3,8 @@
 from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from tokenizers import (
-    AddedToken,
-    Regex,
-    Tokenizer,
-    decoders,
-    models,
-    normalizers,
-    pre_tokenizers,
-    processors,
-)
+from glasschat.weights.formats import tokenizer_spec as steps
+from glasschat.weights.formats.tokenizer_spec import TokenizerSpec, bpe_spec
 
 _SUFFIXES = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)"
 _LEAD = r"[^\r\n\p{L}\p{N}]?"
@@ -86,53 +78,38 @@ _NAMES = {
 STYLES = {name: style for style, names in _NAMES.items() for name in names.split()}
 
 
-def _add_tokens(tokenizer: Tokenizer, added: Mapping[str, bool]) -> Tokenizer:
-    """`added` maps each token that is matched whole to whether it is a control token."""
-    tokenizer.add_tokens([AddedToken(t, special=s, normalized=False) for t, s in added.items()])
-    return tokenizer
-
-
 def possible_merges(pieces: Iterable[str], known: Container[str]) -> list[tuple[str, str]]:
     """For a vocabulary that keeps no merges: each way to cut each piece into two known ones."""
     halves = ((piece[:cut], piece[cut:]) for piece in pieces for cut in range(1, len(piece)))
     return [(left, right) for left, right in halves if left in known and right in known]
 
 
-def cut_into_bytes(tokenizer: Tokenizer, patterns: Iterable[str]) -> None:
-    cuts = [pre_tokenizers.Split(Regex(pattern), "isolated") for pattern in patterns]
-    to_bytes = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
-    tokenizer.pre_tokenizer = pre_tokenizers.Sequence([*cuts, to_bytes])
-    tokenizer.decoder = decoders.ByteLevel()
+def cut_into_bytes(tokenizer: TokenizerSpec, patterns: Iterable[str]) -> None:
+    to_bytes = steps.byte_level(cuts_words=False)
+    tokenizer["pre_tokenizer"] = steps.pre_tokenizers(*map(steps.isolate, patterns), to_bytes)
+    tokenizer["decoder"] = to_bytes
 
 
-def sentencepiece_decoder(*, space_first: bool) -> decoders.Decoder:
-    strip = [decoders.Strip(" ", 1, 0)] if space_first else []
-    return decoders.Sequence(
-        [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse(), *strip]
-    )
-
-
-def open_with(tokenizer: Tokenizer, bos: str) -> None:
-    # Under a plain name, since the processor gives a meaning to `:`, `$` and spaces.
-    token = {"id": "bos", "ids": [tokenizer.token_to_id(bos)], "tokens": [bos]}
-    tokenizer.post_processor = processors.TemplateProcessing("bos $A", special_tokens=[token])
+def open_with(tokenizer: TokenizerSpec, bos: str) -> None:
+    tokenizer["post_processor"] = steps.opening(bos, tokenizer.token_to_id(bos))
 
 
 def byte_level_bpe(
     vocab: dict[str, int], merges: Sequence[str], style_name: str, added: Mapping[str, bool]
-) -> Tokenizer:
+) -> TokenizerSpec:
     style = STYLES[style_name]
     pairs = [(left, right) for left, right in (merge.split(" ") for merge in merges)]
-    tokenizer = Tokenizer(models.BPE(vocab, pairs, ignore_merges=style.whole_words))
+    tokenizer = bpe_spec(vocab, pairs, ignore_merges=style.whole_words)
     cut_into_bytes(tokenizer, style.patterns)
     if style.composed:
-        tokenizer.normalizer = normalizers.NFC()
-    return _add_tokens(tokenizer, added)
+        tokenizer["normalizer"] = steps.nfc()
+    tokenizer.match_whole(added)
+    return tokenizer
 
 
 def sentencepiece_bpe(
     vocab: dict[str, int], scores: Sequence[float], added: Mapping[str, bool], space_first: bool
-) -> Tokenizer:
+) -> TokenizerSpec:
     """SentencePiece keeps no merges: any two pieces may join, the best-scored result first."""
 
     def rank(merge: tuple[str, str]) -> tuple[float, float]:
@@ -143,8 +120,9 @@ def sentencepiece_bpe(
     pieces = (piece for piece in vocab if not added.get(piece))
     merges = sorted(possible_merges(pieces, vocab), key=rank)
     unknown = "<unk>" if "<unk>" in vocab else None
-    tokenizer = Tokenizer(models.BPE(vocab, merges, unk_token=unknown, byte_fallback=True))
-    prepend = [normalizers.Prepend("▁")] if space_first else []
-    tokenizer.normalizer = normalizers.Sequence([*prepend, normalizers.Replace(" ", "▁")])
-    tokenizer.decoder = sentencepiece_decoder(space_first=space_first)
-    return _add_tokens(tokenizer, added)
+    tokenizer = bpe_spec(vocab, merges, unk_token=unknown, byte_fallback=True)
+    prepend = [steps.prepend("▁")] if space_first else []
+    tokenizer["normalizer"] = steps.normalizers(*prepend, steps.replace_text(" ", "▁"))
+    tokenizer["decoder"] = steps.sentencepiece_decoder(space_first=space_first)
+    tokenizer.match_whole(added)
+    return tokenizer

@@ -3,8 +3,6 @@
 from dataclasses import replace
 from pathlib import Path
 
-from tokenizers import Tokenizer, normalizers, pre_tokenizers
-
 from glasschat.weights import disk_cache
 from glasschat.weights.architecture.config import Config
 from glasschat.weights.common.errors import CheckpointError
@@ -14,6 +12,7 @@ from glasschat.weights.formats import layout
 from glasschat.weights.formats.bpe import byte_level_bpe
 from glasschat.weights.formats.tokenizer_config import GENERIC, TOKENS_OF_CLASS, TokenizerConfig
 from glasschat.weights.formats.tokenizer_json import SerialisedTokenizer
+from glasschat.weights.formats.tokenizer_spec import TokenizerSpec, byte_level, nfc
 lazy from glasschat.weights.formats.sentencepiece_model import read_sentencepiece
 lazy from glasschat.weights.formats.tekken import read_tekken
 
@@ -22,7 +21,7 @@ CLASSES = {
     "vocab.json": (GENERIC, "GPT2Tokenizer", "GPTNeoXTokenizer", "Qwen2Tokenizer"),
     "tokenizer.model": (GENERIC, "LlamaTokenizer", "CodeLlamaTokenizer", "GemmaTokenizer"),
 }
-READERS = ("bpe.py", "folder_text.py", "sentencepiece_model.py", "tekken.py")
+READERS = ("bpe.py", "folder_text.py", "sentencepiece_model.py", "tekken.py", "tokenizer_spec.py")
 ADVICE = "Name a folder or model that has its tokenizer.json with --tokenizer."
 
 
@@ -101,7 +100,7 @@ def _convert(file: Path, config: TokenizerConfig) -> str:
         if config.get("tokenizer_class") and config.class_name not in CLASSES[file.name]:
             raise config.unsupported("tokenizer_class", ADVICE)
     if file.name == "vocab.json":
-        return str(_read_vocab_and_merges(file.parent, config).to_str())
+        return _read_vocab_and_merges(file.parent, config).to_str()
     # Working out the merges of a large vocabulary takes seconds, so it is done once.
     check_is_data(file)
     spacing = {
@@ -114,14 +113,14 @@ def _convert(file: Path, config: TokenizerConfig) -> str:
     if content := disk_cache.read(cached):
         return content.decode()
     if file.name == "tekken.json":
-        text = str(read_tekken(file).to_str())
+        text = read_tekken(file).to_str()
     else:
-        text = str(read_sentencepiece(file, **spacing).to_str())
+        text = read_sentencepiece(file, **spacing).to_str()
     disk_cache.write(cached, text.encode())
     return text
 
 
-def _read_vocab_and_merges(folder: Path, config: TokenizerConfig) -> Tokenizer:
+def _read_vocab_and_merges(folder: Path, config: TokenizerConfig) -> TokenizerSpec:
     vocab = read_json(folder / "vocab.json")
     lines = read_text(folder / "merges.txt").split("\n")
     merges = [line for line in lines if line.strip() and not line.startswith("#version")]
@@ -129,14 +128,14 @@ def _read_vocab_and_merges(folder: Path, config: TokenizerConfig) -> Tokenizer:
     controls = {"<|endoftext|>": True} if "<|endoftext|>" in vocab else {}
     try:
         tokenizer = byte_level_bpe(vocab, merges, "qwen2" if qwen else "gpt-2", controls)
-    except Exception as error:  # the only kind that `tokenizers` raises
+    except ValueError as error:
         raise CheckpointError(
             f"vocab.json or merges.txt in {folder} is damaged ({error}). {REPAIR}"
         ) from error
     if qwen or config.class_name == "GPTNeoXTokenizer":
-        tokenizer.normalizer = normalizers.NFC()
+        tokenizer["normalizer"] = nfc()
     if config.get("add_prefix_space"):
         if qwen:
             raise config.unsupported("add_prefix_space", ADVICE)
-        tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=True)
+        tokenizer["pre_tokenizer"] = byte_level(space_first=True)
     return tokenizer

@@ -3,11 +3,10 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from tokenizers import AddedToken, Tokenizer
-
 from glasschat.weights.common.errors import CheckpointError
 from glasschat.weights.formats.bpe import STYLES, byte_level_bpe, open_with, sentencepiece_bpe
 from glasschat.weights.formats.gguf_header import Header, Keys
+from glasschat.weights.formats.tokenizer_spec import TokenizerSpec
 
 NORMAL, UNKNOWN, CONTROL, USER_DEFINED = 1, 2, 3, 4  # values of tokenizer.ggml.token_type
 SENTENCEPIECE_IDS = {"bos_token_id": 1, "eos_token_id": 2}
@@ -26,7 +25,7 @@ ADVICE = "Name the model that it was made from with --tokenizer."
 
 
 class Vocabulary(NamedTuple):
-    tokenizer: Tokenizer
+    tokenizer: TokenizerSpec
     special_tokens: dict[str, str]  # such as bos_token → "<s>"
     end_ids: frozenset[int]
     control_ids: dict[str, int]
@@ -45,7 +44,7 @@ def read_vocabulary(header: Header) -> Vocabulary:
             raise keys.unsupported("pre", ADVICE)
     try:
         return _build(keys, style_name, str(header.fields.get("general.name", "")))
-    except Exception as error:  # the only kind that `tokenizers` raises
+    except Exception as error:  # any key may hold any type
         raise CheckpointError(
             f"The vocabulary in {header.path} is damaged ({error}). {ADVICE}"
         ) from error
@@ -80,7 +79,8 @@ def _build(keys: Keys, style_name: str | None, model_name: str) -> Vocabulary:
             "used. To be sure of the tokens, name the original model with --tokenizer."
         )
     if any(name in model_name.lower() for name in PHI3_NAMES):
-        _strip_space_after(tokenizer, {t: c for t, c in added.items() if t not in PHI3_UNSTRIPPED})
+        markers = {t: c for t, c in added.items() if t not in PHI3_UNSTRIPPED}
+        tokenizer.match_whole(markers, rstrip=True)
     usually_adds_bos = STYLES[style_name].adds_bos if style_name else True
     adds_bos = "bos" in named and bool(keys.get("add_bos_token", usually_adds_bos))
     if adds_bos:
@@ -116,9 +116,3 @@ def _ends_by_spelling(vocab: Mapping[str, int], kinds: Mapping[str, int]) -> set
     if kinds.get("<s>") in (NORMAL, USER_DEFINED) and kinds.get("</s>") != CONTROL:
         ends.discard("</s>")  # in Qwen's and Gemma's vocabularies these two are HTML
     return ends
-
-
-def _strip_space_after(tokenizer: Tokenizer, markers: Mapping[str, bool]) -> None:
-    tokenizer.add_tokens(
-        [AddedToken(t, special=s, normalized=False, rstrip=True) for t, s in markers.items()]
-    )

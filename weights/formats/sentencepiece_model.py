@@ -1,15 +1,18 @@
 """A SentencePiece tokenizer.model, rebuilt in `tokenizers` and checked against its own library."""
 
 import re
+from base64 import b64encode
 from pathlib import Path
 from typing import Any
 
 from sentencepiece import SentencePieceProcessor, sentencepiece_model_pb2
-from tokenizers import AddedToken, Regex, Tokenizer, models, normalizers, pre_tokenizers
 
 from glasschat.weights.common.errors import CheckpointError
 from glasschat.weights.files import REPAIR
-from glasschat.weights.formats.bpe import possible_merges, sentencepiece_decoder
+from glasschat.weights.formats import tokenizer_spec as steps
+from glasschat.weights.formats.bpe import possible_merges
+from glasschat.weights.formats.encoder import Encoder
+from glasschat.weights.formats.tokenizer_spec import TokenizerSpec, bpe_spec
 
 NORMAL, UNKNOWN, CONTROL, USER_DEFINED, UNUSED, BYTE = range(1, 7)  # the kinds of piece
 TIKTOKEN_LINE = re.compile(rb"[A-Za-z0-9+/=]+ 0\r?\n")
@@ -22,7 +25,9 @@ PROBES = (
 )
 
 
-def read_sentencepiece(path: Path, *, space_after_controls: bool, space_first: bool) -> Tokenizer:
+def read_sentencepiece(
+    path: Path, *, space_after_controls: bool, space_first: bool
+) -> TokenizerSpec:
     proto = _parse(path)
     _check_supported(path, proto)
     tokenizer = _build(proto, space_after_controls)
@@ -74,9 +79,9 @@ def _merges(proto: Any) -> list[tuple[str, str]]:
     return sorted(merges, key=lambda pair: (-scores[pair[0] + pair[1]], -len(pair[0])))
 
 
-def _build(proto: Any, space_after_controls: bool) -> Tokenizer:
+def _build(proto: Any, space_after_controls: bool) -> TokenizerSpec:
     whole = sorted(_pieces(proto, USER_DEFINED), key=len, reverse=True)
-    model = models.BPE(
+    tokenizer = bpe_spec(
         {piece.piece: number for number, piece in enumerate(proto.pieces)},
         _merges(proto),
         unk_token=_pieces(proto, UNKNOWN)[0],
@@ -84,24 +89,25 @@ def _build(proto: Any, space_after_controls: bool) -> Tokenizer:
         byte_fallback=proto.trainer_spec.byte_fallback,
         ignore_merges=bool(whole),  # so that a piece which stands alone is looked up
     )
-    tokenizer = Tokenizer(model)
     cleaning = _cleaning(proto.normalizer_spec)
-    cutting: list[pre_tokenizers.PreTokenizer] = []
+    cutting: list[steps.Step] = []
     if proto.normalizer_spec.add_dummy_prefix:
         if space_after_controls:
-            cleaning.append(normalizers.Prepend("▁"))
+            cleaning.append(steps.prepend("▁"))
         else:
-            cutting.append(pre_tokenizers.Metaspace(prepend_scheme="first", split=False))
+            cutting.append(steps.metaspace("first"))
     if whole:
-        cutting.append(pre_tokenizers.Split(Regex(_any_of(whole)), "isolated"))
+        cutting.append(steps.isolate(_any_of(whole)))
         # Text that spells a control token or a byte must not be looked up as one.
         reserved = _any_of(_pieces(proto, UNKNOWN, CONTROL, BYTE))
-        cutting.append(pre_tokenizers.Split(Regex(rf"\A(?=(?:{reserved})\z)."), "isolated"))
-    tokenizer.normalizer = normalizers.Sequence(cleaning)
-    tokenizer.pre_tokenizer = pre_tokenizers.Sequence(cutting)
-    tokenizer.decoder = sentencepiece_decoder(space_first=proto.normalizer_spec.add_dummy_prefix)
+        cutting.append(steps.isolate(rf"\A(?=(?:{reserved})\z)."))
+    tokenizer["normalizer"] = steps.normalizers(*cleaning)
+    tokenizer["pre_tokenizer"] = steps.pre_tokenizers(*cutting)
+    tokenizer["decoder"] = steps.sentencepiece_decoder(
+        space_first=proto.normalizer_spec.add_dummy_prefix
+    )
     controls = _pieces(proto, UNKNOWN, CONTROL)
-    tokenizer.add_special_tokens([AddedToken(c, special=True, normalized=False) for c in controls])
+    tokenizer.match_whole(dict.fromkeys(controls, True))
     return tokenizer
 
 
@@ -109,29 +115,30 @@ def _any_of(pieces: list[str]) -> str:
     return "|".join(map(re.escape, pieces))
 
 
-def _cleaning(rules: Any) -> list[normalizers.Normalizer]:
-    steps: list[normalizers.Normalizer] = []
+def _cleaning(rules: Any) -> list[steps.Step]:
+    cleaning = []
     if rules.precompiled_charsmap:
+        table = b64encode(rules.precompiled_charsmap).decode()
         # `Precompiled` drops the rest of a grapheme, so it is given one character at a time.
-        steps += [
-            normalizers.Replace(Regex(r"(?<=[\s\S])(?=[\s\S])"), GRAPHEME_BREAK),
-            normalizers.Precompiled(rules.precompiled_charsmap),
-            normalizers.Replace(GRAPHEME_BREAK, ""),
-            normalizers.NFC(),
+        cleaning += [
+            steps.replace_pattern(r"(?<=[\s\S])(?=[\s\S])", GRAPHEME_BREAK),
+            {"type": "Precompiled", "precompiled_charsmap": table},
+            steps.replace_text(GRAPHEME_BREAK, ""),
+            steps.nfc(),
         ]
     if rules.remove_extra_whitespaces:
-        steps.append(normalizers.Replace(Regex(r"\A +|[ ▁]+\z|(?<= ) +"), ""))
-    steps.append(normalizers.Replace(" ", "▁"))
-    return steps
+        cleaning.append(steps.replace_pattern(r"\A +|[ ▁]+\z|(?<= ) +", ""))
+    cleaning.append(steps.replace_text(" ", "▁"))
+    return cleaning
 
 
-def _compare(path: Path, proto: Any, tokenizer: Tokenizer) -> None:
+def _compare(path: Path, proto: Any, tokenizer: TokenizerSpec) -> None:
     reference = SentencePieceProcessor(model_proto=proto.SerializeToString())
     pieces = _pieces(proto, NORMAL)[::50] + _pieces(proto, USER_DEFINED)
     vocabulary = "a" + "".join(pieces).replace("▁", " ")
-    tokenizer.encode_special_tokens = True
+    encoder = Encoder(tokenizer.to_str())
     for probe in (*PROBES, vocabulary):
-        if tokenizer.encode(probe).ids != reference.encode(probe):
+        if encoder.encode(probe) != reference.encode(probe):
             raise CheckpointError(
                 f"{path} is not supported: its ids cannot be reproduced exactly (normalizer "
                 f"{proto.normalizer_spec.name!r:.40}). {ADVICE}"

@@ -4,12 +4,13 @@ from base64 import b64decode
 from pathlib import Path
 
 from gguf.vocab import bytes_to_unicode
-from tokenizers import AddedToken, Tokenizer, models
 
 from glasschat.weights.architecture.config import Config
 from glasschat.weights.common.errors import CheckpointError
 from glasschat.weights.files import REPAIR, read_json
 from glasschat.weights.formats.bpe import cut_into_bytes, possible_merges
+from glasschat.weights.formats.encoder import Encoder
+from glasschat.weights.formats.tokenizer_spec import TokenizerSpec, bpe_spec
 
 # Files up to version 7 do not list their control tokens.
 EARLY_VERSIONS = ("v1", "v2", "v3", "v7")
@@ -21,10 +22,12 @@ EARLY_CONTROLS = (
 MAX_CONTROLS = 1 << 16
 
 
-def read_tekken(path: Path) -> Tokenizer:
+def read_tekken(path: Path) -> TokenizerSpec:
     content = Config(read_json(path), path)
     try:
-        return _build(content)
+        tokenizer = _build(content)
+        Encoder(tokenizer.to_str())  # only this finds fault with the pattern
+        return tokenizer
     except CheckpointError:
         raise
     except Exception as error:  # the only kind that `tokenizers` raises
@@ -41,7 +44,7 @@ def _controls(content: Config) -> list[str]:
     return named + [f"<SPECIAL_{number}>" for number in range(len(named), count)]
 
 
-def _build(content: Config) -> Tokenizer:
+def _build(content: Config) -> TokenizerSpec:
     config = content.section("config")
     controls = _controls(content)
     entries = content.items("vocab", config.size("default_vocab_size") - len(controls))
@@ -51,7 +54,7 @@ def _build(content: Config) -> Tokenizer:
     vocab = {piece: number for number, piece in enumerate(controls + pieces)}
     if len(vocab) != len(controls) + len(pieces):
         raise ValueError("a token is listed twice")
-    tokenizer = Tokenizer(models.BPE(vocab, merges, ignore_merges=True))
+    tokenizer = bpe_spec(vocab, merges, ignore_merges=True)
     cut_into_bytes(tokenizer, [config.get("pattern")])
-    tokenizer.add_special_tokens([AddedToken(c, special=True, normalized=False) for c in controls])
+    tokenizer.match_whole(dict.fromkeys(controls, True))
     return tokenizer

@@ -5,13 +5,17 @@ import re
 from pathlib import Path
 from typing import Any
 
-from tokenizers import AddedToken, Tokenizer, pre_tokenizers
-
 from glasschat.weights.architecture.config import Config
 from glasschat.weights.common.errors import CheckpointError
 from glasschat.weights.files import REPAIR
 from glasschat.weights.formats import bpe
 from glasschat.weights.formats.tokenizer_config import FLAGS, Token, TokenizerConfig
+from glasschat.weights.formats.tokenizer_spec import (
+    TokenizerSpec,
+    byte_level,
+    metaspace,
+    sentencepiece_decoder,
+)
 
 # `tokenizers` writes the vocabulary last. What comes before it is small, and quick to parse.
 VOCABULARY_START = re.compile(r'"model"\s*:\s*\{')
@@ -21,19 +25,20 @@ WORD_DECODERS = ("WordPiece", "BPEDecoder")
 BYTE_LEVEL_CLASSES = ("GPT2Tokenizer", "GPTNeoXTokenizer", "Qwen2Tokenizer")
 # For these transformers takes tokenizer.json as it stands, whatever class is named.
 TAKEN_AS_WRITTEN = ("mistral", "phi3", "smollm3", "qwen2")
+MALFORMED = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
 
 
 class SerialisedTokenizer:
-    """Building a tokenizer takes long, and most need no change. So it is built on demand."""
+    """Parsing a vocabulary takes long, and most need no change. So it is parsed on demand."""
 
     def __init__(self, text: str, source: Path) -> None:
         self._text = text
         self._source = source
-        self._built: Tokenizer | None = None
+        self._built: TokenizerSpec | None = None
         try:
             self._sections = _leading_sections(text) or json.loads(text)
             self.added = {t["content"]: t for t in self._sections.get("added_tokens") or []}
-        except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+        except MALFORMED as error:
             raise self._damaged(error) from error
         decoder = Config(self._sections, source).section("decoder")
         if decoder.get("type") in WORD_DECODERS:
@@ -44,7 +49,7 @@ class SerialisedTokenizer:
         return "Precompiled" in str(self._sections.get("normalizer"))
 
     def text(self) -> str:
-        return str(self._built.to_str()) if self._built else self._text
+        return self._built.to_str() if self._built else self._text
 
     def add_tokens(self, config: TokenizerConfig) -> list[str]:
         """Returns notices. As in transformers, a new token takes the next free id."""
@@ -62,7 +67,7 @@ class SerialisedTokenizer:
             # SentencePiece's normaliser puts a space before the token, which would then need one.
             new = {content: token | {"normalized": False} for content, token in new.items()}
         tokenizer = self._tokenizer()
-        tokenizer.add_tokens([AddedToken(**token) for token in new.values()])
+        tokenizer.add_tokens(new.values())
         self.added |= new
         for number, token in numbered.items():
             if (given := tokenizer.token_to_id(token["content"])) != number:
@@ -87,7 +92,7 @@ class SerialisedTokenizer:
             step = self._sections.get("pre_tokenizer") or {}
             wanted = bool(config.get("add_prefix_space"))
             if step.get("type") == "ByteLevel" and step.get("add_prefix_space") != wanted:
-                self._tokenizer().pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=wanted)
+                self._tokenizer()["pre_tokenizer"] = byte_level(space_first=wanted)
 
     def _only_marks_spaces(self) -> bool:
         """Any other rule in the file is its maker's own, and stays."""
@@ -101,18 +106,18 @@ class SerialisedTokenizer:
             # `legacy` puts a space after every control token too.
             scheme = "always" if config.get("legacy") else "first"
         tokenizer = self._tokenizer()
-        tokenizer.normalizer = None
-        tokenizer.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme=scheme, split=False)
-        tokenizer.decoder = bpe.sentencepiece_decoder(space_first=scheme != "never")
+        tokenizer["normalizer"] = None
+        tokenizer["pre_tokenizer"] = metaspace(scheme)
+        tokenizer["decoder"] = sentencepiece_decoder(space_first=scheme != "never")
 
     def _has_as_it_is(self, token: Token) -> bool:
         present = self.added.get(token["content"])
         return present is not None and all(present.get(flag) == token[flag] for flag in FLAGS)
 
-    def _tokenizer(self) -> Tokenizer:
+    def _tokenizer(self) -> TokenizerSpec:
         try:
-            self._built = self._built or Tokenizer.from_str(self._text)
-        except Exception as error:  # the only kind that `tokenizers` raises
+            self._built = self._built or TokenizerSpec(json.loads(self._text))
+        except MALFORMED as error:
             raise self._damaged(error) from error
         return self._built
 
