@@ -1,51 +1,36 @@
-"""Rounding weights to a few bits, with as little harm as possible.
+"""Converting a model's weights to a few bits.
 
-The decoder reads a short sample text, loading one matrix at a time, and each matrix is converted
-as it comes up, knowing what inputs it meets:
-
-1. The few columns that matter most stay in float16. They carry activations thousands of times
-   larger than the rest, which would swamp any rounding.
-2. The other columns are scaled, so that the error is shared evenly between weights and inputs.
-3. A Hadamard rotation mixes columns, after which a row is bell-shaped and one scale serves it.
-4. That scale is the one, of several tried, with the least squared error.
+The decoder reads a short sample text, loading one matrix at a time, and each matrix is rounded as
+it comes up, knowing what inputs it meets.
 """
 
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
-from functools import cache, partial
-from itertools import islice
-from typing import Any
+from functools import partial
+from typing import NamedTuple
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
 from glasschat.engine.backends.base import Pass
-from glasschat.engine.backends.cpu.jit.language import LANES
 from glasschat.engine.backends.cpu.kernels.formats import IntegerFormat
-from glasschat.engine.backends.cpu.kernels.linear import WIDE_FORMAT
-from glasschat.engine.backends.cpu.quantise.packed import (
-    Matrix,
-    PackedWeights,
-    by_expert,
-    pack_floats,
-    pad_to,
-)
+from glasschat.engine.backends.cpu.quantise.bands import Band, BandWorkers
+from glasschat.engine.backends.cpu.quantise.expert_samples import ExpertSamples
+from glasschat.engine.backends.cpu.quantise.packed import PackedWeights, by_expert, pack_floats
+from glasschat.engine.backends.cpu.quantise.rounding import pack_band, weigh_columns
 from glasschat.engine.backends.eager.operations import TorchOperations
 from glasschat.engine.backends.lookup import embed, embed_for_layers, read_vector
 from glasschat.engine.model.decoder import forward
-from glasschat.weights import tensors
 from glasschat.weights.checkpoint import Checkpoint
 from glasschat.weights.common.errors import CheckpointError
 from glasschat.weights.common.progress import Progress, Reporter
+from glasschat.weights.layers import Experts
+from glasschat.weights.spec import part_of
+from glasschat.weights.tensors import widen
 
-# The best even spacing of 2^bits levels for a normal distribution, in standard deviations.
-SPACING = {4: 0.3352, 5: 0.1881, 6: 0.1041, 7: 0.0569, 8: 0.0308}
-SPACINGS_TRIED = (0.84, 0.92, 1.0, 1.1, 1.25)
-BANDS_IN_MEMORY = 64
-Band = tuple[int, NDArray[Any]]
+PROGRESS_STEPS = 1000
 
 
 def convert(
@@ -57,12 +42,31 @@ def convert(
     # Threads take a band each. Torch's own meet after every small step, and crawl on a busy CPU.
     before = torch.get_num_threads()
     torch.set_num_threads(1)
+    pool = ThreadPoolExecutor(threads)
     try:
-        with ThreadPoolExecutor(threads) as pool:
-            converter = _Converter(checkpoint, packed, work, pool, report)
-            forward(converter, checkpoint.spec, torch.from_numpy(work.embeddings))
+        converter = _Converter(checkpoint, packed, work, pool, report)
+        forward(converter, checkpoint.spec, torch.from_numpy(work.embeddings))
     finally:
+        pool.shutdown(cancel_futures=True)
         torch.set_num_threads(before)
+
+
+class _Survey(NamedTuple):
+    """What reading a matrix shows."""
+
+    mean: Tensor  # of each column
+    power: Tensor  # each column's mean square
+    product: Tensor  # with the sample's inputs
+
+
+def _survey_band(x: Tensor, height: int, band: Band) -> tuple[Tensor, Tensor]:
+    rows = torch.from_numpy(widen(band[1]))
+    moments = torch.stack([rows.sum(0), rows.square().sum(0)]) / height
+    return moments, functional.linear(x, rows)
+
+
+def _power(x: Tensor) -> Tensor:
+    return x.square().mean(0)
 
 
 class _Converter(TorchOperations):
@@ -76,139 +80,91 @@ class _Converter(TorchOperations):
     ) -> None:
         vectors = {name: torch.from_numpy(read_vector(checkpoint, name)) for name in packed.vectors}
         super().__init__(checkpoint.spec, vectors, work)
-        self._checkpoint, self._packed, self._pool, self._report = checkpoint, packed, pool, report
-        self._done = 0
-
-    def _each_band[T](self, function: Callable[[Band], T], tensor: tensors.Tensor) -> Iterator[T]:
-        bands = tensor.bands(4 * LANES)
-        while some := list(islice(bands, BANDS_IN_MEMORY)):
-            yield from self._pool.map(function, some)
-
-    def _survey(self, x: Tensor, tensor: tensors.Tensor) -> tuple[Tensor, Tensor]:
-        """Each column's mean and mean square, and the product with `x`."""
-
-        def survey(band: Band) -> tuple[Tensor, Tensor]:
-            rows = torch.from_numpy(tensors.widen(band[1]))
-            moments = torch.stack([rows.sum(0), rows.square().sum(0)]) / tensor.shape[0]
-            return moments, functional.linear(x, rows)
-
-        moments, products = zip(*self._each_band(survey, tensor), strict=True)
-        return torch.stack(moments).sum(0), torch.cat(products, 1)
+        self._checkpoint = checkpoint
+        self._packed = packed
+        self._report = report
+        self._workers = BandWorkers(pool, self._advance)
+        self._samples: ExpertSamples  # of the layer at hand
+        self._weights_read = 0
+        # Each weight is read twice: to be surveyed, and to be packed.
+        self._weights_to_read = 2 * sum(map(math.prod, self.spec.matrix_shapes().values()))
 
     def linear(self, x: Tensor, name: str) -> Tensor:
-        matrix = self._packed.matrices[name]
-        tensor = self._checkpoint.tensors[f"{name}.weight"]
-        moments, product = self._survey(x[: 0 if name == "head" else None], tensor)
-        self._convert(name, matrix, tensor, moments, x.square().mean(0))
-        self._count_one()
-        return product + self.weights.get(f"{name}.bias", 0)
+        is_head = name == "head"
+        (survey,) = self._survey(name, [x[:0] if is_head else x])  # no logits are needed
+        # What all rows of the head share moves every logit alike, which changes no probability.
+        coded = self._checkpoint.tensors[f"{name}.weight"].code_bits
+        shared = survey.mean * (is_head and not self.spec.logit_cap and not coded)
+        self._pack(name, [(survey.power - shared**2).abs()], [_power(x)], shared)
+        return survey.product
+
+    def route(self, scores: Tensor, experts: Experts) -> tuple[Tensor, Tensor]:
+        chosen, shares = super().route(scores, experts)
+        self._samples = ExpertSamples(scores, chosen)
+        return chosen, shares
 
     def expert_linear(self, x: Tensor, chosen: Tensor, name: str) -> Tensor:
-        whole = self._packed.matrices[name]
-        experts = list(by_expert(whole, self._checkpoint.tensors[f"{name}.weight"]))
-        inputs = x.reshape(len(x), -1, x.shape[-1]).expand(*chosen.shape, -1)
-        result = x.new_empty(*chosen.shape, whole.rows)
-        all_moments = []
-        for number, (_, tensor) in enumerate(experts):
-            moments, result[chosen == number] = self._survey(inputs[chosen == number], tensor)
-            all_moments.append(moments)
-        moments = torch.stack(all_moments).mean(0)
-        for matrix, tensor in experts:
-            self._convert(name, matrix, tensor, moments, inputs.square().mean((0, 1)))
-        self._count_one()
-        bias = self.weights.get(f"{name}.bias")
-        return result if bias is None else result + bias.view(whole.experts, -1)[chosen]
+        """Between a layer's two products, rows go expert by expert, and include near misses."""
+        if part_of(name) == "experts_in":
+            surveys = self._survey(name, [x[tokens] for tokens in self._samples.tokens])
+            # They all read one input, so each counts alike, however seldom it is chosen.
+            weight_power = torch.stack([survey.power for survey in surveys]).mean(0)
+            self._pack(name, [weight_power], [_power(x)])
+            return torch.cat([survey.product for survey in surveys])
+        inputs = self._samples.by_expert(x)
+        surveys = self._survey(name, inputs)
+        self._pack(name, [survey.power for survey in surveys], [_power(own) for own in inputs])
+        return self._samples.by_choice([survey.product for survey in surveys])
 
-    def _convert(
+    def _survey(self, name: str, inputs: Sequence[Tensor]) -> list[_Survey]:
+        """One for each expert of the matrix. A plain matrix is its own only expert."""
+        matrix = self._packed.matrices[name]
+        experts = by_expert(matrix, self._checkpoint.tensors[f"{name}.weight"])
+        jobs = [
+            (tensor, partial(_survey_band, x, matrix.rows))
+            for (_, tensor), x in zip(experts, inputs, strict=True)
+        ]
+        biases = self.weights.get(f"{name}.bias", torch.zeros(len(jobs))).chunk(len(jobs))
+        surveys = []
+        for bands, bias in zip(self._workers.run(jobs), biases, strict=True):
+            moments, products = zip(*bands, strict=True)
+            mean, power = torch.stack(moments).sum(0)
+            surveys.append(_Survey(mean, power, torch.cat(products, 1) + bias))
+        return surveys
+
+    def _pack(
         self,
         name: str,
-        matrix: Matrix,
-        tensor: tensors.Tensor,
-        moments: Tensor,
-        input_power: Tensor,
+        weight_powers: Sequence[Tensor],
+        input_powers: Sequence[Tensor],
+        shared: Tensor | float = 0.0,
     ) -> None:
-        mean, weight_power = moments
-        if not (weight_power + input_power).isfinite().all():
+        """The powers are given for each different input that the matrix's experts read."""
+        if not all(power.isfinite().all() for power in (*weight_powers, *input_powers)):
             raise CheckpointError(
                 f"The weights in or before {name} are not all finite numbers. "
                 "The checkpoint is damaged: download or save it again."
             )
+        matrix = self._packed.matrices[name]
+        whole = self._checkpoint.tensors[f"{name}.weight"]
         if not isinstance(matrix.layout.format, IntegerFormat):
-            pack_floats(matrix, tensor)
+            pack_floats(matrix, whole)
+            self._advance(math.prod(whole.shape))
             return
-        # What all rows of the head share moves every logit alike, which changes no probability.
-        shared = mean * (name == "head" and not self.spec.logit_cap and not tensor.code_bits)
-        factors = _weigh_columns(matrix, (weight_power - shared**2).abs(), input_power)
-        list(self._each_band(partial(_pack_band, matrix, tensor, shared, factors), tensor))
+        powers = enumerate(zip(weight_powers, input_powers, strict=True))
+        factors = [weigh_columns(matrix.expert(number), *pair) for number, pair in powers]
+        jobs = [
+            (tensor, partial(pack_band, expert, tensor, shared, factors[number % len(factors)]))
+            for number, (expert, tensor) in enumerate(by_expert(matrix, whole))
+        ]
+        self._workers.run(jobs)
 
-    def _count_one(self) -> None:
-        self._done += 1
-        task = f"Converting to {self._packed.precision}"
-        self._report(Progress(task, self._done, len(self._packed.matrices)))
+    def _advance(self, weights: int) -> None:
+        before = self._steps_done()
+        self._weights_read += weights
+        if self._steps_done() > before:
+            task = f"Converting to {self._packed.precision}"
+            self._report(Progress(task, self._steps_done(), PROGRESS_STEPS))
 
-
-def _weigh_columns(matrix: Matrix, weight_power: Tensor, input_power: Tensor) -> Tensor:
-    """Sets the wide columns and the inputs' multipliers, and returns the weights' own."""
-    layout, form = matrix.layout, matrix.layout.format
-    assert isinstance(form, IntegerFormat)
-    wide = (weight_power * input_power).topk(layout.wide).indices
-    narrow = torch.ones(layout.columns).index_fill(0, wide, 0)
-    # A column that the sample left quiet may be loud in other text: never trust it fully.
-    input_power = input_power + 0.2 * input_power.median() + 1e-20
-    weight_power = weight_power + 0.01 * weight_power.mean() + 1e-20
-    signs = torch.randint(2, narrow.shape, generator=torch.Generator().manual_seed(0)) * 2 - 1
-    balance = (input_power / weight_power) ** 0.25 * signs
-    matrix.wide_columns[0] = wide.numpy()
-    multipliers = narrow if form.grouped else narrow / balance
-    matrix.multipliers[0] = pad_to(multipliers.numpy(), layout.padded_columns)
-    return balance * narrow
-
-
-def _pack_band(
-    matrix: Matrix, tensor: tensors.Tensor, shared: Tensor, factors: Tensor, band: Band
-) -> None:
-    (first, stored), layout, form = band, matrix.layout, matrix.layout.format
-    assert isinstance(form, IntegerFormat)
-    strips = matrix.strips_of(first, len(stored))
-    count = len(strips) * LANES
-    rows = torch.from_numpy(pad_to(tensors.widen(stored), count, layout.columns)) - shared
-    kept = WIDE_FORMAT.pack(rows[:, torch.from_numpy(matrix.wide_columns[0])].half().numpy())
-    strips[:, : layout.steps_start] = kept.reshape(len(strips), -1).view(np.uint8)
-    if form.grouped:
-        coded = tensor.codes().floats(first, first + len(stored))
-        own_codes, affine = np.hsplit(pad_to(coded, count, coded.shape[1]), [layout.columns])
-        steps = form.pack(own_codes.astype(np.uint8), *np.hsplit(affine, 2))
-    else:
-        padding = (0, layout.padded_columns - layout.columns)
-        rotated = _rotate(functional.pad(rows * factors, padding), layout.rotation)
-        codes, scales = _round(rotated, form.bits)
-        steps = form.pack(codes.numpy())
-        strips[:, layout.steps_end :] = scales.numpy().reshape(len(strips), -1).view(np.uint8)
-    strips[:, layout.steps_start : layout.steps_end] = steps
-
-
-@cache
-def _hadamard(size: int) -> Tensor:
-    if size == 1:
-        return torch.ones(1, 1)
-    return torch.kron(torch.tensor([[1.0, 1.0], [1.0, -1.0]]), _hadamard(size // 2))
-
-
-def _rotate(rows: Tensor, block: int) -> Tensor:
-    """The inverse of what the `Quantise` kernel does to the inputs, so the product is unchanged."""
-    return (rows.reshape(-1, block) @ (_hadamard(block) / block)).reshape(rows.shape)
-
-
-def _round(rows: Tensor, bits: int) -> tuple[Tensor, Tensor]:
-    """Codes, and for each row half the spacing of its levels."""
-    half = 1 << bits - 1
-    usual = rows.square().mean(1, keepdim=True).sqrt() * SPACING[bits] + 1e-30
-    covering = rows.abs().amax(1, keepdim=True) / (half - 0.25) + 1e-30
-    spacings = torch.stack([usual * factor for factor in SPACINGS_TRIED] + [covering])
-
-    def levels(spacing: Tensor) -> Tensor:
-        return (rows / spacing).floor_().clamp_(-half, half - 1)
-
-    errors = [levels(s).add_(0.5).mul_(s).sub_(rows).square_().sum(1, True) for s in spacings]
-    best = spacings.gather(0, torch.stack(errors).argmin(0, keepdim=True))[0]
-    return levels(best).add_(half).to(torch.uint8), best / 2
+    def _steps_done(self) -> int:
+        return self._weights_read * PROGRESS_STEPS // self._weights_to_read

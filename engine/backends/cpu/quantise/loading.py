@@ -24,6 +24,8 @@ CALIBRATION = Path(__file__).with_name("calibration.txt")
 RECIPE_FILES = (
     "calibration.txt",
     "convert.py",
+    "expert_samples.py",
+    "rounding.py",
     "packed.py",
     "../kernels/formats.py",
     "../kernels/kernel.py",
