@@ -13,6 +13,7 @@ from glasschat.engine.steps import MAX_INPUT_BYTES
 from glasschat.engine.text.files import decode, read_bytes, too_large
 from glasschat.tui.conversations.attachments import Attachment
 from glasschat.weights.common.errors import UsageError
+from glasschat.weights.common.paths import expand_home
 
 MOST_FILES = 200
 MOST_FOLDERS = 20_000
@@ -25,26 +26,22 @@ class Entry(NamedTuple):
     size: int | None  # None for a folder
 
 
-def _expanded(name: str) -> str:
-    return os.path.expanduser(name)  # noqa: PTH111  # this one never raises
-
-
 def to_path(typed: str) -> Path:
     """A file dragged onto a terminal arrives in quotes, or with its spaces escaped."""
     name = typed.strip()
     with suppress(ValueError):
         words = shlex.split(name)
         is_quoted = name.startswith(("'", '"')) or "\\" in name
-        if is_quoted and len(words) == 1 and not os.path.lexists(_expanded(name)):
+        if is_quoted and len(words) == 1 and not os.path.lexists(expand_home(name)):
             name = words[0]
-    return Path(_expanded(name))
+    return Path(expand_home(name))
 
 
 def _names(typed: str) -> list[str]:
     """One name if the whole text is one that exists; or else its words, as a shell reads them."""
     if not os.path.lexists(to_path(typed)):
         with suppress(ValueError):
-            return [_expanded(word) for word in shlex.split(typed)]
+            return [expand_home(word) for word in shlex.split(typed)]
     return [str(to_path(typed))]
 
 
@@ -146,7 +143,7 @@ def _entries(before: str, name: str, *, escape: bool) -> list[Entry]:
     folder = name[: name.rfind("/") + 1]
     begun = name.removeprefix(folder).casefold()
     entries = []
-    with suppress(OSError, ValueError), os.scandir(_expanded(folder) or ".") as listing:
+    with suppress(OSError, ValueError), os.scandir(expand_home(folder) or ".") as listing:
         wanted = (entry for entry in listing if entry.name.casefold().startswith(begun))
         shown = (entry for entry in wanted if begun or not entry.name.startswith("."))
         for entry in islice(shown, MOST_LISTED):

@@ -1,7 +1,6 @@
 """What a chat remembers of its model and settings, and the model that the app used last."""
 
 import json
-import os
 import re
 from collections.abc import Mapping
 from contextlib import suppress
@@ -15,6 +14,7 @@ from glasschat.tui.conversations.codec import DAMAGE
 from glasschat.tui.conversations.tree import Conversation
 from glasschat.tui.settings import KINDS, Settings, Setup, layered
 from glasschat.weights.common.errors import GlasschatError
+from glasschat.weights.common.paths import expand_home
 from glasschat.weights.sources.names import local_path, same_model, short_name
 lazy from glasschat.tui.conversations.store import Store
 lazy from glasschat.weights.sources.offline import base_opens_offline, opens_offline
@@ -57,7 +57,7 @@ def _lasting(options: ModelOptions) -> dict[str, Any]:
         if name == "model" and options.server:  # the server's name for it
             continue
         if local_path(values[name]):
-            values[name] = str(Path(os.path.expanduser(values[name])).absolute())  # noqa: PTH111
+            values[name] = str(Path(expand_home(values[name])).absolute())
         elif "://" in values[name] or "?" in values[name]:
             values[name] = _without_credentials(values[name])
     if options.server:

@@ -17,7 +17,7 @@ from glasschat.engine.sampling.settings import SETTINGS, Sampling, spelled, with
 from glasschat.engine.text.files import read_text
 from glasschat.tui.files import TextFile
 from glasschat.weights.common.errors import GlasschatError, UsageError
-from glasschat.weights.common.paths import own_folder
+from glasschat.weights.common.paths import expand_home, own_folder
 from glasschat.weights.sources.names import same_model
 
 OPTIONS = {f.name for f in fields(ModelOptions)}
@@ -34,7 +34,7 @@ def settings_path() -> Path:
 
 def _settings_relative(name: str) -> Path:
     """A file that the settings name: beside them, or else where the flag would look."""
-    path = Path(os.path.expanduser(name))  # noqa: PTH111  # this one never raises
+    path = Path(expand_home(name))
     beside = settings_path().parent / path
     return beside if os.path.exists(beside) else path  # noqa: PTH110
 

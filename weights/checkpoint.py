@@ -5,6 +5,7 @@ from pathlib import Path
 
 from glasschat.weights.assembly import assemble
 from glasschat.weights.common.errors import UsageError
+from glasschat.weights.common.paths import expand_home
 from glasschat.weights.common.progress import Reporter, ignore_progress
 from glasschat.weights.contents import TextSetup
 from glasschat.weights.files import read_text, stamp
@@ -135,6 +136,7 @@ def _with_settings(text: TextSetup, base: Located, lora: Located | None) -> Text
 def _with_template(text: TextSetup, file: str | Path | None) -> TextSetup:
     if file is None:
         return text
-    if not Path(file).expanduser().is_file():
+    path = Path(expand_home(file))
+    if not path.is_file():
         raise UsageError(f"There is no file {file}. Give --chat-template a Jinja file.")
-    return replace(text, chat_template=read_text(Path(file).expanduser()))
+    return replace(text, chat_template=read_text(path))

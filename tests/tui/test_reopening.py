@@ -149,4 +149,5 @@ def test_imported_messages_are_not_recalled(saved, cli, tmp_path):
     (tmp_path / "data.json").write_text('[{"role": "user", "content": "theirs"}]')
     cli("history", "import", tmp_path / "data.json")
     with closing(Store(store_path())) as store:
-        assert (last().label, store.recent_prompts()) == ("theirs", ["first"])
+        assert last().label == "theirs"
+        assert [prompt.typed for prompt in store.sent_prompts()] == ["first"]

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from glasschat.tui.conversations import exchange
 from glasschat.tui.conversations.attachments import Attachment, Draft
 from glasschat.tui.conversations.database import store_path
+from glasschat.tui.conversations.prompts import without_repeats
 from glasschat.tui.conversations.store import Store
 from glasschat.tui.conversations.tree import Conversation, Node
 from tests.support.conversations import exchange_of, grow
@@ -35,8 +36,8 @@ def test_a_label_and_recalled_prompts_are_what_was_typed(store):
         conversation.add(conversation.leaf, message(typed))
     store.save(conversation)
     assert store.summaries()[0].label == "one"
-    assert store.recent_prompts() == ["one", "two", "one"]
-    assert store.recent_prompts(2) == ["two", "one"]
+    assert without_repeats(store.sent_prompts()) == ["one", "two", "one"]
+    assert without_repeats(store.sent_prompts(2)) == ["two", "one"]
 
 
 def test_a_deleted_conversation_stays_deleted_but_an_emptied_one_comes_back(store):

@@ -10,6 +10,7 @@ from glasschat.tui.conversations import exchange
 from glasschat.tui.conversations.database import store_path
 from glasschat.tui.conversations.tree import Conversation
 from glasschat.tui.drawing.text import safe, speaker
+from glasschat.weights.common.paths import expand_home
 
 
 def rescue(conversations: Sequence[Conversation], problem: str) -> str:
@@ -41,7 +42,7 @@ def _all_text(conversation: Conversation) -> Iterator[str]:
 def _folders() -> Iterator[str | None]:
     yield str(store_path().parent)
     yield None  # the temporary folder
-    yield os.path.expanduser("~")  # noqa: PTH111  # this one never raises
+    yield expand_home("~")
 
 
 def _write_export(conversations: Sequence[Conversation]) -> Path | None:

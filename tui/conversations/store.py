@@ -139,10 +139,6 @@ class Store:
         with self._reader() as db:
             return prompts.stored_prompts(db, limit)
 
-    def recent_prompts(self, limit: int = prompts.MOST_PROMPTS) -> list[str]:
-        """What was typed, without attachments. Oldest first."""
-        return prompts.without_repeats(self.sent_prompts(limit))
-
     def recall(self, key: str) -> str | None:
         with explained(self.path):
             row = self._db.execute("SELECT value FROM state WHERE key = ?", [key]).fetchone()

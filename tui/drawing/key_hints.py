@@ -16,6 +16,10 @@ class KeyHint(NamedTuple):
     target: str  # what a click on it stands for
 
 
+def short_key(key: str) -> str:
+    return key.replace("ctrl+", "^")
+
+
 def _fitting(hints: Sequence[KeyHint], width: int, palette: Palette) -> tuple[Text, list[str]]:
     line = Text()
     targets: list[str] = []

@@ -15,7 +15,7 @@ from textual.events import Resize
 from textual.screen import ModalScreen
 from textual.widgets import Input, OptionList, Static
 
-from glasschat.tui.drawing.key_hints import KeyHint
+from glasschat.tui.drawing.key_hints import KeyHint, short_key
 from glasschat.tui.drawing.palette import Palette
 from glasschat.tui.drawing.text import one_line, safe
 from glasschat.tui.themes import palette_of
@@ -71,7 +71,7 @@ class Page[T](ModalScreen[T | None]):
             bindings = vars(page).get("BINDINGS", ()) if issubclass(page, Page) else ()
             for binding in Binding.make_bindings(bindings):
                 if binding.show and self.check_action(binding.action.partition("(")[0], ()):
-                    shown = binding.key_display or binding.key.replace("ctrl+", "^")
+                    shown = binding.key_display or short_key(binding.key)
                     hints.append(KeyHint(shown, binding.description, binding.key))
         return hints
 

@@ -2,19 +2,16 @@
 
 from collections.abc import Callable
 
-from rich.text import Text
-
-from glasschat.tui.drawing.key_hints import KeyHint, hint_line
-from glasschat.tui.drawing.palette import Palette
+from glasschat.tui.drawing.key_hints import KeyHint, short_key
 from glasschat.tui.session.state import Mode, State
-from glasschat.tui.widgets.lines import Drawing, Pointed
+from glasschat.tui.widgets.hint_bar import HintBar
 from glasschat.tui.widgets.messages import Perform
 
 # Each is an action of the keymap, or a key that has none; the most needed comes first.
 type Hints = dict[str, str]
 ALWAYS = {"palette": "commands", "show_help": "help", "quit": "quit"}
 COMPLETING = {"enter": "run", "tab": "complete", "↑↓": "choose", "esc": "close"}
-FIXED_KEYS = ("enter", "tab", "↑↓", "esc", "^j", "/")
+FIXED_KEYS = ("enter", "tab", "↑↓", "esc", "^j")
 
 
 def step_hints(state: State) -> Hints:
@@ -75,16 +72,15 @@ def typing_hints(state: State) -> Hints:
     }
 
 
-class KeyBar(Drawing):
+class KeyBar(HintBar):
     def __init__(self, state: State, hints: Callable[[], Hints]) -> None:
-        super().__init__(self._lines)
+        super().__init__()
         self._keymap = state.keymap
         self._hints = hints
         self._shown: Hints = {}
-        self._actions: list[str] = []  # what a click on each column does
 
     def _key(self, action: str) -> str:
-        return action if action in FIXED_KEYS else self._keymap.label(action).replace("ctrl+", "^")
+        return action if action in FIXED_KEYS else short_key(self._keymap.label(action))
 
     def _with_keys(self, hints: Hints) -> list[KeyHint]:
         return [KeyHint(self._key(action), meaning, action) for action, meaning in hints.items()]
@@ -93,17 +89,13 @@ class KeyBar(Drawing):
         if self._hints() != self._shown:
             self.redraw()
 
-    def _lines(self, width: int, palette: Palette) -> list[Text]:
+    def hints(self) -> tuple[list[KeyHint], list[KeyHint]]:
         self._shown = self._hints()
-        hints = self._with_keys(self._shown)
-        line, self._actions = hint_line(hints, self._with_keys(ALWAYS), width, palette)
-        return [line]
+        return self._with_keys(self._shown), self._with_keys(ALWAYS)
 
-    def on_pointed(self, event: Pointed) -> None:
-        event.stop()
-        action = self._actions[event.column] if event.column < len(self._actions) else ""
-        if action in FIXED_KEYS:
+    def choose(self, target: str) -> None:
+        if target in FIXED_KEYS:
             named = {"esc": "escape", "^j": "ctrl+j", "↑↓": "down"}
-            self.app.simulate_key(named.get(action, action))
-        elif action:
-            self.post_message(Perform(action))
+            self.app.simulate_key(named.get(target, target))
+        else:
+            self.post_message(Perform(target))

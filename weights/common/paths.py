@@ -1,4 +1,4 @@
-"""Where glasschat keeps its own files."""
+"""Where glasschat keeps its own files, and what `~` stands for."""
 
 import os
 from pathlib import Path
@@ -7,7 +7,12 @@ from typing import Literal
 from platformdirs import PlatformDirs
 
 
+def expand_home(name: str | Path) -> str:
+    """`Path.expanduser` raises for an unknown user. This leaves such a name as it is."""
+    return os.path.expanduser(name)  # noqa: PTH111
+
+
 def own_folder(kind: Literal["cache", "config", "data"]) -> Path:
     if home := os.environ.get("GLASSCHAT_HOME"):
-        return Path(home).expanduser() / ("cache" if kind == "cache" else "")
+        return Path(expand_home(home)) / ("cache" if kind == "cache" else "")
     return Path(getattr(PlatformDirs("glasschat"), f"user_{kind}_dir"))

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from urllib.parse import quote, unquote
 
 from glasschat.weights.common.errors import CheckpointError
+from glasschat.weights.common.paths import expand_home
 
 _NAME = r"\w[\w.-]*"
 _HUB_ID = re.compile(
@@ -70,8 +71,8 @@ def not_a_model(model: str | Path) -> CheckpointError:
 
 def local_path(model: str | Path) -> Path | None:
     """The file or folder of that name, if there is one."""
-    path = Path(os.path.expanduser(model))  # noqa: PTH111  # these two never raise
-    if not model or not os.path.exists(path):  # noqa: PTH110
+    path = Path(expand_home(model))
+    if not model or not os.path.exists(path):  # noqa: PTH110  # this one never raises
         return None
     return path.parent if _FOLDER_FILE.fullmatch(path.name) and path.is_file() else path
 
