@@ -15,7 +15,7 @@ from benchmarks.gguf_writer import convert, write_file
 from glasschat.engine import CheckpointError, Message, load
 from glasschat.engine.text.tokenizer import Tokenizer
 from glasschat.weights.checkpoint import open_text
-from glasschat.weights.formats.bpe import STYLES
+from glasschat.weights.formats.bpe import STYLES, possible_merges
 from tests.support import llama_cpp, tiny, vocabularies
 from tests.support.vocabularies import byte_level, jumble, sentencepiece_like
 
@@ -75,6 +75,21 @@ def test_sentencepiece(compare, keys):
     added = {"<tag>": TokenType.USER_DEFINED, "▁" * 6: TokenType.USER_DEFINED}
     atoms = [*vocabularies.ASCII, *vocabularies.OTHER, "<tag>", "<s>", "</s>"]
     compare(sentencepiece_like(added, **keys), tiny.PROSE + jumble(1, atoms=atoms))
+
+
+def test_gemma4_merges_by_its_list_and_its_markers_are_control_tokens(compare):
+    added = {"<turn|>": TokenType.CONTROL, "<|channel>": TokenType.USER_DEFINED}
+    fields = sentencepiece_like(added, add_space_prefix=False, add_bos_token=True)
+    pieces = fields["tokenizer.ggml.tokens"]
+    fields |= {
+        "tokenizer.ggml.model": "gemma4",
+        "tokenizer.ggml.merges": [" ".join(m) for m in possible_merges(pieces[::-1], set(pieces))],
+        "tokenizer.ggml.bos_token_id": 1,
+        "tokenizer.ggml.eos_token_id": 2,
+    }
+    tokenizer = compare(fields, tiny.PROSE + jumble(3, atoms=[*vocabularies.ASCII, *added]))
+    assert tokenizer.controls["<turn|>"] in tokenizer.end_ids
+    assert tokenizer.controls["<|channel>"] not in tokenizer.encode("<|channel>")
 
 
 def test_eos_never_closes_a_prompt(written):

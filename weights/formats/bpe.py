@@ -43,6 +43,9 @@ class Style(NamedTuple):
 
 _LLAMA3 = _pattern(_WORDS, _THREE_DIGITS)
 _QWEN2 = _pattern(_WORDS, _DIGIT)
+_QWEN35 = (  # accents belong to their word
+    rf"{_SUFFIXES}|{_LEAD}[\p{{L}}\p{{M}}]+|{_DIGIT}| ?[^\s\p{{L}}\p{{M}}\p{{N}}]+[\r\n]*|{_SPACES}"
+)
 _TEKKEN = _pattern(_cased_words(""), _DIGIT, r"\r\n/")
 _GPT4O = _pattern(_cased_words(f"{_SUFFIXES}?"), _THREE_DIGITS, r"\r\n/")
 _SEED = rf"{_WORDS}|{_DIGIT}| ?[^\s\p{{L}}\p{{N}}]+|{_SPACES}"
@@ -61,10 +64,11 @@ _NAMES = {
     Style((r"[\p{P}$+<=>^~|]+", _GPT2, r"\p{N}+", "[0-9]{3}")): "default",
     Style((r"[\p{P}$+<=>^~|`]+", _GPT2, "[0-9]{3}")): "falcon",
     Style((_LLAMA3,), whole_words=True, adds_bos=True): (
-        "llama-bpe llama3 llama-v3 falcon3 pixtral midm-2.0"
+        "llama-bpe llama3 llama-v3 falcon3 pixtral midm-2.0 lfm2"
     ),
     Style((_LLAMA3,)): "dbrx smaug-bpe",
     Style((_QWEN2,), composed=True): "qwen2 deepseek-r1-qwen",
+    Style((_QWEN35,), composed=True): "qwen35",
     Style((_QWEN2,)): "stablelm2 megrez kormo",
     Style((_SEED,)): "seed-coder",
     Style((_TEKKEN,), whole_words=True, adds_bos=True): "tekken",
@@ -94,12 +98,15 @@ def open_with(tokenizer: TokenizerSpec, bos: str) -> None:
     tokenizer["post_processor"] = steps.opening(bos, tokenizer.token_to_id(bos))
 
 
+def merge_pairs(merges: Iterable[str]) -> list[tuple[str, str]]:
+    return [(left, right) for left, right in (merge.split(" ") for merge in merges)]
+
+
 def byte_level_bpe(
     vocab: dict[str, int], merges: Sequence[str], style_name: str, added: Mapping[str, bool]
 ) -> TokenizerSpec:
     style = STYLES[style_name]
-    pairs = [(left, right) for left, right in (merge.split(" ") for merge in merges)]
-    tokenizer = bpe_spec(vocab, pairs, ignore_merges=style.whole_words)
+    tokenizer = bpe_spec(vocab, merge_pairs(merges), ignore_merges=style.whole_words)
     cut_into_bytes(tokenizer, style.patterns)
     if style.composed:
         tokenizer["normalizer"] = steps.nfc()
@@ -119,6 +126,15 @@ def sentencepiece_bpe(
 
     pieces = (piece for piece in vocab if not added.get(piece))
     merges = sorted(possible_merges(pieces, vocab), key=rank)
+    return merged_sentencepiece(vocab, merges, added, space_first)
+
+
+def merged_sentencepiece(
+    vocab: dict[str, int],
+    merges: list[tuple[str, str]],
+    added: Mapping[str, bool],
+    space_first: bool,
+) -> TokenizerSpec:
     unknown = "<unk>" if "<unk>" in vocab else None
     tokenizer = bpe_spec(vocab, merges, unk_token=unknown, byte_fallback=True)
     prepend = [steps.prepend("▁")] if space_first else []

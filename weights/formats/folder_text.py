@@ -22,6 +22,8 @@ CLASSES = {
     "tokenizer.model": (GENERIC, "LlamaTokenizer", "CodeLlamaTokenizer", "GemmaTokenizer"),
 }
 READERS = ("bpe.py", "folder_text.py", "sentencepiece_model.py", "tekken.py", "tokenizer_spec.py")
+# These end a turn of Gemma 4's or gpt-oss's, and only generation_config.json may list them.
+TURN_ENDS = ("<turn|>", "<|tool_response>", "<|return|>", "<|call|>")
 ADVICE = "Name a folder or model that has its tokenizer.json with --tokenizer."
 
 
@@ -51,7 +53,8 @@ def read_text_setup(folder: Path) -> TextSetup:
     if file.name != "tokenizer.json" and config.get("add_bos_token", file.name != "vocab.json"):
         tokenizer.open_with(special.get("bos_token"))
     template = config.chat_template()
-    return TextSetup(tokenizer.text(), special, frozenset(), template, {}, tuple(notices))
+    ends = _turn_ends(tokenizer)
+    return TextSetup(tokenizer.text(), special, ends, template, {}, tuple(notices))
 
 
 def with_model_settings(text: TextSetup, folder: Path) -> TextSetup:
@@ -81,6 +84,11 @@ def with_adapter_text(base: TextSetup, folder: Path) -> TextSetup:
         chat_template=own.chat_template or base.chat_template,
         generation=base.generation,
     )
+
+
+def _turn_ends(tokenizer: SerialisedTokenizer) -> frozenset[int]:
+    tokens = (tokenizer.added.get(spelling, {}) for spelling in TURN_ENDS)
+    return frozenset(token["id"] for token in tokens if type(token.get("id")) is int)
 
 
 def _spellings(config: TokenizerConfig) -> dict[str, str]:

@@ -4,7 +4,14 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from glasschat.weights.common.errors import CheckpointError
-from glasschat.weights.formats.bpe import STYLES, byte_level_bpe, open_with, sentencepiece_bpe
+from glasschat.weights.formats.bpe import (
+    STYLES,
+    byte_level_bpe,
+    merge_pairs,
+    merged_sentencepiece,
+    open_with,
+    sentencepiece_bpe,
+)
 from glasschat.weights.formats.gguf_header import Header, Keys
 from glasschat.weights.formats.tokenizer_spec import TokenizerSpec
 
@@ -35,7 +42,7 @@ class Vocabulary(NamedTuple):
 
 def read_vocabulary(header: Header) -> Vocabulary:
     keys = Keys(header, "tokenizer.ggml.")
-    if keys.get("model") not in ("gpt2", "llama"):
+    if keys.get("model") not in ("gpt2", "llama", "gemma4"):
         raise keys.unsupported("model", ADVICE)
     style_name = None  # SentencePiece
     if keys.get("model") == "gpt2":
@@ -56,12 +63,14 @@ def _build(keys: Keys, style_name: str | None, model_name: str) -> Vocabulary:
     if len(vocab) < len(tokens):
         raise ValueError("it lists a token twice")
     kinds = dict(zip(tokens, keys.get("token_type", []), strict=False))
-    named = _named_tokens(keys, tokens, {} if style_name else SENTENCEPIECE_IDS)
+    named = _named_tokens(keys, tokens, SENTENCEPIECE_IDS if keys.get("model") == "llama" else {})
     ends = {tokens[number] for number in keys.get("eos_token_ids", []) if number < len(tokens)}
     ends |= {named[role] for role in END_ROLES if role in named}
     ends |= _ends_by_spelling(vocab, kinds)
+    # Gemma 4's converter marks some control tokens as user-defined, so that llama.cpp prints them.
+    gemma4 = keys.get("model") == "gemma4"
     added = {
-        token: kind != USER_DEFINED
+        token: kind != USER_DEFINED or gemma4
         for token, kind in kinds.items()
         if kind in (UNKNOWN, CONTROL, USER_DEFINED)
     }
@@ -70,6 +79,9 @@ def _build(keys: Keys, style_name: str | None, model_name: str) -> Vocabulary:
     notices = []
     if style_name:
         tokenizer = byte_level_bpe(vocab, keys.get("merges"), style_name, added)
+    elif gemma4:
+        merges = merge_pairs(keys.get("merges"))
+        tokenizer = merged_sentencepiece(vocab, merges, added, space_first=False)
     else:
         scores = keys.get("scores", [0] * len(tokens))
         tokenizer = sentencepiece_bpe(vocab, scores, added, keys.get("add_space_prefix", True))

@@ -12,6 +12,7 @@ FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
 # In the order in which those that the vocabulary lacks are given ids.
 ROLES = ("bos", "eos", "unk", "sep", "pad", "cls", "mask")
 GENERIC = "TokenizersBackend"  # the class that adds nothing to the files
+QWEN3_5 = "Qwen3_5Tokenizer"
 CLASS_OF_FAMILY = {
     "llama": "LlamaTokenizer",
     "gemma2": "GemmaTokenizer",
@@ -21,14 +22,18 @@ CLASS_OF_FAMILY = {
     "gpt_neox": "GPTNeoXTokenizer",
     "qwen2": "Qwen2Tokenizer",
     "qwen3": "Qwen2Tokenizer",
+    "qwen3_moe": "Qwen2Tokenizer",
+    **dict.fromkeys(("qwen3_5", "qwen3_5_text", "qwen3_5_moe", "qwen3_5_moe_text"), QWEN3_5),
 }
 _END_OF_TEXT = dict.fromkeys(("bos_token", "eos_token", "unk_token"), "<|endoftext|>")
+_QWEN = dict.fromkeys(("eos_token", "pad_token"), "<|endoftext|>")
 TOKENS_OF_CLASS = {
     "LlamaTokenizer": {"bos_token": "<s>", "eos_token": "</s>", "unk_token": "<unk>"},
     "GemmaTokenizer": {"bos_token": "<bos>", "eos_token": "<eos>", "pad_token": "<pad>"},
     "GPT2Tokenizer": _END_OF_TEXT,
     "GPTNeoXTokenizer": _END_OF_TEXT,
-    "Qwen2Tokenizer": {"eos_token": "<|endoftext|>", "pad_token": "<|endoftext|>"},
+    "Qwen2Tokenizer": _QWEN,
+    QWEN3_5: _QWEN,
 }
 
 
