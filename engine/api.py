@@ -106,8 +106,12 @@ class Model:
         """
         sampling = (sampling or self.info.sampling).with_changes(settings).seeded()
         tokens = [step.token() if isinstance(step, Step) else step for step in prefix]
-        source = self.source(self._read(prompt), sampling, tokens, dropped, cache, report)
-        return Generation(source, sampling, tokens)
+        read = self._read(prompt)
+        source = self.source(read, sampling, tokens, dropped, cache, report)
+        marked = None
+        if self._chat and not isinstance(read, str | TokenIds) and not sampling.constrained:
+            marked = self._chat.reply(read, source.prompt_ids)
+        return Generation(source, sampling, tokens, marked)
 
     def _read(self, prompt: AnyPrompt) -> Prompt | TokenIds:
         if isinstance(prompt, str):
@@ -145,7 +149,7 @@ class Model:
         if cache is not None and cache.runner is not self.runner:
             raise UsageError("That cache belongs to another model. Make one with new_cache().")
         sampler = Sampler(sampling, sampling.seed or 0, self.tokenizer)
-        window = Window(self._context(prompt, sampling.think), self.info.context)
+        window = Window(self._context(prompt, sampling), self.info.context)
         # A reply that has begun keeps the context that it began with.
         dropped = prefix[0].dropped if prefix else window.open(dropped, sampling.max_tokens)
         return LocalSource(
@@ -159,7 +163,7 @@ class Model:
             drop_first_space=self.tokenizer.adds_space and _opens_turn(prompt),
         )
 
-    def _context(self, prompt: Prompt | TokenIds, think: bool | None) -> Context:
+    def _context(self, prompt: Prompt | TokenIds, sampling: Sampling) -> Context:
         if isinstance(prompt, str | TokenIds):
             ids = self.document(prompt) if isinstance(prompt, str) else prompt
             kept = common_prefix(self.tokenizer.opening, ids)
@@ -168,7 +172,11 @@ class Model:
         if prompt[0].role == "system":
             self._refuse_far_too_long(prompt[0].content, "The system prompt")
         self._refuse_far_too_long(prompt[-1].content, "This message")
-        return ChatContext(prompt, encoder.encoder(prompt, offered_tools(prompt), think))
+        # A constraint holds from the first token, which leaves no place for a thought.
+        encode = encoder.encoder(
+            prompt, offered_tools(prompt), sampling.think, answer_only=sampling.constrained
+        )
+        return ChatContext(prompt, encode)
 
     def _chat_encoder(self, messages: Sequence[Message]) -> ChatEncoder:
         check_prompt(messages)

@@ -6,7 +6,9 @@ from typing import Protocol
 
 from glasschat.engine.sampling.settings import Sampling
 from glasschat.engine.steps import FINISHED, Reason, Step, Token
+from glasschat.engine.text.marked_reply import MarkedReply
 from glasschat.engine.text.stream import TextStream
+from glasschat.engine.text.thoughts import opens_thought
 from glasschat.weights.common.errors import UsageError
 
 FORCED_AT_ONCE = 20  # fewer than the cache keeps logits for
@@ -43,8 +45,15 @@ class Source(Protocol):
 class Generation:
     """One reply. Iterate over it, or drive it with `peek`, `advance` and `undo`."""
 
-    def __init__(self, source: Source, sampling: Sampling, prefix: Sequence[Token] = ()) -> None:
+    def __init__(
+        self,
+        source: Source,
+        sampling: Sampling,
+        prefix: Sequence[Token] = (),
+        marked: MarkedReply | None = None,
+    ) -> None:
         self.source, self.sampling = source, sampling
+        self._marked = marked
         self.tokens = list(prefix)
         self.reason: Reason | None = None
         self._limit = len(prefix) + sampling.max_tokens
@@ -61,14 +70,27 @@ class Generation:
     @property
     def meets_constraint(self) -> bool:
         """False where a limit or a stop string has cut a reply short of its regex or schema."""
-        if self.sampling.regex is None and self.sampling.json_schema is None:
+        if not self.sampling.constrained:
             return True
         return self.reason == "eos" or self.source.meets_constraint(self.text)
 
     def _resume(self) -> None:
-        self._stream = TextStream(self.sampling.stop, drop_first_space=self.source.drop_first_space)
-        self._stream.resume(b"".join(token.piece for token in self.tokens), len(self.text))
+        text = self.text
+        self._stream = TextStream(
+            self.sampling.stop,
+            drop_first_space=self.source.drop_first_space,
+            markers=self._marked.stream(text) if self._marked else None,
+        )
+        self._stream.resume([token.piece for token in self.tokens], len(text))
         self.reason = None if self.source.has_room(self.tokens) else "window"
+
+    def spell(self, text: str, *, opens_reply: bool = False) -> list[int]:
+        """The tokens that would add `text`. A thought's tags become the model's own markers."""
+        if self._marked is None or self._stream.markers is None:
+            return self.source.spell(text, opens_reply=opens_reply)
+        if opens_reply:
+            return self._marked.spell_opening(text, self.source.spell)
+        return self._marked.spell(text, self._stream.markers.section, self.source.spell)
 
     def peek(self) -> Step:
         """What the sampler would choose next, stage by stage, without choosing it."""
@@ -82,7 +104,10 @@ class Generation:
         """
         if token is None:
             return self._advance(None, ahead=0)
-        ids = self.source.spell(token) if isinstance(token, str) else [operator.index(token)]
+        if isinstance(token, str):
+            ids = self.spell(token, opens_reply=not self.tokens and opens_thought(token))
+        else:
+            ids = [operator.index(token)]
         if not ids:
             raise UsageError(f"{token!r:.40} has no token. Give some text, or a token's id.")
         self._check_open()

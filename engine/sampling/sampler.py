@@ -47,7 +47,7 @@ class Sampler:
         shown = ((stage, stage.shown(settings)) for stage in STAGES)
         self._stages = [(s, f"{s.name} {value}".strip()) for s, value in shown if value is not None]
         self._constraint = None
-        if settings.regex is not None or settings.json_schema is not None:
+        if settings.constrained:
             self._constraint = Constraint(settings, tokenizer)
 
     def _resolve(self, setting: str, token: str) -> int:

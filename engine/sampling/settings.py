@@ -76,6 +76,10 @@ class Sampling:
             )
         self.biases()
 
+    @property
+    def constrained(self) -> bool:
+        return self.regex is not None or self.json_schema is not None
+
     def seeded(self) -> Sampling:
         return (
             self

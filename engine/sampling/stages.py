@@ -113,7 +113,7 @@ def do_not_repeat_yourself(pool: Pool, inputs: StageInputs) -> Pool:
     return pool.shifted(list(lengths), -settings.dry_multiplier * settings.dry_base**excess)
 
 
-@stage("constraint", lambda s: None if s.regex is None and s.json_schema is None else "")
+@stage("constraint", lambda s: "" if s.constrained else None)
 def constraint(pool: Pool, inputs: StageInputs) -> Pool:
     return pool if inputs.allowed is None else pool.keep(inputs.allowed[pool.ids])
 

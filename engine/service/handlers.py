@@ -161,7 +161,7 @@ class Handlers:
                 tokens.append(part)
             else:
                 opens_reply = not tokens and not generation.tokens
-                tokens += generation.source.spell(part, opens_reply=opens_reply)
+                tokens += generation.spell(part, opens_reply=opens_reply)
         for step in generation.force(tokens):
             yield step._replace(forced=True)
 

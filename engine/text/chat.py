@@ -7,15 +7,17 @@ from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 from glasschat.engine.steps import Message, ends_in_begun_reply
-from glasschat.engine.text import thoughts
 from glasschat.engine.text.disguise import Disguise
+from glasschat.engine.text.earlier_thoughts import marked_turn
+from glasschat.engine.text.marked_reply import MarkedReply, marked_reply
+from glasschat.engine.text.markers import choose_markers
 from glasschat.engine.text.template import ChatTemplate
+from glasschat.engine.text.thoughts import OPENING
 from glasschat.engine.text.tokenizer import Tokenizer
 from glasschat.engine.text.turns import Turn, choose_call_style, parse_tools, to_turn
 from glasschat.weights.common.errors import CheckpointError
 
 Encode = Callable[[Sequence[Message]], list[int]]
-_EMPTY_THOUGHT = re.compile(r"(?:</?think>\s*){1,2}\Z")
 
 
 class _Reply(NamedTuple):
@@ -32,6 +34,11 @@ class ChatEncoder:
         self._disguise = Disguise(tokenizer)
         self._encode = lru_cache(maxsize=256)(self._disguise.encode)
         self._mark = f"{secrets.randbits(96):x}"
+        self._markers = choose_markers(template.source, tokenizer.controls)
+
+    def reply(self, messages: Sequence[Message], prompt_ids: Sequence[int]) -> MarkedReply | None:
+        """How the thought is marked in the reply that follows these ids."""
+        return marked_reply(self._markers, self._tokenizer, messages, prompt_ids)
 
     def encoder(
         self,
@@ -40,12 +47,15 @@ class ChatEncoder:
         think: bool | None = None,
         *,
         for_reply: bool = True,
+        answer_only: bool = False,
     ) -> Encode:
         """A function that encodes these messages, or those of them that fit in the window.
 
         Its ids lead up to the model's next words if `for_reply`, or else end with the last message.
+        With `answer_only` they lead past the place of a thought.
         """
-        switches: dict[str, Any] = {} if think is None else {"enable_thinking": think}
+        switches = self._markers.switches(think)
+        begun = for_reply and ends_in_begun_reply(messages)
 
         def probe(turns: list[Turn], offered: Any) -> str:
             return self._template.render(turns, tools=offered, **switches)
@@ -55,14 +65,25 @@ class ChatEncoder:
         render = partial(self._template.render, tools=offered, **switches)
         if not for_reply:
             render = partial(render, add_generation_prompt=False)
-        elif ends_in_begun_reply(messages):
+        elif begun:
             render = partial(self._render_begun, render)
+        elif answer_only:
+            render = partial(self._render_up_to_answer, render)
 
         def encode(kept: Sequence[Message]) -> list[int]:
             turns = [self._disguise.hide(to_turn(message, style)) for message in kept]
+            for number, message in enumerate(kept):
+                goes_on = begun and number == len(kept) - 1
+                turns[number] = marked_turn(
+                    turns[number], self._markers, partial(self._spelled, message), begun=goes_on
+                )
             return self._encode_turns(kept, turns, render)
 
         return encode
+
+    def _render_up_to_answer(self, render: Callable[..., str], turns: list[Turn]) -> str:
+        prompt = render(turns)
+        return prompt + self._markers.to_answer(in_thought=self._markers.opened_by(prompt))
 
     def _render_begun(self, render: Callable[..., str], turns: list[Turn]) -> str:
         """As transformers' `continue_final_message`, except that a thought is kept as written."""
@@ -72,16 +93,19 @@ class ChatEncoder:
             return self._render_up_to_last_text(render, turns)
         if not text:
             return render(earlier)
+        markers = self._markers
+        opens_thought = text.lstrip().startswith(markers.opening)
+        if opens_thought and markers.apart:
+            return markers.without_empty_thought(render(earlier)) + text
         continued = self._render_up_to_last_text(render, turns)
-        opens_thought = thoughts.opens_thought(text)
-        if not opens_thought and thoughts.CLOSING not in text:
+        if not opens_thought and markers.closing not in text:
             return continued
         # A template may drop a reply's thought, or put one of its own before it.
         before, found, _ = continued.rpartition(text.strip())
         if not opens_thought:
             return continued if found else render(earlier) + text
         opening = before if found else render(earlier)
-        return _EMPTY_THOUGHT.sub("", opening) + text.lstrip()
+        return markers.without_empty_thought(opening) + text.lstrip()
 
     def _render_up_to_last_text(self, render: Callable[..., str], turns: list[Turn]) -> str:
         *earlier, last = turns
@@ -125,7 +149,7 @@ class ChatEncoder:
         kept = {
             number: ids
             for number, message in enumerate(messages)
-            if (ids := self._ids_to_keep(message, turns[number]["content"]))
+            if (ids := self._own_ids(message)) and self._spell(ids, turns[number]["content"])
         }
         if not kept:
             return []
@@ -136,22 +160,37 @@ class ChatEncoder:
         parts = re.split(rf"{self._mark}r(\d+)r", render(marked))
         found, cursor = [], 0
         for before, number in zip(parts[::2], map(int, parts[1::2]), strict=False):
-            text, ids = messages[number].content, kept[number]
+            text, ids = turns[number]["content"], kept[number]
             if (start := rendered.find(before + text, cursor)) < 0:
                 continue
             start += len(before)
             cursor = start + len(text)
-            # SentencePiece's first token brings the space that the template writes before a reply.
-            if before.endswith(" ") and self._tokenizer.decode(ids) != text:
-                start -= 1
-            found.append(_Reply(start, cursor, ids))
+            spelled = self._tokenizer.decode(ids)
+            # The ids may begin with what the template writes before the text: a marker, or the
+            # space that SentencePiece's first token brings.
+            if rendered.endswith(spelled, start - len(before), cursor):
+                found.append(_Reply(cursor - len(spelled), cursor, ids))
+            elif spelled == f" {text}":
+                found.append(_Reply(start, cursor, ids))
         return found
 
-    def _ids_to_keep(self, message: Message, disguised: str) -> tuple[int, ...]:
-        tokenizer, text, ids = self._tokenizer, message.content, tuple(message.ids)
-        if ids and ids[-1] in tokenizer.end_ids:  # the template writes a turn's end itself
+    def _own_ids(self, message: Message) -> tuple[int, ...]:
+        ids = tuple(message.ids)
+        if ids and ids[-1] in self._tokenizer.end_ids:  # the template writes a turn's end itself
             ids = ids[:-1]
-        if not ids or not text or text != disguised or max(ids) >= tokenizer.size:
-            return ()
-        spellings = (text, f" {text}") if tokenizer.adds_space else (text,)
-        return ids if tokenizer.decode(ids) in spellings else ()
+        return ids if ids and max(ids) < self._tokenizer.size else ()
+
+    def _spelled(self, message: Message) -> str:
+        return self._tokenizer.decode(self._own_ids(message))
+
+    def _spell(self, ids: Sequence[int], text: str | None) -> bool:
+        """Whether the ids are those of that text, but for what a template writes before it."""
+        if not text:
+            return False
+        spelled = self._tokenizer.decode(ids)
+        if self._tokenizer.adds_space and spelled == f" {text}":
+            return True
+        if text.endswith(spelled):
+            lead = text.removesuffix(spelled)
+            return not lead or lead.rstrip() == OPENING
+        return spelled == self._markers.answer_opening + text

@@ -3,9 +3,18 @@
 import codecs
 from collections.abc import Sequence
 
+from glasschat.engine.text.marker_stream import MarkerStream
+
 
 class TextStream:
-    def __init__(self, stops: Sequence[str] = (), *, drop_first_space: bool = False) -> None:
+    def __init__(
+        self,
+        stops: Sequence[str] = (),
+        *,
+        drop_first_space: bool = False,
+        markers: MarkerStream | None = None,
+    ) -> None:
+        self.markers = markers
         self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
         self._stops, self._drop_space = stops, drop_first_space
         self._held = ""
@@ -14,16 +23,18 @@ class TextStream:
 
     @property
     def holding(self) -> bool:
-        return bool(self._held or self._decoder.getstate()[0])
+        in_marker = self.markers is not None and self.markers.holding
+        return bool(self._held or self._decoder.getstate()[0] or in_marker)
 
-    def resume(self, data: bytes, given_out: int) -> None:
-        """Carry on after `data`, of whose text `given_out` characters are out already."""
-        text = self._decode(data)
+    def resume(self, pieces: Sequence[bytes], given_out: int) -> None:
+        """Carry on after `pieces`, of whose text `given_out` characters are out already."""
+        text = self._decode(pieces)
         self._held = text[given_out:]
         longest = max(map(len, self._stops), default=0)
         self._given_tail = self._open_end(text[max(0, given_out - longest) : given_out])
 
-    def _decode(self, data: bytes) -> str:
+    def _decode(self, pieces: Sequence[bytes]) -> str:
+        data = b"".join(map(self.markers.push, pieces) if self.markers else pieces)
         if self._drop_space and data:
             data, self._drop_space = data.removeprefix(b" "), False
         return self._decoder.decode(data)
@@ -37,7 +48,7 @@ class TextStream:
 
     def push(self, piece: bytes) -> str:
         given = len(self._given_tail)
-        text = self._given_tail + self._held + self._decode(piece)
+        text = self._given_tail + self._held + self._decode([piece])
         if found := [at for stop in self._stops if (at := text.find(stop)) >= 0]:
             self.stopped, self._held = True, ""
             return text[given : min(found)]
@@ -46,7 +57,8 @@ class TextStream:
         return text[given:safe]
 
     def flush(self, *, final: bool = True) -> str:
-        """Give out what was held back. Half a character waits, or if `final` becomes U+FFFD."""
-        text = self._held + self._decoder.decode(b"", final=final)
+        """Give out what was held back. Half a marker or character waits, unless `final`."""
+        rest = self.markers.flush() if self.markers and final else b""
+        text = self._held + self._decoder.decode(rest, final=final)
         self._given_tail, self._held = self._given_tail + text, ""
         return text

@@ -111,6 +111,10 @@ class ChatTemplate:
         self._sandbox, self._source, self._variables = sandbox, source, variables
         self._compiled: jinja2.Template | None = None
 
+    @property
+    def source(self) -> str:
+        return self._source
+
     def render(self, turns: Sequence[Mapping[str, Any]], **switches: Any) -> str:
         """The switches are variables of the template, such as `enable_thinking`."""
         switches = {"add_generation_prompt": True, "tools": None, "documents": None} | switches

@@ -1,7 +1,7 @@
 """A conversation's current branch as Markdown, which no viewer runs or fetches anything from."""
 
+from glasschat.engine.text.thought_split import thought_and_answer
 from glasschat.tui.conversations.tree import Conversation, Node
-from glasschat.tui.drawing.markup.thought import thought_and_answer
 from glasschat.tui.drawing.text import call_label, speaker
 lazy from glasschat.tui.drawing.markup.inert import code_block, folded, inert, literal
 

@@ -9,8 +9,8 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from glasschat.engine.steps import Step
+from glasschat.engine.text.thought_split import split_thought
 from glasschat.tui.drawing.markup.inline import UNSPACED
-from glasschat.tui.drawing.markup.thought import split_thought
 
 UNSURE_BELOW = 0.2
 # A small model is unsure of one word in four, and so many marks would be noise.

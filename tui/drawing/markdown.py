@@ -6,6 +6,7 @@ from itertools import groupby, pairwise, zip_longest
 
 from rich.segment import Segment
 
+from glasschat.engine.text.thought_split import split_thought
 from glasschat.tui.drawing.marks import Marks, marked, marks_within, moved
 from glasschat.tui.drawing.markup.lines import (
     Kind,
@@ -15,7 +16,6 @@ from glasschat.tui.drawing.markup.lines import (
     code_blocks,
     without_markers,
 )
-from glasschat.tui.drawing.markup.thought import split_thought
 from glasschat.tui.drawing.palette import BOLD, Palette
 from glasschat.tui.drawing.prose import PLAIN, styled
 from glasschat.tui.drawing.tables import table_rows

@@ -2,6 +2,7 @@
 
 from glasschat.engine.steps import check_text
 from glasschat.engine.text.notices import control_token_notice
+from glasschat.engine.text.thought_split import says_the_same
 from glasschat.tui.conversations.attachments import Draft
 from glasschat.tui.conversations.tree import Node
 from glasschat.tui.session import document
@@ -140,7 +141,7 @@ class Sender:
             try:
                 await self._replies.write(reply, (text,), count=0)
             finally:
-                if reply.text != text:
+                if not says_the_same(reply.text, text):
                     self._take_back(outgoing)
 
         await self._replies.run(reply, write)

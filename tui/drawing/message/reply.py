@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from rich.segment import Segment
 
 from glasschat.engine.steps import Step
+from glasschat.engine.text.thought_split import thought_and_answer
 from glasschat.engine.text.thoughts import CLOSING
 from glasschat.tui.conversations.tree import Node
 from glasschat.tui.conversations.unsure import unsure_words
 from glasschat.tui.drawing.markdown import MarkdownStream
 from glasschat.tui.drawing.marks import Mark, Marks, marks_within
-from glasschat.tui.drawing.markup.thought import thought_and_answer
 from glasschat.tui.drawing.message.parts import Appearance, Part, fold_line
 from glasschat.tui.drawing.plain import PlainStream
 from glasschat.tui.drawing.text import call_label, plural
