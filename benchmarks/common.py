@@ -14,11 +14,20 @@ from glasschat.engine.machine import usable_cores
 
 GLASSCHAT = str(Path(sys.executable).with_name("glasschat"))
 SIZES = ("135M", "360M", "1.7B")
+GRANITES = {
+    "granite-moe": "ibm-granite/granite-3.1-1b-a400m-instruct",
+    "granite-350m": "ibm-granite/granite-4.0-350m",
+}
 THREADS = usable_cores()
 
 
 def smol(size: str) -> str:
     return f"HuggingFaceTB/SmolLM2-{size}-Instruct"
+
+
+def repository(name: str) -> str:
+    """Of a Granite, or of a size of SmolLM2."""
+    return GRANITES.get(name) or smol(name)
 
 
 def heading(*columns: str) -> None:
@@ -33,6 +42,17 @@ def row(*cells: object) -> None:
 
 def verdict(met: bool) -> str:
     return "met" if met else "**missed**"
+
+
+def ratio_row(measure: str, size: str, ours: float, theirs: float, target: float) -> None:
+    row(
+        measure,
+        size,
+        f"{ours:,.1f}",
+        f"{theirs:,.1f}",
+        f"{ours / theirs:.2f}x",
+        f"{target:g}x: {verdict(ours >= target * theirs)}",
+    )
 
 
 def run(*command: object) -> str:

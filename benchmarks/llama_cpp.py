@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks import app, texts, transformers_peer
+from benchmarks.accuracy import accuracy, divergence, logprobs
 from benchmarks.bandwidth import read_bandwidth
 from benchmarks.common import (
     GLASSCHAT,
@@ -18,30 +19,18 @@ from benchmarks.common import (
     first_token,
     heading,
     interleaved,
+    ratio_row,
     row,
     run_measured,
     smol,
     verdict,
 )
-from benchmarks.peer import CHUNK, CHUNKS, Peer, server_reply
+from benchmarks.peer import PAIRS, Peer, server_reply
 from glasschat.engine import load
-from glasschat.engine.backends.base import LOGITS
 from glasschat.engine.footprint import footprint
 from glasschat.weights.checkpoint import open_checkpoint
 
-PAIRS = {"q8": "Q8_0", "q4": "Q4_0", "exact": "BF16"}
 NEW_TOKENS = 64
-
-
-def ratio_row(measure: str, size: str, ours: float, theirs: float, target: float) -> None:
-    row(
-        measure,
-        size,
-        f"{ours:,.1f}",
-        f"{theirs:,.1f}",
-        f"{ours / theirs:.2f}x",
-        f"{target:g}x: {verdict(ours >= target * theirs)}",
-    )
 
 
 def decode(peer: Peer, size: str) -> None:
@@ -83,49 +72,6 @@ def depth(peer: Peer, size: str) -> None:
             peer.speed(size, "Q8_0", new=NEW_TOKENS, depth=4096),
         )
         ratio_row("decode at 4,096, q8 : Q8_0", size, ours, theirs, 2.5 if size == "135M" else 2)
-
-
-def _logprobs(model, text: str) -> np.ndarray:
-    ids = model.document(text)
-    chunks = (ids[start : start + CHUNK - 1] for start in range(0, CHUNK * CHUNKS, CHUNK))
-    logits = np.concatenate(
-        [r[LOGITS] for chunk in chunks for r in model.cache.passes(chunk, CHUNK // 2)]
-    )
-    logits -= logits.max(1, keepdims=True)
-    return logits - np.log(np.exp(logits).sum(1, keepdims=True))
-
-
-def divergence(expected: np.ndarray, rounded, text: str) -> float:
-    return float((np.exp(expected) * (expected - _logprobs(rounded, text))).sum(1).mean())
-
-
-def accuracy(peer: Peer, size: str) -> None:
-    samples = [texts.PROSE, texts.CODE, texts.chat_text(load(smol("360M")))]
-    exact = load(smol(size), precision="exact", draft="off")
-    expected = [_logprobs(exact, text) for text in samples]
-    theirs = np.array([peer.divergences(size, text) for text in samples]).T
-    for precision, limit, peers in zip(("q8", "q4"), (1, 0.5), theirs, strict=True):
-        model = load(smol(size), precision=precision, draft="off")
-        ours = np.array(
-            [divergence(e, model, text) for e, text in zip(expected, samples, strict=True)]
-        )
-        bulk = (
-            footprint(model.checkpoint, precision, 0)
-            / peer.gguf(size, PAIRS[precision]).stat().st_size
-        )
-        listed = (
-            " / ".join(f"{value:.{4 if precision == 'q8' else 3}f}" for value in values)
-            for values in (ours, peers)
-        )
-        result = f"{ours.mean() / peers.mean():.2f}x, at {bulk:.0%} of the size"
-        met = all(ours <= limit * peers) and bulk <= 1.05
-        row(
-            f"KL on prose / code / chat, {precision} : {PAIRS[precision]}",
-            size,
-            *listed,
-            result,
-            f"at most {limit}x: {verdict(met)}",
-        )
 
 
 def memory(peer: Peer, size: str) -> None:
@@ -243,7 +189,7 @@ def gguf_files(peer: Peer, size: str) -> None:
         ratio_row(f"decode, the same {kind} file", size, *speeds, 1)
         model = load(file, draft="off")
         error = divergence(
-            _logprobs(load(file, precision="exact", draft="off"), texts.PROSE), model, texts.PROSE
+            logprobs(load(file, precision="exact", draft="off"), texts.PROSE), model, texts.PROSE
         )
         bulk = footprint(model.checkpoint, model.info.precision, 0) / file.stat().st_size
         row(

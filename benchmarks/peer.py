@@ -10,11 +10,15 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from urllib.request import Request, urlopen
 
-from benchmarks.common import THREADS, run, run_measured, smol
+from benchmarks.common import THREADS, repository, run, run_measured
 from benchmarks.gguf_writer import write_gguf
 from glasschat.weights.checkpoint import open_checkpoint
 
+PAIRS = {"q8": "Q8_0", "q4": "Q4_0", "exact": "BF16"}
 CHUNK, CHUNKS = 512, 3
+LONGEST_WARM_UP = 512  # tokens
+SHORT_WARM_UP = 8
+LARGE = 2 * 10**9  # bytes of a file
 
 
 @contextmanager
@@ -45,19 +49,22 @@ class Peer:
         self._programs, self.files = programs, files
         files.mkdir(parents=True, exist_ok=True)
 
-    def gguf(self, size: str, kind: str) -> Path:
-        path = self.files / f"{size}-{kind}.gguf"
+    def path(self, name: str, kind: str) -> Path:
+        return self.files / f"{name}-{kind}.gguf"
+
+    def gguf(self, name: str, kind: str) -> Path:
+        path = self.path(name, kind)
         if not path.exists() and kind == "F16":
-            write_gguf(open_checkpoint(smol(size)).files[0].parent, path)
+            write_gguf(open_checkpoint(repository(name)).files[0].parent, path)
         elif not path.exists():
-            run(self._programs / "llama-quantize", self.gguf(size, "F16"), path, kind)
+            run(self._programs / "llama-quantize", self.gguf(name, "F16"), path, kind)
         return path
 
-    def _bench(self, size: str, kind: str) -> tuple[object, ...]:
+    def _bench(self, name: str, kind: str) -> tuple[object, ...]:
         return (
             self._programs / "llama-bench",
             "-m",
-            self.gguf(size, kind),
+            self.gguf(name, kind),
             "-t",
             THREADS,
             "-r",
@@ -66,27 +73,23 @@ class Peer:
             "json",
         )
 
-    def speed(self, size: str, kind: str, prompt: int = 0, new: int = 0, depth: int = 0) -> float:
+    def speed(self, name: str, kind: str, prompt: int = 0, new: int = 0, depth: int = 0) -> float:
         """The better of flash attention on and off."""
-        flags = (
-            "-fa",
-            "0,1",
-            "-p",
-            prompt,
-            "-n",
-            new,
-            "-d",
-            depth,
-            *["--no-warmup"] * (prompt > 512),
-        )
-        return max(result["avg_ts"] for result in json.loads(run(*self._bench(size, kind), *flags)))
+        flags = ["-fa", "0,1", "-n", new, "-d", depth]
+        if prompt > LONGEST_WARM_UP or (prompt and self.gguf(name, kind).stat().st_size > LARGE):
+            # Its own warm-up would read the whole prompt once more.
+            flags += ["-p", f"{SHORT_WARM_UP},{prompt}", "--no-warmup"]
+        else:
+            flags += ["-p", prompt]
+        results = json.loads(run(*self._bench(name, kind), *flags))
+        return max(result["avg_ts"] for result in results if result["n_prompt"] == prompt)
 
-    def memory(self, size: str, kind: str) -> float:
-        return run_measured(*self._bench(size, kind), "-fa", 1, "-p", 512, "-n", 0, "--no-warmup")[
+    def memory(self, name: str, kind: str) -> float:
+        return run_measured(*self._bench(name, kind), "-fa", 1, "-p", 512, "-n", 0, "--no-warmup")[
             1
         ]
 
-    def divergences(self, size: str, text: str) -> list[float]:
+    def divergences(self, name: str, text: str) -> list[float]:
         """Of Q8_0 and Q4_0 from F16, over the second half of each chunk."""
         (source := self.files / "text.txt").write_text(text)
         base = self.files / "base.logits"
@@ -99,18 +102,18 @@ class Peer:
             "--kl-divergence-base",
             base,
         )
-        run(*common, "-m", self.gguf(size, "F16"), "-f", source, "--chunks", CHUNKS, "--no-escape")
+        run(*common, "-m", self.gguf(name, "F16"), "-f", source, "--chunks", CHUNKS, "--no-escape")
         reports = (
-            run(*common, "-m", self.gguf(size, kind), "--kl-divergence")
+            run(*common, "-m", self.gguf(name, kind), "--kl-divergence")
             for kind in ("Q8_0", "Q4_0")
         )
         return [float(re.search(r"Mean +KLD: +([\d.]+)", report)[1]) for report in reports]
 
-    def server(self, size: str, *flags: object):
+    def server(self, name: str, *flags: object):
         return serving(
             self._programs / "llama-server",
             "-m",
-            self.gguf(size, "Q8_0"),
+            self.gguf(name, "Q8_0"),
             "-t",
             THREADS,
             "-fa",
