@@ -3,12 +3,23 @@
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
-from glasschat.weights.architecture.families import Naming
+from glasschat.weights.architecture.naming import Naming
 from glasschat.weights.common.errors import CheckpointError
 from glasschat.weights.contents import Contents
-from glasschat.weights.spec import ModelSpec
-from glasschat.weights.tensors import STORAGE, Reordered, Sliced, Stacked, Tensor, Transposed
+from glasschat.weights.expert_tensors import Flattened
+from glasschat.weights.layers import Attention, DeltaNet
+from glasschat.weights.spec import EXPERT_MATRICES, ModelSpec, part_of
+from glasschat.weights.tensors import (
+    STORAGE,
+    InMemory,
+    Reordered,
+    Sliced,
+    Stacked,
+    Tensor,
+    Transposed,
+)
 
 # Tied, these are one matrix, which a checkpoint may store under either name.
 TIED_TO = {"head.weight": "embedding.weight", "embedding.weight": "head.weight"}
@@ -17,39 +28,113 @@ TIED_TO = {"head.weight": "embedding.weight", "embedding.weight": "head.weight"}
 def assemble(contents: Contents) -> dict[str, Tensor]:
     spec = contents.spec
     tensors = {name: _gather(contents, name, shape) for name, shape in spec.tensor_shapes().items()}
-    beyond = f"{len(spec.layers)}.attention_norm.weight"
-    if contents.naming.source_names(beyond)[0] in contents.stored:
+    beyond = contents.naming.layer.format(len(spec.layers))
+    if any(name.startswith(beyond) for name in contents.stored):
         raise _mismatch(contents, "has more layers than its config says")
     return tensors
 
 
+def source_names(name: str, spec: ModelSpec, naming: Naming) -> list[str]:
+    """What the family calls the parts of one of our tensors."""
+    sources = naming.source_names(name)
+    if part_of(name) == "qkv":  # some layers make no values, or no keys either
+        return sources[: len(_qkv_heights(_attention_of(name, spec)))]
+    return sources
+
+
+def stored_names(contents: Contents, name: str) -> list[str]:
+    """Those names, or the others that this checkpoint may have used instead."""
+    spec = contents.spec
+    naming = contents.naming
+    sources = source_names(name, spec, naming)
+    if sources[0] in contents.stored:
+        return sources
+    if name in TIED_TO and spec.tied_head:
+        other = naming.source_names(TIED_TO[name])
+        return other if other[0] in contents.stored else sources
+    if part_of(name) in naming.separate_experts:
+        count, _ = spec.expert_counts(name)
+        return naming.separate_expert_names(name, count)
+    return sources
+
+
+def unused_names(spec: ModelSpec, naming: Naming) -> set[str]:
+    """A layer that reads another's cache may still store what would have filled its own."""
+    names: set[str] = set()
+    for n in spec.attention_layers.keys() - spec.caching_layers.keys():
+        names.update(naming.source_names(f"{n}.qkv.weight")[1:])
+        names.update(naming.source_names(f"{n}.key_norm.weight"))
+    return names
+
+
 def upright(tensor: Tensor, name: str, naming: Naming) -> Tensor:
     """With a row for each output, however the family stores it."""
-    transposed = naming.layers_transposed and name[0].isdigit() and len(tensor.shape) == 2
+    dimensions = len(tensor.shape)
+    is_bias = name.endswith(".bias")
+    if part_of(name) in EXPERT_MATRICES and dimensions == (2 if is_bias else 3):
+        return Flattened(tensor, transposed=naming.experts_transposed and not is_bias)
+    if part_of(name) == "convolution" and dimensions == 3:
+        return Flattened(tensor)
+    transposed = naming.layers_transposed and name[0].isdigit() and dimensions == 2
     return Transposed(tensor) if transposed else tensor
 
 
 def join(parts: Sequence[Tensor], name: str, spec: ModelSpec, naming: Naming) -> Tensor:
     """Our tensor, from the parts that the family keeps it in."""
     tensor = parts[0] if len(parts) == 1 else Stacked(parts)
-    if ".qkv." in name and naming.qkv_by_head:
-        order = np.arange(tensor.shape[0]).reshape(spec.heads, 3, -1).swapaxes(0, 1)
-        return Reordered(tensor, order.ravel())
-    return tensor
+    order = _row_order(name, tensor.shape[0], spec, naming)
+    return tensor if order is None else Reordered(tensor, order)
 
 
 def split(tensor: Tensor, name: str, spec: ModelSpec, naming: Naming) -> list[Tensor]:
     """The reverse of `join`."""
-    if ".qkv." in name and naming.qkv_by_head:
-        order = np.arange(tensor.shape[0]).reshape(3, spec.heads, -1).swapaxes(0, 1)
-        return [Reordered(tensor, order.ravel())]
-    if len(naming.source_names(name)) == 1:
+    order = _row_order(name, tensor.shape[0], spec, naming)
+    if order is not None:
+        tensor = Reordered(tensor, np.argsort(order))
+    if len(source_names(name, spec, naming)) == 1:
         return [tensor]
-    if ".qkv." in name:
-        heights = list(spec.attention_layers[int(name.partition(".")[0])].projections.values())
-    else:
-        heights = [tensor.shape[0] // 2] * 2
+    heights = _part_heights(name, tensor.shape[0], spec)
     return [Sliced(tensor, sum(heights[:n]), height) for n, height in enumerate(heights)]
+
+
+def _attention_of(name: str, spec: ModelSpec) -> Attention:
+    mixer = spec.layers[int(name.partition(".")[0])].mixer
+    assert isinstance(mixer, Attention)
+    return mixer
+
+
+def _qkv_heights(mixer: Attention) -> list[int]:
+    heights = mixer.projections
+    heights["queries"] += heights.pop("gate", 0)  # they are stored as one
+    return list(heights.values())
+
+
+def _part_heights(name: str, rows: int, spec: ModelSpec) -> list[int]:
+    if part_of(name) == "qkv":
+        return _qkv_heights(_attention_of(name, spec))
+    if part_of(name) == "delta_in":
+        mixer = spec.layers[int(name.partition(".")[0])].mixer
+        assert isinstance(mixer, DeltaNet)
+        return [mixer.channels, mixer.value_width]
+    return [rows // 2] * 2
+
+
+def _row_order(name: str, rows: int, spec: ModelSpec, naming: Naming) -> NDArray[np.int32] | None:
+    """Which stored row each of ours is, if they are not in the same order."""
+    if part_of(name) == "experts_in" and naming.experts_interleaved:
+        count, _ = spec.expert_counts(name)
+        return np.arange(rows, dtype=np.int32).reshape(count, -1, 2).swapaxes(1, 2).ravel()
+    if part_of(name) != "qkv":
+        return None
+    mixer = _attention_of(name, spec)
+    if not (naming.qkv_by_head or mixer.gated):
+        return None
+    # Each head has its query and gate together, or its query, key and value.
+    together = 2 if mixer.gated else 3
+    order = np.arange(rows, dtype=np.int32)
+    by_head = order[: together * mixer.query_width]
+    by_head[:] = by_head.reshape(mixer.heads, together, -1).swapaxes(0, 1).flatten()
+    return order
 
 
 def stack_to(parts: Sequence[Tensor], shape: tuple[int, ...]) -> bool:
@@ -68,10 +153,7 @@ def check_precision(tensor: Tensor, described: str) -> None:
 
 def _gather(contents: Contents, name: str, shape: tuple[int, ...]) -> Tensor:
     naming = contents.naming
-    sources = naming.source_names(name)
-    if name in TIED_TO and contents.spec.tied_head and sources[0] not in contents.stored:
-        other = naming.source_names(TIED_TO[name])
-        sources = other if other[0] in contents.stored else sources
+    sources = stored_names(contents, name)
     parts = []
     for source in sources:
         if source not in contents.stored:
@@ -79,10 +161,14 @@ def _gather(contents: Contents, name: str, shape: tuple[int, ...]) -> Tensor:
         check_precision(contents.stored[source], f"In {_place(contents)}, {source}")
         parts.append(upright(contents.stored[source], name, naming))
     if not stack_to(parts, shape):
-        found = " + ".join(f"{s} {list(p.shape)}" for s, p in zip(sources, parts, strict=True))
+        shapes = [f"{source} {list(contents.stored[source].shape)}" for source in sources]
+        found = " + ".join([*shapes[:3], "…"] if shapes[3:] else shapes)
         problem = f"has the wrong shape in {found}: its config calls for {list(shape)}"
         raise _mismatch(contents, problem)
-    return join(parts, name, contents.spec, naming)
+    tensor = join(parts, name, contents.spec, naming)
+    if part_of(name) == "decay_rate":  # stored as the logarithm of its size
+        return InMemory(-np.exp(tensor.floats()))
+    return tensor
 
 
 def _namesake(contents: Contents, source: str) -> str:

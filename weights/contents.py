@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from glasschat.weights.architecture.families import Naming
+from glasschat.weights.architecture.naming import Naming
 from glasschat.weights.spec import ModelSpec
 from glasschat.weights.tensors import Tensor
 

@@ -37,6 +37,26 @@ SHAPE = {
 }
 STRETCHED = {"rope_theta": 500.0, "original_max_position_embeddings": 64}
 LONGROPE = {"rope_type": "longrope", "short_factor": [1, 1.2, 1.5], "long_factor": [2, 5, 9]}
+MULTIPLIERS = {
+    "embedding_multiplier": 3.0,
+    "attention_multiplier": 0.4,
+    "residual_multiplier": 0.6,
+    "logits_scaling": 1.7,
+}
+EXPERTS = {"num_local_experts": 7, "num_experts_per_tok": 3, "intermediate_size": 44}
+QWEN_EXPERTS = {"num_experts": 7, "num_experts_per_tok": 3, "moe_intermediate_size": 44}
+QWEN_HYBRID = {
+    "head_dim": 32,
+    "layer_types": ["linear_attention", "linear_attention", "full_attention", "linear_attention"],
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 6,
+    "linear_key_head_dim": 20,
+    "linear_value_head_dim": 12,
+}
+ALTERNATING = {"sliding_window": 20, "layer_types": ["sliding_attention", "full_attention"] * 2}
+GEMMA4 = ALTERNATING | {"head_dim": 16, "global_head_dim": 32, "final_logit_softcapping": 6.0}
+VALUES_FROM_KEYS = {"attention_k_eq_v": True, "num_global_key_value_heads": 1}
+YARN = STRETCHED | {"rope_type": "yarn", "factor": 16.0}
 VARIANTS = {
     "llama": ("llama", {"tie_word_embeddings": True}),
     "llama-biased-linear": (
@@ -62,7 +82,7 @@ VARIANTS = {
     ),
     "mistral": ("mistral", {"sliding_window": 20}),
     "qwen2": ("qwen2", {"use_sliding_window": True, "sliding_window": 20, "max_window_layers": 2}),
-    "qwen2-yarn": ("qwen2", {"rope_parameters": STRETCHED | {"rope_type": "yarn", "factor": 16.0}}),
+    "qwen2-yarn": ("qwen2", {"rope_parameters": YARN}),
     "qwen3": ("qwen3", {"head_dim": 32}),
     "gemma2": (
         "gemma2",
@@ -100,6 +120,80 @@ VARIANTS = {
         {"rotary_pct": 1, "use_parallel_residual": False, "num_key_value_heads": None},
     ),
     "gpt2": ("gpt2", {"n_inner": 101, "intermediate_size": None, "num_key_value_heads": None}),
+    "granite": ("granite", MULTIPLIERS | {"tie_word_embeddings": True}),
+    "granite-moe": ("granitemoe", MULTIPLIERS | EXPERTS),
+    "granite-shared": (
+        "granitemoeshared",
+        MULTIPLIERS | EXPERTS | {"shared_intermediate_size": 52},
+    ),
+    "granite4": (
+        "granitemoehybrid",
+        MULTIPLIERS
+        | {
+            "layer_types": ["attention"] * 4,
+            "position_embedding_type": "rope",
+            "num_local_experts": 0,
+            "num_experts_per_tok": 0,
+            "shared_intermediate_size": 52,
+            "mamba_n_heads": 2,
+        },
+    ),
+    "olmo2": ("olmo2", {}),
+    "olmo3": ("olmo3", {"sliding_window": 20, "rope_scaling": YARN}),
+    "mixtral": ("mixtral", EXPERTS | {"sliding_window": 20}),
+    "ministral": ("ministral", ALTERNATING | {"head_dim": 16}),
+    "ministral3": (
+        "ministral3",
+        {
+            "head_dim": 16,
+            "rope_parameters": YARN
+            | {"mscale": 1.0, "mscale_all_dim": 0.5, "llama_4_scaling_beta": 0.3},
+        },
+    ),
+    "qwen3-moe": ("qwen3_moe", QWEN_EXPERTS | {"head_dim": 16, "mlp_only_layers": [1]}),
+    "qwen3.5": ("qwen3_5_text", QWEN_HYBRID),
+    "qwen3.5-moe": (
+        "qwen3_5_moe_text",
+        QWEN_HYBRID
+        | QWEN_EXPERTS
+        | {"shared_expert_intermediate_size": 52, "intermediate_size": None},
+    ),
+    "gemma4": (
+        "gemma4_text",
+        GEMMA4
+        | {
+            "num_hidden_layers": 6,
+            "layer_types": ["sliding_attention", "sliding_attention", "full_attention"] * 2,
+            "num_kv_shared_layers": 2,
+            "use_double_wide_mlp": True,
+            "hidden_size_per_layer_input": 20,
+            "vocab_size_per_layer_input": SHAPE["vocab_size"],
+        },
+    ),
+    "gemma4-moe": (
+        "gemma4_text",
+        GEMMA4
+        | VALUES_FROM_KEYS
+        | {
+            "hidden_size_per_layer_input": 0,
+            "enable_moe_block": True,
+            "num_experts": 7,
+            "top_k_experts": 3,
+            "moe_intermediate_size": 44,
+        },
+    ),
+    "gemma4-unified": ("gemma4_unified_text", GEMMA4 | VALUES_FROM_KEYS),
+    "gpt-oss": (
+        "gpt_oss",
+        EXPERTS
+        | {
+            "head_dim": 16,
+            "sliding_window": 20,
+            "swiglu_limit": 1.5,
+            "rope_parameters": YARN | {"truncate": False},
+        },
+    ),
+    "lfm2": ("lfm2", {"full_attn_idxs": [2], "conv_bias": True, "block_multiple_of": 20}),
 }
 
 
@@ -126,21 +220,33 @@ def _tokenizer():
     return tokenizer
 
 
-def write(folder, variant="llama", dtype=torch.float32, shard="1GB", template=TEMPLATE, **changes):
+def randomise(model):
     """The weights are large, and no norm is near 1 nor any bias near 0: a wrong detail shows."""
+    random = np.random.default_rng(0)
+    config = model.config.get_text_config()
+    scalars = [pair for pair in model.named_buffers() if pair[0].endswith("layer_scalar")]
+    for name, weight in [*model.named_parameters(), *scalars]:
+        noise = torch.from_numpy(random.normal(size=weight.shape)).float()
+        if name.endswith("A_log"):  # from heads that forget in a few tokens to ones that hardly do
+            weight.data = torch.linspace(-6, -1, len(weight))
+        elif name.endswith(("sinks", "conv1d.weight", "conv.weight")):
+            weight.data = noise * 0.6
+        elif weight.ndim >= 2:
+            gain = 2 if "embed" in name or "wte" in name else 1.2
+            weight.data = noise * gain / config.hidden_size**0.5
+        elif config.model_type.startswith("gemma4") and name.endswith("q_norm.weight"):
+            weight.data = (1 + noise * 0.3) / len(weight) ** 0.5  # nothing else scales its scores
+        else:
+            weight.data += noise * 0.3
+
+
+def write(folder, variant="llama", dtype=torch.float32, shard="1GB", template=TEMPLATE, **changes):
     family, settings = VARIANTS[variant]
     settings = {k: v for k, v in (SHAPE | settings | changes).items() if v is not None}
     config = transformers.AutoConfig.for_model(family, **json.loads(json.dumps(settings)))
+    torch.manual_seed(0)
     model = transformers.AutoModelForCausalLM.from_config(config)
-    random = np.random.default_rng(0)
-    for name, weight in model.named_parameters():
-        noise = torch.from_numpy(random.normal(size=weight.shape)).float()
-        if weight.ndim == 2:
-            weight.data = (
-                noise * (2 if "embed" in name or "wte" in name else 1.2) / config.hidden_size**0.5
-            )
-        else:
-            weight.data += noise * 0.3
+    randomise(model)
     model.to(dtype).save_pretrained(folder, max_shard_size=shard)
     _tokenizer().save(str(folder / "tokenizer.json"))
     described = {"eos_token": "<|im_end|>", "tokenizer_class": "PreTrainedTokenizerFast"}

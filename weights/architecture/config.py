@@ -31,6 +31,19 @@ class Config:
             raise self.invalid(key, f"a whole number from 1 to {most:,}")
         return value
 
+    def count(self, key: str, most: int = MAX_SIZE) -> int:
+        """A size that may be zero, as it is when it is left out."""
+        value = self.get(key, 0)
+        if type(value) is not int or not 0 <= value <= most:
+            raise self.invalid(key, f"a whole number from 0 to {most:,}")
+        return value
+
+    def indices(self, key: str) -> list[int]:
+        value = self.get(key, [])
+        if not isinstance(value, list) or any(type(index) is not int for index in value):
+            raise self.invalid(key, "a list of whole numbers")
+        return value
+
     def number(self, key: str, default: float | None = None) -> float:
         value = self.get(key, default)
         if type(value) not in (int, float) or not 0 < value < float("inf"):

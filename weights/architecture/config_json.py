@@ -5,7 +5,8 @@ from typing import Any
 
 from glasschat.weights.architecture.config import Config
 from glasschat.weights.architecture.describe import describe
-from glasschat.weights.architecture.families import FAMILIES, OPTIONAL_KEYS, Family
+from glasschat.weights.architecture.families import FAMILIES, OPTIONAL_KEYS, WRAPPERS
+from glasschat.weights.architecture.family import FULL, SLIDING, Family
 from glasschat.weights.spec import ModelSpec
 
 # Such as LlamaForSequenceClassification.
@@ -13,8 +14,8 @@ OTHER_TASK = re.compile(r"For(?!CausalLM|ConditionalGeneration)[A-Z]")
 NOT_A_LANGUAGE_MODEL = "Use a causal language model: one that predicts the next token."
 # transformers took over this family's own code, and its checkpoints still name that code.
 CODE_IN_TRANSFORMERS = ("phi3",)
-LAYER_KINDS = {"full_attention", "sliding_attention"}
 QUANTISATION_KEYS = ("quantization_config", "quantization")  # the second is MLX's
+QUANTISATION_METHODS = ("mxfp4", "fp8")
 # GPT-2 answers to these usual names too, and they outrank its own.
 GPT2_SYNONYMS = (
     "hidden_size",
@@ -28,8 +29,8 @@ def describe_config_json(whole: Config) -> ModelSpec:
     config = _text_model(whole)
     family = config.choice("model_type", FAMILIES)
     _check_class(whole, family)
-    _check_unquantised(whole)
-    _check_unquantised(config)
+    _check_quantisation(whole)
+    _check_quantisation(config)
     # Configs get copied from one family to the next, so they carry keys that mean nothing.
     ignored = OPTIONAL_KEYS - family.optional_keys
     values = {key: value for key, value in config.values.items() if key not in ignored}
@@ -55,11 +56,21 @@ def check_has_head(config: Config) -> None:
 
 
 def _text_model(whole: Config) -> Config:
-    if whole.get("model_type") != "gemma3":  # a vision model around the text model
+    model_type = whole.get("model_type")
+    families = whole.choice("model_type", dict.fromkeys(FAMILIES, ()) | WRAPPERS)
+    if not families:
         return whole
-    text = whole.section("text_config").with_values({"model_type": "gemma3_text"})
-    text.require("final_logit_softcapping", None)  # engines disagree on whether it applies here
-    return text
+    text = whole.section("text_config")
+    if len(families) == 1 or not text.get("model_type"):
+        text = text.with_values({"model_type": families[0]})
+    text.choice("model_type", dict.fromkeys(families))
+    if model_type == "gemma3":
+        text.require("final_logit_softcapping", None)  # engines disagree on whether it applies here
+    return (
+        text.with_values({"tie_word_embeddings": True})
+        if whole.get("tie_word_embeddings")
+        else text
+    )
 
 
 def _own_class(config: Config) -> str:
@@ -78,9 +89,11 @@ def _check_class(config: Config, family: Family) -> None:
         )
 
 
-def _check_unquantised(config: Config) -> None:
+def _check_quantisation(config: Config) -> None:
     for key in QUANTISATION_KEYS:
-        if config.get(key) is not None:
+        value = config.get(key)
+        method = value.get("quant_method") if isinstance(value, dict) else None
+        if value is not None and method not in QUANTISATION_METHODS:
             raise config.unsupported(
                 key, "Give -m the model that it was quantised from, or a GGUF file of that."
             )
@@ -89,13 +102,15 @@ def _check_unquantised(config: Config) -> None:
 def _rope_sections(config: Config, family: Family) -> dict[str, Any]:
     scaling = dict(config.section("rope_scaling").values)
     parameters = config.section("rope_parameters")
-    if config.get("model_type") == "gemma3_text":
+    if not parameters.values:
+        parameters = Config(family.defaults).section("rope_parameters")
+    if family.rope_by_layer_kind:
         # Each kind of layer has its own section, and `rope_scaling` adds to that of the full ones.
         # transformers may save keys beside the sections, and reads none of them.
-        if parameters.values and not parameters.values.keys() & LAYER_KINDS:
+        if parameters.values and not parameters.values.keys() & {FULL, SLIDING}:
             raise config.invalid("rope_parameters", "full_attention and sliding_attention")
-        full = {**parameters.section("full_attention").values, **scaling}
-        sections = {**parameters.values, "full_attention": full or {"rope_type": "default"}}
+        full = {**parameters.section(FULL).values, **scaling}
+        sections = {**parameters.values, FULL: full or {"rope_type": "default"}}
         return {"rope_parameters": sections, "rope_scaling": None}
     rope = scaling or dict(parameters.values)
     if config.get("model_type") == "phi3" and rope.get("rope_type", rope.get("type")) == "yarn":

@@ -37,8 +37,6 @@ def _llama3(plain: list[float], rope: Config) -> Rotary:
 
 
 def _yarn(plain: list[float], rope: Config) -> Rotary:
-    rope.require("mscale", None)
-    rope.require("truncate", True)
     pairs, factor, theta = len(plain), _stretch(rope), rope.number("rope_theta")
     if theta <= 1:
         raise rope.invalid("rope_theta", "above 1")
@@ -46,11 +44,37 @@ def _yarn(plain: list[float], rope: Config) -> Rotary:
     def pair_that_turns(times: float) -> float:
         return pairs * math.log(rope.size(TRAINED) / (times * math.tau), theta)
 
-    low = max(math.floor(pair_that_turns(rope.number("beta_fast", 32))), 0)
-    high = min(math.ceil(pair_that_turns(rope.number("beta_slow", 1))), 2 * pairs - 1)
+    low = pair_that_turns(rope.number("beta_fast", 32))
+    high = pair_that_turns(rope.number("beta_slow", 1))
+    if rope.get("truncate", True):
+        low = math.floor(low)
+        high = math.ceil(high)
+    low = max(low, 0)
+    high = min(high, 2 * pairs - 1)
     kept = (1 - (pair - low) / (high - low or 0.001) for pair in range(pairs))
-    amplitude = rope.number("attention_factor", 1 + 0.1 * math.log(max(factor, 1)))
+    amplitude = rope.number("attention_factor", _yarn_amplitude(rope, factor))
     return Rotary(_slow(plain, factor, kept), amplitude)
+
+
+def _yarn_amplitude(rope: Config, factor: float) -> float:
+    gain = 0.1 * math.log(max(factor, 1))
+    if rope.get("mscale") and rope.get("mscale_all_dim"):
+        return (1 + gain * rope.number("mscale")) / (1 + gain * rope.number("mscale_all_dim"))
+    return 1 + gain
+
+
+def _proportional(plain: list[float], rope: Config) -> Rotary:
+    """Pairs are made across the whole head, and the slowest of them stand still."""
+    turning = int(len(plain) * _share(rope))
+    factor = rope.number("factor", 1)
+    return Rotary(tuple(f / factor if pair < turning else 0.0 for pair, f in enumerate(plain)))
+
+
+def _share(rope: Config) -> float:
+    share = rope.number("partial_rotary_factor", 1)
+    if share > 1:
+        raise rope.invalid("partial_rotary_factor", "an even share of a head")
+    return share
 
 
 def _longrope(plain: list[float], rope: Config) -> Rotary:
@@ -69,6 +93,7 @@ KINDS: dict[str, Callable[[list[float], Config], Rotary]] = {
     "yarn": _yarn,
     "longrope": _longrope,
     "su": _longrope,
+    "proportional": _proportional,
 }
 
 
@@ -92,9 +117,10 @@ def rope_settings(config: Config, *, sliding: bool) -> Config:
 
 
 def read_rotary(rope: Config, head_width: int) -> Rotary:
-    width = int(head_width * rope.number("partial_rotary_factor", 1))
-    if width % 2 or not 0 < width <= head_width:
+    kind = rope.choice("rope_type", KINDS, "default")
+    width = head_width if kind is _proportional else int(head_width * _share(rope))
+    if width % 2 or not width:
         raise rope.invalid("partial_rotary_factor", "an even share of a head")
     theta = rope.number("rope_theta")
     plain = [theta ** (-index / width) for index in range(0, width, 2)]
-    return rope.choice("rope_type", KINDS, "default")(plain, rope)
+    return kind(plain, rope)

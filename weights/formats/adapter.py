@@ -15,7 +15,7 @@ from glasschat.weights.formats.adapter_config import ADVICE, SUBTRACTING_STARTS,
 from glasschat.weights.formats.layout import (
     ADAPTER_CONFIG,
     ADAPTER_WEIGHTS,
-    VISION_MODULES,
+    MEDIA_MODULES,
     first_present,
 )
 from glasschat.weights.formats.tensor_files import read_tensors, without_wrappers
@@ -85,7 +85,7 @@ class Adapter:
             if not match:
                 raise self._misfit(stored_name)
             source = self._naming.without_prefix(match["module"])
-            if not source.startswith(VISION_MODULES):
+            if not source.startswith(MEDIA_MODULES):
                 assembly.check_precision(tensor, f"In {self._file}, {stored_name}")
                 role = match["role"].replace(".default", "")  # peft's name for a sole adapter
                 modules.setdefault(source, _Module(match["module"])).tensors[role] = tensor

@@ -9,11 +9,14 @@ from glasschat.weights.architecture.config_json import (
     code_notices,
     describe_config_json,
 )
-from glasschat.weights.architecture.families import FAMILIES, Naming
+from glasschat.weights.architecture.families import FAMILIES
+from glasschat.weights.architecture.naming import Naming
+from glasschat.weights.assembly import stored_names, unused_names
 from glasschat.weights.common.errors import CheckpointError
 from glasschat.weights.contents import Contents
 from glasschat.weights.files import read_json
 from glasschat.weights.formats import layout
+from glasschat.weights.formats.scaled_tensors import with_scales_applied
 from glasschat.weights.formats.tensor_files import read_tensors, without_wrappers
 from glasschat.weights.spec import ModelSpec
 from glasschat.weights.tensors import Tensor
@@ -42,7 +45,7 @@ def read_folder(folder: Path) -> Contents:
     spec = describe_config_json(config)
     naming = FAMILIES[spec.family].naming
     files = tuple(folder / name for name in layout.weight_files(folder))
-    stored = _read_stored(files, naming)
+    stored = with_scales_applied(_read_stored(files, naming), config)
     if not spec.tied_head and naming.source_names("head.weight")[0] not in stored:
         check_has_head(config)
     return Contents(spec, naming, stored, files, notices=code_notices(config))
@@ -53,7 +56,7 @@ def _read_stored(files: tuple[Path, ...], naming: Naming) -> dict[str, Tensor]:
     for file in files:
         for stored_name, tensor in read_tensors(file).items():
             name = naming.without_prefix(without_wrappers(stored_name))
-            if IDLE_TENSORS.fullmatch(name) or name.startswith(layout.VISION_MODULES):
+            if IDLE_TENSORS.fullmatch(name) or name.startswith(layout.MEDIA_MODULES):
                 continue
             if name in stored:
                 raise CheckpointError(
@@ -66,7 +69,8 @@ def _read_stored(files: tuple[Path, ...], naming: Naming) -> dict[str, Tensor]:
 def check_all_read(contents: Contents) -> None:
     """A tensor that the decoder has no place for means a model that computes something else."""
     wanted = contents.spec.tensor_shapes()
-    read = {source for name in wanted for source in contents.naming.source_names(name)}
+    read = {source for name in wanted for source in stored_names(contents, name)}
+    read |= unused_names(contents.spec, contents.naming)
     for name in sorted(contents.stored.keys() - read):
         raise CheckpointError(
             f"The checkpoint in {contents.files[0].parent} holds {name!r:.100}, which is not "

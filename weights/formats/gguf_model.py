@@ -7,7 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from glasschat.weights.architecture.families import FAMILIES, Naming
+from glasschat.weights.architecture.families import FAMILIES
+from glasschat.weights.architecture.naming import Naming
 from glasschat.weights.assembly import stack_to
 from glasschat.weights.common.errors import CheckpointError
 from glasschat.weights.contents import Contents

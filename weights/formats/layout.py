@@ -30,8 +30,16 @@ OPTIONAL_FILES = (
     "added_tokens.json",
     *TEMPLATE_FILES,
 )
-# The parts of a model that read images. Text never passes through them.
-VISION_MODULES = ("vision_tower.", "multi_modal_projector.")
+# The parts of a model that take in images and sound. Text never passes through them.
+MEDIA_MODULES = (
+    "vision_tower.",
+    "visual.",
+    "vision_embedder.",
+    "embed_vision.",
+    "multi_modal_projector.",
+    "audio_tower.",
+    "embed_audio.",
+)
 # Forms that are not read, by the end of a file's name.
 OTHER_WEIGHTS = (".onnx", ".h5", ".msgpack", ".pth", ".pt", ".npz", "consolidated.safetensors")
 OTHER_VOCABULARIES = ("vocab.txt", ".tiktoken", "spiece.model", "sentencepiece.bpe.model")

@@ -1,10 +1,12 @@
 """Files that map names to tensors: safetensors, and torch's pickles."""
 
 import json
+import math
 import zipfile
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 lazy import torch
@@ -16,6 +18,7 @@ from glasschat.weights.tensors import Stored, Tensor
 
 # What torch.compile and the wrappers for parallel training put into a module's name.
 WRAPPERS = frozenset({"_orig_mod", "module", "_fsdp_wrapped_module", "_checkpoint_wrapped_module"})
+BYTE_TYPES = ("U8", "F8_E4M3")
 
 
 def read_tensors(path: Path) -> dict[str, Tensor]:
@@ -37,9 +40,20 @@ def _read_safetensors(path: Path) -> dict[str, Tensor]:
         raise CheckpointError(f"{path} is truncated or damaged ({error}). {REPAIR}") from error
     header.pop("__metadata__", None)
     return {
-        name: Stored(data, start + entry["data_offsets"][0], entry["dtype"], entry["shape"])
+        name: (_Bytes if entry["dtype"] in BYTE_TYPES else Stored)(
+            data, start + entry["data_offsets"][0], entry["dtype"], entry["shape"]
+        )
         for name, entry in header.items()
     }
+
+
+class _Bytes(Stored):
+    """Codes, which mean nothing without the scales in another tensor."""
+
+    def rows(self, start: int, stop: int) -> NDArray[Any]:
+        row = self.shape[1:]
+        offset = self._offset + start * math.prod(row)
+        return self._file.read(offset, np.empty((stop - start, *row), np.uint8))
 
 
 class _Unpickled(Tensor):
