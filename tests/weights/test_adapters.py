@@ -8,6 +8,7 @@ import peft
 import pytest
 import torch
 import transformers
+from safetensors.torch import save_file
 
 from benchmarks.gguf_writer import Kind, write_gguf
 from glasschat.engine import CheckpointError, GlasschatError, Message, load
@@ -56,6 +57,15 @@ CASES = [
     ("neox", {"target_modules": ["query_key_value", "lm_head"], "bias": "all"}),
     ("phi3", {"target_modules": r".*\.[12]\..*(qkv|gate_up)_proj"}),
     ("gemma3", {"target_modules": ["embed_tokens", "up_proj"], "modules_to_save": ["norm"]}),
+    ("qwen3.5", {"target_modules": "all-linear"}),
+    ("qwen3.5", {"target_modules": ["q_proj", "in_proj_z"], "use_dora": True}),
+    ("qwen3.5-moe", {"target_modules": ["k_proj", "in_proj_a", "shared_expert_gate"]}),
+    ("gemma4", {"target_modules": "all-linear"}),
+    ("gemma4-moe", {"target_modules": ["k_proj", "v_proj", "router.proj"]}),
+    ("granite4", {"target_modules": "all-linear"}),
+    ("gpt-oss", {"target_modules": ["q_proj", "o_proj"]}),
+    ("lfm2", {"target_modules": "all-linear"}),
+    ("olmo2", {"modules_to_save": ["post_attention_layernorm", "k_norm"]}),
     (TIED, {"layers_to_transform": [0, 2], "exclude_modules": ["layers.0.mlp.down_proj"]}),
     (
         TIED,
@@ -134,6 +144,22 @@ def test_an_adapter_goes_on_a_gguf_file(tmp_path, variant, options):
     file = write_gguf(folder, tmp_path / "m.gguf", Kind.F32)
     ours = load(file, adapter=tmp_path / "lora", backend="torch")
     assert_matches(ours, adapted)
+
+
+@pytest.mark.parametrize(
+    ("variant", "module"),
+    [
+        ("qwen3-moe", "mlp.experts.0.up_proj"),
+        ("gpt-oss", "mlp.experts"),
+        ("granite-moe", "block_sparse_moe.input_linear"),
+        ("lfm2", "conv.conv"),
+    ],
+)
+def test_an_adapter_on_experts_or_a_convolution_is_refused(checkpoints, lora, variant, module):
+    name = f"base_model.model.model.layers.0.{module}.lora_A.weight"
+    save_file({name: torch.ones(4, 72)}, lora / "adapter_model.safetensors")
+    with pytest.raises(CheckpointError, match=f"{module}. An adapter on experts or a conv"):
+        open_checkpoint(checkpoints(variant), adapter=lora)
 
 
 def test_every_key_of_peft_is_accounted_for():

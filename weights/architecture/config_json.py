@@ -110,7 +110,12 @@ def _rope_sections(config: Config, family: Family) -> dict[str, Any]:
         if parameters.values and not parameters.values.keys() & {FULL, SLIDING}:
             raise config.invalid("rope_parameters", "full_attention and sliding_attention")
         full = {**parameters.section(FULL).values, **scaling}
-        sections = {**parameters.values, FULL: full or {"rope_type": "default"}}
+        sections = {**parameters.values, FULL: full}
+        for kind in sections.keys() & {FULL, SLIDING}:
+            rope = dict(Config(sections, config.file).section(kind).values)
+            if rope.get("rope_type") != "proportional":
+                rope.pop("partial_rotary_factor", None)
+            sections[kind] = rope or {"rope_type": "default"}
         return {"rope_parameters": sections, "rope_scaling": None}
     rope = scaling or dict(parameters.values)
     if config.get("model_type") == "phi3" and rope.get("rope_type", rope.get("type")) == "yarn":

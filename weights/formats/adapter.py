@@ -9,6 +9,7 @@ import numpy as np
 
 from glasschat.weights import assembly
 from glasschat.weights.architecture.families import FAMILIES
+from glasschat.weights.architecture.naming import Parameter
 from glasschat.weights.common.errors import CheckpointError
 from glasschat.weights.formats.adapted_tensors import PlusProduct, Rescaled, Residual, WithRows
 from glasschat.weights.formats.adapter_config import ADVICE, SUBTRACTING_STARTS, AdapterConfig
@@ -19,7 +20,8 @@ from glasschat.weights.formats.layout import (
     first_present,
 )
 from glasschat.weights.formats.tensor_files import read_tensors, without_wrappers
-from glasschat.weights.spec import ModelSpec
+from glasschat.weights.layers import DeltaNet
+from glasschat.weights.spec import EXPERT_MATRICES, ModelSpec, part_of
 from glasschat.weights.tensors import Floats, InMemory, Sliced, Tensor
 
 # A tensor's name is that of its module, then its role there.
@@ -30,6 +32,11 @@ TENSOR_NAME = re.compile(
 # Where peft keeps the base model's own tensor in a module that it wraps.
 BASE_HOLDERS = ("base_layer", "original_module", "token_adapter.base_layer")
 TRAINED_TOKENS = "token_adapter.trainable_tokens_delta"
+# Parts that are not plain linear modules or norms.
+FIXED_PARTS = (*EXPERT_MATRICES, "convolution")
+FIXED_MODULES = re.compile(
+    r".*\.(experts(\..*)?|block_sparse_moe\.(input|output)_linear|conv1d|conv\.conv)"
+)
 # A matrix → the block of a layer that holds it, and that block's switch for a bias.
 BIAS_SWITCHES = {
     "qkv": ("mixer", "qkv_bias"),
@@ -51,6 +58,10 @@ class _Module:
         """The first that is there of several roles that mean the same."""
         self.used.update(roles)
         return next((self.tensors[role] for role in roles if role in self.tensors), None)
+
+
+def _module_name(tensor_name: str) -> str:
+    return tensor_name.rpartition(".")[0]
 
 
 class Adapter:
@@ -80,12 +91,15 @@ class Adapter:
 
     def _read_modules(self) -> dict[str, _Module]:
         modules: dict[str, _Module] = {}
+        unused = {_module_name(name) for name in assembly.unused_names(self._spec, self._naming)}
         for stored_name, tensor in read_tensors(self._file).items():
             match = TENSOR_NAME.fullmatch(without_wrappers(stored_name))
             if not match:
                 raise self._misfit(stored_name)
             source = self._naming.without_prefix(match["module"])
-            if not source.startswith(MEDIA_MODULES):
+            if FIXED_MODULES.fullmatch(source):
+                raise self._unsupported(match["module"], "experts or a convolution")
+            if not source.startswith(MEDIA_MODULES) and source not in unused:
                 assembly.check_precision(tensor, f"In {self._file}, {stored_name}")
                 role = match["role"].replace(".default", "")  # peft's name for a sole adapter
                 modules.setdefault(source, _Module(match["module"])).tensors[role] = tensor
@@ -97,8 +111,7 @@ class Adapter:
 
     def _check_nothing_lost(self) -> None:
         """What the config says was trained must be in the file."""
-        sources = (self._naming.source_names(name) for name in self._spec.tensor_shapes())
-        modules = {source.rpartition(".")[0] for source in chain.from_iterable(sources)}
+        modules = set(chain.from_iterable(map(self._module_names, self._spec.tensor_shapes())))
         if self._config.get("ensure_weight_tying"):
             modules -= set(self._naming.parts["head"])
         for name in sorted(modules - self._modules.keys()):
@@ -108,9 +121,15 @@ class Adapter:
         if self._config.get("trainable_token_indices") and not trained:
             raise self._disagreement("trainable_token_indices", _Module("the embedding"))
 
+    def _module_names(self, name: str) -> list[str]:
+        """The modules that hold one of our tensors, if an adapter can change it."""
+        part = part_of(name)
+        if part in FIXED_PARTS or isinstance(self._naming.parts[part][0], Parameter):
+            return []
+        return list(map(_module_name, assembly.source_names(name, self._spec, self._naming)))
+
     def _modules_of(self, name: str) -> list[_Module]:
-        sources = (source.rpartition(".")[0] for source in self._naming.source_names(name))
-        return [self._modules.get(source) or _Module() for source in sources]
+        return [self._modules.get(module) or _Module() for module in self._module_names(name)]
 
     def _with_added_biases(self) -> ModelSpec:
         layers = list(self._spec.layers)
@@ -131,9 +150,19 @@ class Adapter:
             return self._adapt_table(name, modules[0], tensor)
         if not any(module.tensors for module in modules):
             return tensor
+        self._check_head_order(name, modules)
         parts = assembly.split(tensor, name, self._spec, self._naming)
         adapted = [self._adapt_part(name, *pair) for pair in zip(modules, parts, strict=True)]
         return assembly.join(adapted, name, self._spec, self._naming)
+
+    def _check_head_order(self, name: str, modules: list[_Module]) -> None:
+        if part_of(name) not in ("delta_in", "delta_rates", "delta_out"):
+            return
+        mixer = self._spec.layers[int(name.partition(".")[0])].mixer
+        assert isinstance(mixer, DeltaNet)
+        if mixer.tiled and 1 < mixer.key_heads < mixer.value_heads:
+            changed = next(module.name for module in modules if module.tensors)
+            raise self._unsupported(changed, "the reordered DeltaNet heads of a GGUF file")
 
     def _adapt_part(self, name: str, module: _Module, base: Tensor) -> Tensor:
         kind = name.rpartition(".")[2]
@@ -144,7 +173,8 @@ class Adapter:
             base = saved
         if saved and name.endswith("norm.weight"):
             # A GGUF file's norms have the family's offset in them, and the adapter's do not.
-            offset = self._family.traits.get("norm_offset", 0) - self._spec.norm_offset
+            in_folder = replace(self._spec, norm_offset=self._family.traits.get("norm_offset", 0))
+            offset = in_folder.offset_of(name) - self._spec.offset_of(name)
             return InMemory(saved.floats() + np.float32(offset))
         if kind == "weight":
             return self._add_lora(module, base, is_original=not saved)
@@ -259,6 +289,11 @@ class Adapter:
         return CheckpointError(
             f"In {self._file}, {name:.200} does not fit this model. Load the adapter on the model "
             f"that it was trained from{named}, or merge it with peft and load the result."
+        )
+
+    def _unsupported(self, module: str, what: str) -> CheckpointError:
+        return CheckpointError(
+            f"{self._file} changes {module:.200}. An adapter on {what} is not supported. {ADVICE}"
         )
 
     def _disagreement(self, key: str, module: _Module) -> CheckpointError:
