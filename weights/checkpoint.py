@@ -7,7 +7,7 @@ from glasschat.weights.assembly import assemble
 from glasschat.weights.common.errors import UsageError
 from glasschat.weights.common.paths import expand_home
 from glasschat.weights.common.progress import Reporter, ignore_progress
-from glasschat.weights.contents import TextSetup
+from glasschat.weights.contents import TextSetup, Weights
 from glasschat.weights.files import read_text, stamp
 from glasschat.weights.formats import layout
 from glasschat.weights.formats.adapter import Adapter
@@ -82,13 +82,11 @@ def open_checkpoint(
     """Open a folder, a GGUF file or a model on the hub, downloading what is not here yet."""
     need = Need.WEIGHTS if tokenizer else Need.MODEL
     base, lora = locate_with_adapter(model, adapter, need, revision, report)
-    contents = read_folder(base.place) if base.place.is_dir() else read_gguf(base.place)
-    name = contents.name or base.name
-    spec = contents.spec
-    files = contents.files
-    tensors = assemble(contents)
-    if base.place.is_dir():
-        check_all_read(contents)
+    weights = _read_weights(base.place)
+    name = weights.name or base.name
+    spec = weights.spec
+    files = weights.files
+    tensors = weights.tensors
     if lora:
         merging = Adapter(lora.place, spec)
         spec, tensors = merging.merge(tensors)
@@ -103,8 +101,17 @@ def open_checkpoint(
         text = _with_settings(text, base, lora)
     else:
         text = _read_text(base, lora)
-    text = replace(_with_template(text, chat_template), notices=contents.notices + text.notices)
-    return Checkpoint(name, spec, tensors, text, files, contents.precision, size, opened)
+    text = replace(_with_template(text, chat_template), notices=weights.notices + text.notices)
+    return Checkpoint(name, spec, tensors, text, files, weights.precision, size, opened)
+
+
+def _read_weights(place: Path) -> Weights:
+    if not place.is_dir():
+        return read_gguf(place)
+    contents = read_folder(place)
+    tensors = assemble(contents)
+    check_all_read(contents)
+    return Weights(contents.spec, tensors, contents.files, notices=contents.notices)
 
 
 def _read_text(base: Located, lora: Located | None) -> TextSetup:

@@ -24,9 +24,21 @@ class TextSetup:
 
 @dataclass(frozen=True)
 class Contents:
+    """A folder's tensors, under the names that it gives them."""
+
     spec: ModelSpec
     naming: Naming
     stored: Mapping[str, Tensor]
+    files: tuple[Path, ...]
+    notices: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Weights:
+    """A model's tensors, checked and under our names."""
+
+    spec: ModelSpec
+    tensors: dict[str, Tensor]
     files: tuple[Path, ...]
     precision: str | None = None  # the one nearest to a quantised file's own
     name: str = ""  # where its path does not give a useful one

@@ -8,7 +8,7 @@ import pytest
 from benchmarks.gguf_writer import convert, write_file
 from glasschat.engine import CheckpointError, load
 from glasschat.weights.checkpoint import open_checkpoint
-from glasschat.weights.formats.gguf_spec import ARCHITECTURES
+from glasschat.weights.formats.gguf_architectures import ARCHITECTURES
 from tests.support import llama_cpp, tiny
 
 YARN = tiny.STRETCHED | {"rope_type": "yarn", "factor": 16.0}
@@ -172,9 +172,9 @@ def test_llamas_query_key_and_value_may_be_one_tensor(llama_tool, sources, tmp_p
         ("attention.value_length", 8),
         ("attention.key_length_swa", 8),
         ("attention.sliding_window", 20),
-        ("attention.head_count_kv", [2, 2, 1, 2]),
-        ("feed_forward_length", [100, 100, 0, 100]),
-        ("expert_count", 8),
+        ("attention.shared_kv_layers", 2),
+        ("expert_weights_scale", 2.5),
+        ("nextn_predict_layers", 1),
         ("pooling_type", 1),
         ("logit_scale", 2.0),
         ("final_logit_softcapping", 30.0),
@@ -221,6 +221,10 @@ def test_a_tensor_that_is_not_computed_with_is_refused_by_name(changed, name):
         ({}, {"blk.2.ffn_up.weight": None}, "m.gguf lacks the tensor blk.2.ffn_up.weight"),
         ({"feed_forward_length": 99}, {}, r"m.gguf, blk.0.ffn_gate.weight \+ .* \[198, 72\]"),
         ({"attention.head_count_kv": 4}, {}, "llama.attention.head_count_kv should be a divisor"),
+        ({"attention.head_count_kv": [2, 2, 1, 2]}, {}, r"blk.2.attn_q.weight \+ .* \[96, 72\]"),
+        ({"feed_forward_length": [100, 100, 0, 100]}, {}, "feed_forward_length should be a pos"),
+        ({"feed_forward_length": [100, 100]}, {}, "feed_forward_length should be a list of 4"),
+        ({"expert_count": 8}, {}, "llama.expert_used_count should be"),
         ({"block_count": None}, {}, "m.gguf, llama.block_count should be"),
         ({"rope.scaling.type": "longrope"}, {}, "lacks 6 positive numbers in rope_factors_short"),
         ({}, {"rope_freqs.weight": np.zeros(6, np.float32)}, "positive numbers in rope_freqs"),

@@ -1,4 +1,4 @@
-"""From a GGUF file's tensors to ours. Rows are moved whole, so quantised blocks stay as they are."""
+"""From a GGUF file's tensors to ours. Rows move whole, so quantised blocks stay as they are."""
 
 import math
 from collections.abc import Mapping, Sequence

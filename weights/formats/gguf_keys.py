@@ -1,4 +1,4 @@
-"""The keys that describe a GGUF file's model. Each is computed, known to be harmless, or refused."""
+"""The keys that describe a GGUF model. Each is computed, known to be harmless, or refused."""
 
 from typing import Any
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from glasschat.weights.common.errors import CheckpointError
-from glasschat.weights.contents import Contents
+from glasschat.weights.contents import Weights
 from glasschat.weights.files import stamp
 from glasschat.weights.formats.gguf_architectures import ARCHITECTURES
 from glasschat.weights.formats.gguf_assembly import assemble_gguf, viewed_shape
@@ -28,7 +28,7 @@ NOT_MODELS = {
 }
 
 
-def read_gguf(path: Path) -> Contents:
+def read_gguf(path: Path) -> Weights:
     """`path` is a GGUF file, any part of a split one, or a manifest in ollama's store."""
     manifest = read_manifest(path)
     if manifest and "adapter" in manifest.layers:
@@ -52,7 +52,7 @@ def read_gguf(path: Path) -> Contents:
     tensors = assemble_gguf(ModelKeys(header), spec, stored)
     files = tuple(part.path for part in parts)
     name = manifest.name if manifest else _name(header)
-    return Contents(spec, None, tensors, files, _own_precision(parts), name)
+    return Weights(spec, tensors, files, _own_precision(parts), name)
 
 
 def _check_kind(header: Header) -> None:
