@@ -2,6 +2,7 @@
 
 import json
 import struct
+from itertools import dropwhile
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -67,7 +68,16 @@ def read_header(path: Path) -> Header:
         content = json.dumps(_parse(path)).encode()
         disk_cache.write(cached, content)
         entry = json.loads(content)
-    return Header(path, before, entry["fields"], entry["tensors"])
+    tensors = {
+        name: (kind, _without_padding(shape), offset)
+        for name, (kind, shape, offset) in entry["tensors"].items()
+    }
+    return Header(path, before, entry["fields"], tensors)
+
+
+def _without_padding(shape: list[int]) -> list[int]:
+    """llama-quantize may give every tensor four dimensions."""
+    return list(dropwhile(lambda size: size == 1, shape)) or [1]
 
 
 def _checksum(path: Path, length: int) -> str:

@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from glasschat.weights.architecture.blocks import MAX_LAYERS
 from glasschat.weights.architecture.config import MAX_SIZE
-from glasschat.weights.architecture.describe import MAX_LAYERS
 from glasschat.weights.formats.gguf_architectures import ARCHITECTURES, OPTIONAL_KEYS
 from glasschat.weights.formats.gguf_header import Header, Keys
 

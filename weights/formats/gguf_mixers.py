@@ -4,7 +4,11 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import NoReturn
 
-from glasschat.weights.architecture.describe import MAX_HEAD_WIDTH
+from glasschat.weights.architecture.blocks import (
+    MAX_HEAD_WIDTH,
+    MAX_KERNEL_SIZE,
+    MAX_RECURRENT_HEADS,
+)
 from glasschat.weights.common.errors import CheckpointError
 from glasschat.weights.formats.gguf_architectures import PATTERN, WINDOW
 from glasschat.weights.formats.gguf_keys import ANOTHER_MODEL, ModelKeys
@@ -107,7 +111,7 @@ def _sharing(keys: ModelKeys, attention: Attention, earlier: list[Mixer]) -> Att
 
 def _delta_net(keys: ModelKeys) -> DeltaNet:
     key_heads = keys.size("ssm.group_count")
-    value_heads = keys.size("ssm.time_step_rank")
+    value_heads = keys.size("ssm.time_step_rank", most=MAX_RECURRENT_HEADS)
     value_width = keys.size("ssm.inner_size", most=value_heads * MAX_HEAD_WIDTH)
     if value_heads % key_heads:
         raise keys.invalid("ssm.time_step_rank", "a multiple of ssm.group_count")
@@ -118,13 +122,14 @@ def _delta_net(keys: ModelKeys) -> DeltaNet:
         value_heads,
         key_head_width=keys.size("ssm.state_size", most=MAX_HEAD_WIDTH),
         value_head_width=value_width // value_heads,
-        kernel_size=keys.size("ssm.conv_kernel"),
+        kernel_size=keys.size("ssm.conv_kernel", most=MAX_KERNEL_SIZE),
         tiled=bool(keys.get("ssm.v_head_reordered", True)),
     )
 
 
 def _convolution(keys: ModelKeys) -> ShortConvolution:
-    return ShortConvolution(keys.size("embedding_length"), keys.size("shortconv.l_cache"))
+    kernel_size = keys.size("shortconv.l_cache", most=MAX_KERNEL_SIZE)
+    return ShortConvolution(keys.size("embedding_length"), kernel_size)
 
 
 def _mamba(keys: ModelKeys) -> NoReturn:

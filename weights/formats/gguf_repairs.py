@@ -1,5 +1,6 @@
 """Files in ollama's library that are right only with the repairs that ollama makes as it loads."""
 
+from glasschat.weights.formats.gguf_dialects import translated
 from glasschat.weights.formats.gguf_header import Header, Keys
 
 VISION_TENSORS = ("v.", "mm.")
@@ -11,13 +12,6 @@ GEMMA3_MARKS = (
     "tokenizer.ggml.add_padding_token",
     "tokenizer.ggml.add_unknown_token",
 )
-GEMMA3_RENAMED = {
-    "gemma3.rope.global.freq_base": "gemma3.rope.freq_base",
-    "gemma3.rope.local.freq_base": "gemma3.rope.freq_base_swa",
-    "gemma3.rope.scaling.beta_fast": "gemma3.rope.scaling.yarn_beta_fast",
-    "gemma3.rope.scaling.beta_slow": "gemma3.rope.scaling.yarn_beta_slow",
-    "gemma3.rope.scaling.extrapolation_factor": "gemma3.rope.scaling.yarn_ext_factor",
-}
 GEMMA3_EPSILON = "gemma3.attention.layer_norm_rms_epsilon"
 GEMMA3_STRETCHED_CONTEXT = 131_072
 GEMMA3_STRETCHED_LAYERS = (34, 48, 62)  # 4B to 27B, whose first files claim a context of 8k
@@ -38,10 +32,10 @@ LLAMA3_END_OF_TURN = 128_009
 def repaired(header: Header) -> Header:
     architecture = header.fields.get("general.architecture")
     if architecture == "gemma3" and _is_ollamas_gemma3(header):
-        return _repair_gemma3(header)
+        return _repair_gemma3(translated(header))
     if architecture == "llama" and _is_llama3(header):
         return _repair_llama3(header)
-    return header
+    return translated(header)
 
 
 def _is_ollamas_gemma3(header: Header) -> bool:
@@ -65,8 +59,7 @@ def _has_tokens_without_rows(header: Header) -> bool:
 
 
 def _repair_gemma3(header: Header) -> Header:
-    fields = {key: value for key, value in header.fields.items() if key not in GEMMA3_RENAMED}
-    fields |= {new: header.fields[k] for k, new in GEMMA3_RENAMED.items() if k in header.fields}
+    fields = dict(header.fields)
     fields.setdefault(GEMMA3_EPSILON, 1e-6)
     fields.setdefault("gemma3.rope.freq_base", 1e6)
     fields.setdefault("tokenizer.chat_template", GEMMA3_TEMPLATE)
@@ -79,8 +72,7 @@ def _repair_gemma3(header: Header) -> Header:
     for key in ("tokenizer.ggml.tokens", "tokenizer.ggml.scores", "tokenizer.ggml.token_type"):
         if isinstance(fields.get(key), list):
             fields[key] = fields[key][: _embedding_rows(header)]  # tokens for images have no rows
-    tensors = {n: entry for n, entry in header.tensors.items() if not n.startswith(VISION_TENSORS)}
-    return header._replace(fields=fields, tensors=tensors)
+    return header._replace(fields=fields)
 
 
 def _is_llama3(header: Header) -> bool:

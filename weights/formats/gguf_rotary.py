@@ -57,13 +57,14 @@ def _unstretched(keys: ModelKeys, head_width: int, *, sliding: bool) -> dict[str
     theta = keys.number(base_key, 10_000)
     if theta <= 1:
         raise keys.invalid(base_key, "above 1")
-    share = (rotated + 0.5) / head_width  # it is rounded down
+    share = min(1, (rotated + 0.5) / head_width)  # it is rounded down
     return {"rope_theta": theta, "partial_rotary_factor": share}
 
 
 def _stretching(keys: ModelKeys) -> dict[str, Any]:
     if keys.get("rope.scaling.yarn_ext_factor", 1) not in (1, -1):
         raise keys.unsupported("rope.scaling.yarn_ext_factor", ANOTHER_MODEL)
+    keys.require("rope.scaling.mscale", 1)
     older_factor = keys.optional_number("rope.scale_linear")
     factor = keys.optional_number("rope.scaling.factor") or older_factor or 1
     growth = 0.1 * math.log(max(factor, 1))

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
+from glasschat.weights.architecture.blocks import MAX_EXPERTS
 from glasschat.weights.formats.gguf_architectures import SHARED_WIDTH
 from glasschat.weights.formats.gguf_header import Header, Keys
 from glasschat.weights.formats.gguf_keys import ANOTHER_FILE, ModelKeys
@@ -68,7 +69,7 @@ def _layer(keys: ModelKeys, stored: Mapping[str, Tensor], mixer: Mixer, n: int) 
 
 
 def _experts(keys: ModelKeys, n: int) -> Experts | None:
-    count = keys.optional_size("expert_count")
+    count = keys.optional_size("expert_count", most=MAX_EXPERTS)
     if count is None:
         return None
     keys.require("expert_gating_func", SOFTMAX)
