@@ -1,10 +1,11 @@
 """How the screens look. The numbers come from a seeded tiny model."""
 
-from contextlib import closing
+import re
 
 import pytest
+from syrupy.extensions.single_file import SingleFileSnapshotExtension, WriteMode
 
-from tests.support.app import Driver, make_app
+from tests.support.app import running
 
 SCREENS = {
     "welcome": ["slash"],
@@ -15,22 +16,29 @@ SCREENS = {
 }
 
 
+class Svg(SingleFileSnapshotExtension):
+    file_extension = "svg"
+    _write_mode = WriteMode.TEXT
+
+
+async def picture_of(app):
+    if hasattr(app.app.focused, "cursor_blink"):
+        app.app.focused.cursor_blink = False
+    await app.pilot.wait_for_scheduled_animations()
+    await app.pilot.pause()
+    svg = app.app.export_screenshot(simplify=True)
+    return re.sub(r"\bterminal-\d+-", "terminal-", svg)  # the number differs with every change
+
+
 @pytest.mark.parametrize("size", [(80, 24), (160, 48)], ids=["80x24", "160x48"])
 @pytest.mark.parametrize("screen", SCREENS)
-def test_snapshot(snap_compare, folder, home, screen, size):
+async def test_snapshot(snapshot, folder, home, screen, size):
     (home / "settings.toml").write_text(f'theme = "glass-{"dark" if size[0] == 80 else "light"}"')
-
-    async def prepare(pilot):
-        app = Driver(pilot)
-        await app.settle()
+    flags = {"seed": 1, "max_tokens": 16, "regex": "([a-z]{2,6} ){99}", "backend": "cpu"}
+    async with running(folder, size, **flags) as app:
         if screen != "welcome":
             await app.send("the cat sat on a mat")
         app.state.speed = None
         app.state.notifier.changed()
         await app.press(*SCREENS[screen])
-        if hasattr(app.app.focused, "cursor_blink"):
-            app.app.focused.cursor_blink = False
-
-    app = make_app(folder, seed=1, max_tokens=16, regex="([a-z]{2,6} ){99}", backend="cpu")
-    with closing(app.session.storage):
-        assert snap_compare(app, terminal_size=size, run_before=prepare)
+        assert await picture_of(app) == snapshot(extension_class=Svg)
