@@ -23,7 +23,8 @@ from benchmarks.common import (
 from benchmarks.peer import Peer
 from benchmarks.random_gguf import Kind, write_random
 from glasschat.engine import load
-from glasschat.engine.footprint import footprint
+from glasschat.engine.backends.cpu.quantise.loading import choose_layouts
+from glasschat.engine.backends.cpu.quantise.packed import packed_size
 from glasschat.weights.checkpoint import Checkpoint, open_checkpoint
 
 RANDOM = {
@@ -39,7 +40,7 @@ class Case(NamedTuple):
     kind: str  # of llama.cpp's file
     precision: str | None = None  # of our conversion from safetensors. Without, we open that file.
     prompt_tokens: int = 256
-    new_tokens: int = 16
+    new_tokens: int = 24
     rounds: int = 3
 
     @property
@@ -81,8 +82,8 @@ def active_bytes(checkpoint: Checkpoint, precision: str) -> int:
         replace(layer, experts=layer.experts and replace(layer.experts, count=layer.experts.chosen))
         for layer in checkpoint.spec.layers
     )
-    spec = replace(checkpoint.spec, layers=layers)
-    return footprint(replace(checkpoint, spec=spec), precision, 0)
+    active = replace(checkpoint, spec=replace(checkpoint.spec, layers=layers))
+    return packed_size(active, choose_layouts(active, precision))
 
 
 def files(peer: Peer, case: Case) -> None:
