@@ -6,18 +6,13 @@ from pathlib import Path
 
 from glasschat.engine.backends.cpu.kernels.formats import FloatFormat, IntegerFormat
 from glasschat.engine.backends.cpu.kernels.linear import Layout
+from glasschat.engine.backends.cpu.quantise.bits import bits_of, wide_columns_of
 from glasschat.engine.backends.cpu.quantise.packed import PackedWeights, pack_floats
 from glasschat.weights import converted, disk_cache
 from glasschat.weights.checkpoint import Checkpoint
 from glasschat.weights.common.progress import Progress, Reporter
 from glasschat.weights.spec import part_of
 
-# Bits a weight, by part. The largest matrices, which widen, suffer least from rounding.
-USUAL_BITS = {"q8": 8, "q4": 5}
-BITS = {
-    "q8": {"mlp_in": 7, "experts_in": 7},
-    "q4": {"mlp_in": 4, "experts_in": 4, "head": 6},
-}
 # These are small, and their results choose experts or compound from token to token.
 NEVER_ROUNDED = ("router", "shared_gate", "delta_rates")
 CALIBRATION = Path(__file__).with_name("calibration.txt")
@@ -42,11 +37,10 @@ def choose_layouts(checkpoint: Checkpoint, precision: str) -> dict[str, Layout]:
             continue
         # A file that is q4 already is not rounded that coarsely a second time.
         rounding = "q8" if checkpoint.precision == "q4" else precision
-        form = IntegerFormat(BITS[rounding].get(part_of(name), USUAL_BITS[rounding]))
+        form = IntegerFormat(bits_of(checkpoint.spec, name, rounding))
         if precision == "q4" and tensor.code_bits:
             form = IntegerFormat(tensor.code_bits, grouped=True)
-        wide = min(16 if columns < 768 else 32, columns // 4 * 2)
-        layouts[name] = Layout(form, columns, wide)
+        layouts[name] = Layout(form, columns, wide_columns_of(name, columns))
     return layouts
 
 
