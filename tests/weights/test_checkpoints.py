@@ -2,7 +2,6 @@
 
 import json
 import os
-import pickle
 import re
 import shutil
 import struct
@@ -25,13 +24,16 @@ def same_logits(a, b):
     return np.array_equal(tiny.all_logits(a, IDS), tiny.all_logits(b, IDS))
 
 
-@pytest.mark.parametrize("zipped", [True, False])
-def test_pickled_weights_and_a_bare_vocabulary(model, own_folder, zipped):
-    torch.save(
-        load_file(own_folder / WEIGHTS),
-        own_folder / "pytorch_model.bin",
-        _use_new_zipfile_serialization=zipped,
-    )
+def test_a_pickle_from_before_the_zip_format_is_refused_by_name(own_folder):
+    weights = load_file(own_folder / WEIGHTS)
+    torch.save(weights, own_folder / "pytorch_model.bin", _use_new_zipfile_serialization=False)
+    (own_folder / WEIGHTS).unlink()
+    with pytest.raises(CheckpointError, match=r"before PyTorch 1\.6"):
+        load(own_folder)
+
+
+def test_pickled_weights_and_a_bare_vocabulary(model, own_folder):
+    torch.save(load_file(own_folder / WEIGHTS), own_folder / "pytorch_model.bin")
     Tokenizer.from_file(str(own_folder / "tokenizer.json")).model.save(str(own_folder))
     (own_folder / "merges.txt").write_bytes(
         b"\xef\xbb\xbf" + (own_folder / "merges.txt").read_bytes().replace(b"\n", b"\r\n")
@@ -49,7 +51,7 @@ def test_a_pickle_never_runs_code(own_folder, tmp_path):
             return (tmp_path / "ran").touch, ()
 
     (own_folder / WEIGHTS).unlink()
-    (own_folder / "pytorch_model.bin").write_bytes(pickle.dumps(Trap(), protocol=2))
+    torch.save(Trap(), own_folder / "pytorch_model.bin")
     with pytest.raises(CheckpointError, match="never runs"):
         load(own_folder)
     assert not (tmp_path / "ran").exists()

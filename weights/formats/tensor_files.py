@@ -57,7 +57,7 @@ class _Bytes(Stored):
 
 
 class _Unpickled(Tensor):
-    def __init__(self, values: Any, mapped_from: DataFile | None) -> None:
+    def __init__(self, values: Any, mapped_from: DataFile) -> None:
         self._mapped_from = mapped_from
         kind = str(values.dtype).removeprefix("torch.")
         self.dtype = {"float32": "F32", "float16": "F16", "bfloat16": "BF16"}.get(kind, kind)
@@ -71,14 +71,18 @@ class _Unpickled(Tensor):
         return array
 
     def _check_file(self) -> None:
-        if self._mapped_from:
-            self._mapped_from.check_unchanged()
+        self._mapped_from.check_unchanged()
 
 
 def _read_pickle(path: Path) -> dict[str, Tensor]:
-    mapped_from = DataFile(path) if zipfile.is_zipfile(path) else None
+    mapped_from = DataFile(path)
+    if not zipfile.is_zipfile(path):  # torch no longer reads these for their weights only
+        raise CheckpointError(
+            f"{path} is damaged, or is a plain pickle as before PyTorch 1.6. That may hold code, "
+            "which glasschat never runs. Download it again, or save the weights as safetensors."
+        )
     try:
-        state = torch.load(path, "cpu", weights_only=True, mmap=mapped_from is not None)
+        state = torch.load(path, "cpu", weights_only=True, mmap=True)
         return {
             str(name): _Unpickled(values, mapped_from)
             for name, values in state.items()
