@@ -12,6 +12,9 @@ from glasschat.weights.formats.gguf_architectures import ARCHITECTURES
 from tests.support import llama_cpp, tiny
 
 YARN = tiny.STRETCHED | {"rope_type": "yarn", "factor": 16.0}
+SQUARE_HEADS = {"linear_key_head_dim": 12}
+# llama.cpp takes the last two layers with caches of their own to be one of each kind.
+SHARING = {"num_kv_shared_layers": 3}
 # The tiny checkpoints, less what GGUF has no keys for.
 SOURCES = {
     "llama": ("llama", {}),
@@ -30,6 +33,22 @@ SOURCES = {
     "gpt2": ("gpt2", {}),
     "neox": ("neox", {}),
     "neox-serial": ("neox-serial", {}),
+    "granite": ("granite", {}),
+    "granite4": ("granite4", {}),
+    "granite-moe": ("granite-moe", {}),
+    "granite-shared": ("granite-shared", {}),
+    "mixtral": ("mixtral", {"sliding_window": None}),
+    "ministral3": ("ministral3", {}),
+    "olmo2": ("olmo2", {}),
+    "olmo3": ("olmo3", {"rope_scaling": YARN | {"rope_theta": 500_000.0}}),
+    "qwen3-moe": ("qwen3-moe", {"mlp_only_layers": None, "norm_topk_prob": True}),
+    "qwen3.5": ("qwen3.5", SQUARE_HEADS),
+    "qwen3.5-moe": ("qwen3.5-moe", SQUARE_HEADS),
+    "gemma4": ("gemma4", SHARING),
+    "gemma4-moe": ("gemma4-moe", {}),
+    "gemma4-unified": ("gemma4-unified", {}),
+    "gpt-oss": ("gpt-oss", {"swiglu_limit": 7.0, "rope_parameters": YARN | {"truncate": True}}),
+    "lfm2": ("lfm2", {"conv_bias": False}),
 }
 # llama.cpp reads these from its command line only.
 OPTIONS = {"qwen3-yarn-betas": ["--yarn-beta-fast", "4", "--yarn-beta-slow", "2"]}
