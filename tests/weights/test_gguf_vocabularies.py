@@ -30,10 +30,9 @@ def written(tmp_path):
 
 @pytest.fixture
 def compare(llama_tool, written):
-    def both_give_the_same(fields, text=TEXT):
-        file = written(fields)
-        tokenizer = Tokenizer(open_text(file))
-        ids, ends = llama_cpp.tokenize(llama_tool, file, text)
+    def both_give_the_same(fields, text=TEXT, their_fields=None):
+        tokenizer = Tokenizer(open_text(written(fields)))
+        ids, ends = llama_cpp.tokenize(llama_tool, written(their_fields or fields), text)
         assert tokenizer.opening + tokenizer.encode(text, controls=True) == ids
         assert tokenizer.end_ids == ends
         return tokenizer
@@ -44,9 +43,12 @@ def compare(llama_tool, written):
 @pytest.mark.parametrize("pre", [*STYLES, None])
 def test_every_way_of_cutting_text(compare, pre):
     # These cut where the case changes, which llama.cpp sees only in ASCII letters.
-    by_case = pre in ("tekken", "gpt-4o", "llama4")
+    by_case = pre in ("tekken", "pixtral", "gpt-4o", "llama4")
     text = "".join(c for c in TEXT if c.isascii() or not c.isalpha()) if by_case else TEXT
-    tokenizer = compare(byte_level(pre=pre), text)
+    # Pixtral's vocabulary is a tekken one, which older builds of llama.cpp do not know.
+    tokenizer = compare(
+        byte_level(pre=pre), text, byte_level(pre="tekken") if pre == "pixtral" else None
+    )
     assert tokenizer.decode(tokenizer.encode(TEXT)) == TEXT
 
 

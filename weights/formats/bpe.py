@@ -64,14 +64,14 @@ _NAMES = {
     Style((r"[\p{P}$+<=>^~|]+", _GPT2, r"\p{N}+", "[0-9]{3}")): "default",
     Style((r"[\p{P}$+<=>^~|`]+", _GPT2, "[0-9]{3}")): "falcon",
     Style((_LLAMA3,), whole_words=True, adds_bos=True): (
-        "llama-bpe llama3 llama-v3 falcon3 pixtral midm-2.0 lfm2"
+        "llama-bpe llama3 llama-v3 falcon3 midm-2.0 lfm2"
     ),
     Style((_LLAMA3,)): "dbrx smaug-bpe",
     Style((_QWEN2,), composed=True): "qwen2 deepseek-r1-qwen",
     Style((_QWEN35,), composed=True): "qwen35",
     Style((_QWEN2,)): "stablelm2 megrez kormo",
     Style((_SEED,)): "seed-coder",
-    Style((_TEKKEN,), whole_words=True, adds_bos=True): "tekken",
+    Style((_TEKKEN,), whole_words=True, adds_bos=True): "tekken pixtral",
     Style((_GPT4O,)): "gpt-4o llama4",
     Style(_DEEPSEEK): "deepseek-llm",
     Style((r"[\r\n]", r"\s?\p{L}+", r"\s?\p{P}+", _CJK, _DIGIT)): "deepseek-coder",
