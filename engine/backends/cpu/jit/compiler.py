@@ -5,16 +5,23 @@ from collections.abc import Iterable
 from functools import cache, partial
 from pathlib import Path
 from threading import Lock
-from typing import Any
+from typing import Any, Protocol
 
 import llvmlite
 from llvmlite import binding, ir
 
 from glasschat.engine.backends.cpu.jit.isa import Isa
-from glasschat.engine.backends.cpu.jit.language import define
-from glasschat.engine.backends.cpu.kernels.kernel import Kernel
+from glasschat.engine.backends.cpu.jit.language import Value, define
 from glasschat.weights import disk_cache
 from glasschat.weights.common.progress import Progress, Reporter, ignore_progress
+
+
+class Kernel(Protocol):
+    """Hashable, with a `repr` that tells it from every kernel that compiles to other code."""
+
+    def entry(self, isa: Isa, table: Value, operands: Value, unit: Value, tokens: Value) -> None:
+        """Emit the body of a function of four whole numbers."""
+
 
 ENTRY = "kernel"
 Entry = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 4)  # a call through ctypes releases the GIL

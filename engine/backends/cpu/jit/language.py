@@ -10,7 +10,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partialmethod
-from typing import Any
+from numbers import Integral
+from typing import Any, NoReturn
 
 from llvmlite import ir
 
@@ -26,7 +27,11 @@ builder = _builder.get
 
 @dataclass(frozen=True, eq=False)
 class Value:
-    """A number or a vector of them, known only at run time."""
+    """A number or a vector of them, known only at run time.
+
+    Integers are signed, and `<`, `//` and `%` mean what they do in Python. `/` is for floats.
+    `&`, `|`, `^` and the shifts work on the bits of integers, and `>>` shifts in zeros.
+    """
 
     raw: Any
 
@@ -47,31 +52,46 @@ class Value:
             return value.broadcast(self.lanes)
         return constants(self.element, [other] * self.lanes)
 
-    def _binary(self, integer: str, real: str, other: Operand) -> Value:
-        emit = getattr(builder(), real if self.element == F32 else integer)
-        return Value(emit(self.raw, self.like(other).raw))
+    def _binary(self, integer: str | None, real: str | None, other: Operand) -> Value:
+        instruction = real if self.element == F32 else integer
+        if instruction is None or self.element == F16:
+            raise TypeError(f"`{integer or real}` is not for {self.element}: see `Value`")
+        return Value(getattr(builder(), instruction)(self.raw, self.like(other).raw))
 
     def _compare(self, relation: str, other: Operand) -> Value:
         emit = builder().fcmp_ordered if self.element == F32 else builder().icmp_signed
         return Value(emit(relation, self.raw, self.like(other).raw))
 
+    def __floordiv__(self, divisor: Operand) -> Value:
+        if self.element == F32 or not (isinstance(divisor, Value) or divisor > 0):
+            raise TypeError("`//` and `%` take an integer and a positive divisor")
+        if isinstance(divisor, int) and divisor.bit_count() == 1:
+            return self.signed_shift(divisor.bit_length() - 1)
+        # The instruction rounds toward zero, and Python rounds down.
+        return select(self < 0, self - divisor + 1, self)._binary("sdiv", None, divisor)
+
+    def __mod__(self, divisor: Operand) -> Value:
+        return self - self // divisor * divisor
+
     __add__ = __radd__ = partialmethod["Value"](_binary, "add", "fadd")
     __mul__ = __rmul__ = partialmethod["Value"](_binary, "mul", "fmul")
     __sub__ = partialmethod["Value"](_binary, "sub", "fsub")
-    __truediv__ = __floordiv__ = partialmethod["Value"](_binary, "udiv", "fdiv")
-    __mod__ = partialmethod["Value"](_binary, "urem", "frem")
-    __and__ = partialmethod["Value"](_binary, "and_", "")
-    __or__ = partialmethod["Value"](_binary, "or_", "")
-    __xor__ = partialmethod["Value"](_binary, "xor", "")
-    __lshift__ = partialmethod["Value"](_binary, "shl", "")
-    __rshift__ = partialmethod["Value"](_binary, "lshr", "")
-    signed_shift = partialmethod["Value"](_binary, "ashr", "")
+    __truediv__ = partialmethod["Value"](_binary, None, "fdiv")
+    __and__ = partialmethod["Value"](_binary, "and_", None)
+    __or__ = partialmethod["Value"](_binary, "or_", None)
+    __xor__ = partialmethod["Value"](_binary, "xor", None)
+    __lshift__ = partialmethod["Value"](_binary, "shl", None)
+    __rshift__ = partialmethod["Value"](_binary, "lshr", None)
+    signed_shift = partialmethod["Value"](_binary, "ashr", None)
     __lt__ = partialmethod["Value"](_compare, "<")
     __le__ = partialmethod["Value"](_compare, "<=")
     __gt__ = partialmethod["Value"](_compare, ">")
     __ge__ = partialmethod["Value"](_compare, ">=")
     equals = partialmethod["Value"](_compare, "==")
     differs = partialmethod["Value"](_compare, "!=")
+
+    def __eq__(self, other: object) -> NoReturn:
+        raise TypeError("`==` and `!=` would run at compile time: use `equals` or `differs`")
 
     def __bool__(self) -> bool:
         raise TypeError("a Value is not known at compile time: use `when` or `select`")
@@ -115,6 +135,8 @@ def size_of(element: Any) -> int:
 
 
 def constant(element: Any, number: float) -> Value:
+    if isinstance(element, ir.IntType) and not isinstance(number, Integral):
+        raise TypeError(f"{number} is no {element}: convert the value to a float first")
     return Value(ir.Constant(element, float(number) if element == F32 else number))
 
 
