@@ -20,8 +20,9 @@ from benchmarks.common import (
     row,
     verdict,
 )
+from benchmarks.gguf_writer import Kind
 from benchmarks.peer import Peer
-from benchmarks.random_gguf import Kind, write_random
+from benchmarks.random_gguf import write_random
 from glasschat.engine import load
 from glasschat.engine.backends.cpu.quantise.loading import choose_layouts
 from glasschat.engine.backends.cpu.quantise.packed import packed_size

@@ -206,6 +206,13 @@ OWN_KEYS = {
 }
 
 
+def _word_cutting(pre_tokenizer: str) -> str:
+    """llama.cpp's name for it, told by how numbers are cut."""
+    if "Digits" in pre_tokenizer:
+        return "smollm"
+    return "dbrx" if "{1,3}" in pre_tokenizer else "gpt-2"
+
+
 def vocabulary_fields(folder: Path, size: int, end_id: int) -> Fields:
     """The byte-level vocabulary in a folder."""
     source = json.loads((folder / "tokenizer.json").read_bytes())
@@ -222,7 +229,7 @@ def vocabulary_fields(folder: Path, size: int, end_id: int) -> Fields:
     merges = [m if isinstance(m, str) else " ".join(m) for m in source["model"]["merges"]]
     return {
         "tokenizer.ggml.model": "gpt2",
-        "tokenizer.ggml.pre": "smollm" if "Digits" in str(source["pre_tokenizer"]) else "gpt-2",
+        "tokenizer.ggml.pre": _word_cutting(str(source["pre_tokenizer"])),
         "tokenizer.ggml.tokens": tokens,
         "tokenizer.ggml.token_type": list(map(int, kinds)),
         "tokenizer.ggml.merges": merges,

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.random_gguf import Kind, Random, Shape, Stored
+from benchmarks.gguf_writer import Kind
+from benchmarks.random_gguf import Random, Shape, Stored
 
 HEAD_GAIN = 4  # spreads the logits, so that the sampler meets a few likely tokens
 UNROTATED = 1e30  # divides a rotary frequency to nothing

@@ -1,7 +1,6 @@
 """Writes a GGUF file of random weights, of any size, without making them as floats first."""
 
 import math
-from collections.abc import Iterator
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -9,8 +8,10 @@ from typing import Any, NamedTuple
 import gguf
 import numpy as np
 
-Kind = gguf.GGMLQuantizationType
-POOL_VALUES = 1 << 24
+from benchmarks.gguf_layout import Lazy
+from benchmarks.gguf_writer import Kind, write_file
+
+POOL_VALUES = 1 << 22
 SCALE_OFFSETS = {Kind.Q8_0: 0, Kind.Q4_0: 0, Kind.Q6_K: 208}  # of a block's float16 scale
 UNIT_EXPONENT = 127  # of an MXFP4 block
 
@@ -61,16 +62,16 @@ def _pool(kind: Kind, deviation: float) -> np.ndarray:
     return blocks
 
 
-def _pieces(tensor: Stored, random: np.random.Generator) -> Iterator[np.ndarray]:
-    if not isinstance(tensor, Random):
-        yield tensor
-        return
-    pool = _pool(tensor.kind, tensor.gain / math.sqrt(tensor.shape[-1]))
-    count = math.prod(tensor.shape) // gguf.GGML_QUANT_SIZES[tensor.kind][0]
-    most = len(pool) // 16
-    for first in range(0, count, most):
-        start = random.integers(len(pool) - most)
-        yield pool[start : start + min(most, count - first)]
+def _ready_made(tensor: Random, random: np.random.Generator) -> Lazy:
+    """Its rows come as the file stores them."""
+    *heights, columns = tensor.shape
+
+    def rows(start: int, stop: int) -> np.ndarray:
+        pool = _pool(tensor.kind, tensor.gain / math.sqrt(columns))
+        count = (stop - start) * columns // gguf.GGML_QUANT_SIZES[tensor.kind][0]
+        return pool[random.integers(len(pool), size=count)]
+
+    return Lazy(tensor.shape, math.prod(heights), rows)
 
 
 def _vocabulary(size: int) -> dict[str, Any]:
@@ -90,30 +91,12 @@ def _vocabulary(size: int) -> dict[str, Any]:
 
 
 def write_random(target: Path, shape: Shape) -> None:
-    unfinished = target.with_suffix(".part")
-    writer = gguf.GGUFWriter(unfinished, shape.architecture)
-    fields = {f"{shape.architecture}.{key}": value for key, value in shape.keys.items()}
-    add_fields(writer, fields | _vocabulary(shape.tensors["token_embd.weight"].shape[0]))
-    for name, tensor in shape.tensors.items():
-        kind = tensor.kind if isinstance(tensor, Random) else Kind.F32
-        size = math.prod(gguf.quant_shape_to_byte_shape(tensor.shape, kind))
-        writer.add_tensor_info(name, tensor.shape, np.dtype(np.float32), size, kind)
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_ti_data_to_file()
-    writer.close()
+    fields = {"general.architecture": shape.architecture}
+    fields |= {f"{shape.architecture}.{key}": value for key, value in shape.keys.items()}
+    fields |= _vocabulary(shape.tensors["token_embd.weight"].shape[0])
     random = np.random.default_rng(0)
-    with unfinished.open("ab") as file:
-        for tensor in shape.tensors.values():
-            file.write(bytes(-file.tell() % writer.data_alignment))
-            file.writelines(piece.data for piece in _pieces(tensor, random))
-        file.write(bytes(-file.tell() % writer.data_alignment))
+    matrices = {name: t for name, t in shape.tensors.items() if isinstance(t, Random)}
+    tensors = shape.tensors | {name: _ready_made(t, random) for name, t in matrices.items()}
+    unfinished = target.with_suffix(".part")
+    write_file(unfinished, fields, tensors, lambda name: matrices[name].kind, lambda rows, _: rows)
     unfinished.rename(target)
-
-
-def add_fields(writer: gguf.GGUFWriter, fields: dict[str, Any]) -> None:
-    for key, value in fields.items():
-        if type(value) is int:
-            writer.add_uint32(key, value)
-        else:
-            writer.add_key_value(key, value, gguf.GGUFValueType.get_type(value))

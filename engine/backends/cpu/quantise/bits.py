@@ -8,7 +8,7 @@ BITS_BESIDE_EXPERTS = {"q8": 8, "q4": 6}
 BITS = {
     # The largest matrices, which widen, suffer least from rounding.
     "mlp_in": {"q8": 7, "q4": 4},
-    "experts_in": {"q8": 7, "q4": 4},
+    "experts_in": {"q8": 8, "q4": 4},  # 7 bits would leave q8 barely ahead of Q8_0
     "experts_out": USUAL_BITS,
     "head": {"q8": 8, "q4": 6},
     # These are too small to save much on.
