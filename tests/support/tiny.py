@@ -57,6 +57,7 @@ ALTERNATING = {"sliding_window": 20, "layer_types": ["sliding_attention", "full_
 GEMMA4 = ALTERNATING | {"head_dim": 16, "global_head_dim": 32, "final_logit_softcapping": 6.0}
 VALUES_FROM_KEYS = {"attention_k_eq_v": True, "num_global_key_value_heads": 1}
 YARN = STRETCHED | {"rope_type": "yarn", "factor": 16.0}
+MINISTRAL_ROPE = YARN | {"mscale": 1.0, "mscale_all_dim": 0.5, "llama_4_scaling_beta": 0.3}
 VARIANTS = {
     "llama": ("llama", {"tie_word_embeddings": True}),
     "llama-biased-linear": (
@@ -146,8 +147,7 @@ VARIANTS = {
         "ministral3",
         {
             "head_dim": 16,
-            "rope_parameters": YARN
-            | {"mscale": 1.0, "mscale_all_dim": 0.5, "llama_4_scaling_beta": 0.3},
+            "rope_parameters": MINISTRAL_ROPE,
         },
     ),
     "qwen3-moe": ("qwen3_moe", QWEN_EXPERTS | {"head_dim": 16, "mlp_only_layers": [1]}),

@@ -94,7 +94,7 @@ def test_older_configs_mean_the_same(checkpoints, tmp_path, variant, old_style):
 def test_a_switched_off_sliding_window_is_off(checkpoints, tmp_path):
     folder = tiny.copy(checkpoints("qwen2"), tmp_path / "model")
     tiny.edit_json(folder / "config.json", use_sliding_window=False)
-    assert [layer.window for layer in open_checkpoint(folder).spec.layers] == [None] * 4
+    assert [layer.mixer.window for layer in open_checkpoint(folder).spec.layers] == [None] * 4
 
 
 def rewrite(change):
