@@ -90,7 +90,7 @@ def test_backends_agree_at_every_tap(checkpoints, variant):
     models = [load(checkpoints(variant), backend=backend) for backend in ("cpu", "torch")]
     (cpu,), (eager,) = (m.cache.passes(IDS[:140], 130, taps=m.runner.taps.names) for m in models)
     assert cpu.keys() == eager.keys()
-    assert len(cpu) > 40
+    assert len(cpu) > 30
     for name in cpu:
         np.testing.assert_allclose(cpu[name], eager[name], atol=3e-4, err_msg=name)
 

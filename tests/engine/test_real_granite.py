@@ -1,5 +1,7 @@
 """Both Granite models on their real weights. These download them, and never skip."""
 
+import gc
+
 import numpy as np
 import pytest
 from transformers import AutoModelForCausalLM, AutoTokenizer
@@ -18,13 +20,14 @@ CHAT = [
 def lean_reference(name):
     """It computes in float32, but widens one layer at a time: half the memory."""
     model = AutoModelForCausalLM.from_pretrained(name, dtype="auto", attn_implementation="eager")
-    stored = model.dtype
+    stored = {weight: weight.data for weight in model.model.layers.parameters()}
 
     def widen(layer, inputs):
         layer.float()
 
     def narrow(layer, inputs, output):
-        layer.to(stored)
+        for weight in layer.parameters():
+            weight.data = stored[weight]
 
     for module in (model.model.embed_tokens, model.model.norm, model.lm_head):
         module.float()
@@ -43,6 +46,7 @@ def greedy_reply(name, backend):
 @pytest.mark.parametrize(("name", "backend"), [(DENSE, "cpu"), (DENSE, "torch"), (EXPERTS, "cpu")])
 def test_greedy_reply_and_logprobs_match(name, backend):
     prompt, steps = greedy_reply(name, backend)
+    gc.collect()  # so that one model is in memory at a time
     tokenizer = AutoTokenizer.from_pretrained(name)
     assert prompt == tokenizer.apply_chat_template(CHAT, add_generation_prompt=True)["input_ids"]
     reply = [step.id for step in steps]

@@ -135,6 +135,10 @@ def test_added_rows_and_biases_reach_the_cpu_backend(folder, tmp_path):
         ("gemma2", {"modules_to_save": ["input_layernorm"]}),
         ("neox", {"target_modules": ["query_key_value"], "bias": "all"}),
         ("gpt2", {"target_modules": ["c_attn"], "modules_to_save": ["c_fc"]}),
+        ("granite4", {"target_modules": "all-linear"}),
+        ("gemma4", {"target_modules": "all-linear", "modules_to_save": ["q_norm"]}),
+        ("lfm2", {"target_modules": "all-linear"}),
+        ("qwen3.5", {"modules_to_save": ["norm"]}),
     ],
 )
 def test_an_adapter_goes_on_a_gguf_file(tmp_path, variant, options):
@@ -160,6 +164,13 @@ def test_an_adapter_on_experts_or_a_convolution_is_refused(checkpoints, lora, va
     save_file({name: torch.ones(4, 72)}, lora / "adapter_model.safetensors")
     with pytest.raises(CheckpointError, match=f"{module}. An adapter on experts or a conv"):
         open_checkpoint(checkpoints(variant), adapter=lora)
+
+
+def test_an_adapter_on_reordered_heads_is_refused(checkpoints, tmp_path):
+    train(checkpoints("qwen3.5"), tmp_path / "lora", target_modules=["in_proj_z"])
+    file = write_gguf(checkpoints("qwen3.5"), tmp_path / "m.gguf", Kind.F32)
+    with pytest.raises(CheckpointError, match="in_proj_z. An adapter on the reordered DeltaNet"):
+        open_checkpoint(file, adapter=tmp_path / "lora")
 
 
 def test_every_key_of_peft_is_accounted_for():
