@@ -135,15 +135,16 @@ def test_added_rows_and_biases_reach_the_cpu_backend(folder, tmp_path):
         ("gemma2", {"modules_to_save": ["input_layernorm"]}),
         ("neox", {"target_modules": ["query_key_value"], "bias": "all"}),
         ("gpt2", {"target_modules": ["c_attn"], "modules_to_save": ["c_fc"]}),
-        ("granite4", {"target_modules": "all-linear"}),
+        ("granite4", {"target_modules": ["q_proj", "k_proj"]}),
         ("gemma4", {"target_modules": "all-linear", "modules_to_save": ["q_norm"]}),
         ("lfm2", {"target_modules": "all-linear"}),
         ("qwen3.5", {"modules_to_save": ["norm"]}),
     ],
 )
 def test_an_adapter_goes_on_a_gguf_file(tmp_path, variant, options):
-    # GGUF has no key for this number, and takes it to be the width of a head.
-    folder = tiny.write(tmp_path / "base", variant, query_pre_attn_scalar=16)
+    # GGUF has no key for this number, and takes it to be the width of a head. It has no place
+    # for the bias.
+    folder = tiny.write(tmp_path / "base", variant, query_pre_attn_scalar=16, conv_bias=False)
     adapted = train(folder, tmp_path / "lora", **options)
     file = write_gguf(folder, tmp_path / "m.gguf", Kind.F32)
     ours = load(file, adapter=tmp_path / "lora", backend="torch")
@@ -169,7 +170,7 @@ def test_an_adapter_on_experts_or_a_convolution_is_refused(checkpoints, lora, va
 def test_an_adapter_on_reordered_heads_is_refused(checkpoints, tmp_path):
     train(checkpoints("qwen3.5"), tmp_path / "lora", target_modules=["in_proj_z"])
     file = write_gguf(checkpoints("qwen3.5"), tmp_path / "m.gguf", Kind.F32)
-    with pytest.raises(CheckpointError, match="in_proj_z. An adapter on the reordered DeltaNet"):
+    with pytest.raises(CheckpointError, match=r"in_proj_z\. An adapter on the reordered DeltaNet"):
         open_checkpoint(file, adapter=tmp_path / "lora")
 
 

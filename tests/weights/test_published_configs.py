@@ -1,5 +1,6 @@
 """The settings of published models, and ones that make no sense."""
 
+import contextlib
 import copy
 from pathlib import Path
 
@@ -287,6 +288,19 @@ def test_settings_that_cannot_be_computed_are_refused_by_name(name, changes, mes
     values.get("text_config", values).update(changes)
     with pytest.raises(CheckpointError, match=message):
         describe(values)
+
+
+@pytest.mark.parametrize("name", PUBLISHED)
+def test_nonsense_for_any_key_gets_a_message_or_is_let_be(name):
+    """Any other exception would reach the user as a traceback."""
+    values = copy.deepcopy(PUBLISHED[name])
+    text = values.get("text_config", values)
+    for key, original in list(text.items()):
+        for nonsense in (None, -1, 0, 1e308, "x", [[]] * 99, {FULL: 1}):
+            text[key] = nonsense
+            with contextlib.suppress(CheckpointError):
+                assert describe(values).parameters > 0
+        text[key] = original
 
 
 @pytest.mark.parametrize("kinds", [None, ["attention", "mamba"], [FULL, "linear_attention"]])

@@ -5,8 +5,6 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from glasschat.weights.architecture.blocks import MAX_HEAD_WIDTH as MAX_HEAD_WIDTH
-from glasschat.weights.architecture.blocks import MAX_LAYERS as MAX_LAYERS
 from glasschat.weights.architecture.blocks import layer_count, read_attention, rotates
 from glasschat.weights.architecture.config import Config
 from glasschat.weights.architecture.families import FAMILIES
