@@ -35,6 +35,7 @@ def accuracy(peer: Peer, name: str) -> None:
     samples = [texts.PROSE, texts.CODE, _chat_text()]
     exact = load(repository(name), precision="exact", draft="off")
     expected = [logprobs(exact, text) for text in samples]
+    del exact
     theirs = np.array([peer.divergences(name, text) for text in samples]).T
     for precision, limit, peers in zip(("q8", "q4"), (1, 0.5), theirs, strict=True):
         model = load(repository(name), precision=precision, draft="off")
