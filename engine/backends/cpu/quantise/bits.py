@@ -18,9 +18,18 @@ BITS = {
 }
 # Experts have short rows, so each wide column costs more, and further ones gain little.
 WIDE_IN_EXPERTS = 8
+LARGE_VOCABULARY = 100_000
+
+
+def _head_is_bulky(spec: ModelSpec) -> bool:
+    """In a small model with a large vocabulary, one more bit costs much and gains little."""
+    share = spec.vocab_size * spec.width / spec.parameters
+    return spec.vocab_size >= LARGE_VOCABULARY and share > 0.25
 
 
 def bits_of(spec: ModelSpec, name: str, precision: str) -> int:
+    if name == "head" and _head_is_bulky(spec):
+        return USUAL_BITS[precision]
     has_experts = any(layer.experts for layer in spec.layers)
     usual = BITS_BESIDE_EXPERTS if has_experts else USUAL_BITS
     return BITS.get(part_of(name), usual)[precision]
