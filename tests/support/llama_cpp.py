@@ -29,7 +29,7 @@ def logprobs(llama_tool, file, text=TEXT, *options, context=256):
     tool = llama_tool("llama-results")
     run(tool, "-m", file, "-o", results, "-p", text, *exact, *light, *options)
     tensors = {tensor.name: np.array(tensor.data) for tensor in gguf.GGUFReader(results).tensors}
-    ids = tensors["tokens"].tolist()
+    ids = tensors["tokens"].ravel().tolist()
     return ids, tiny.log_softmax(tensors["logits"].reshape(len(ids), -1))
 
 

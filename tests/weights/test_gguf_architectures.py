@@ -1,7 +1,5 @@
 """A GGUF file of every architecture, against transformers on its source and llama.cpp on itself."""
 
-from functools import cache
-
 import numpy as np
 import pytest
 
@@ -10,64 +8,22 @@ from glasschat.engine import CheckpointError, load
 from glasschat.weights.checkpoint import open_checkpoint
 from glasschat.weights.formats.gguf_architectures import ARCHITECTURES
 from tests.support import llama_cpp, tiny
+from tests.support.ggufs import SOURCES, assert_as_llama_cpp, assert_as_transformers
 
-YARN = tiny.STRETCHED | {"rope_type": "yarn", "factor": 16.0}
-SQUARE_HEADS = {"linear_key_head_dim": 12}
-# llama.cpp takes the last two layers with caches of their own to be one of each kind.
-SHARING = {"num_kv_shared_layers": 3}
-# The tiny checkpoints, less what GGUF has no keys for.
-SOURCES = {
-    "llama": ("llama", {}),
-    "llama-biased-linear": ("llama-biased-linear", {}),
-    "llama3": ("llama3", {}),
-    "qwen2-yarn": ("qwen2-yarn", {}),
-    "qwen3-yarn-attn-factor": ("qwen3", {"rope_parameters": YARN | {"attn_factor": 0.878}}),
-    "qwen3-yarn-betas": ("qwen3", {"rope_parameters": YARN | {"beta_fast": 4, "beta_slow": 2}}),
-    "gemma2": ("gemma2", {"query_pre_attn_scalar": 16}),
-    "gemma3": (
-        "gemma3",
-        {"query_pre_attn_scalar": 16, "num_hidden_layers": 7, "sliding_window_pattern": 6},
-    ),
-    "phi3-longrope": ("phi3", {"sliding_window": None, "original_max_position_embeddings": 256}),
-    "smollm3": ("smollm3", {"no_rope_layer_interval": 4}),
-    "gpt2": ("gpt2", {}),
-    "neox": ("neox", {}),
-    "neox-serial": ("neox-serial", {}),
-    "granite": ("granite", {}),
-    "granite4": ("granite4", {}),
-    "granite-moe": ("granite-moe", {}),
-    "granite-shared": ("granite-shared", {}),
-    "mixtral": ("mixtral", {"sliding_window": None}),
-    "ministral3": ("ministral3", {}),
-    "olmo2": ("olmo2", {}),
-    "olmo3": ("olmo3", {"rope_scaling": YARN | {"rope_theta": 500_000.0}}),
-    "qwen3-moe": ("qwen3-moe", {"mlp_only_layers": None, "norm_topk_prob": True}),
-    "qwen3.5": ("qwen3.5", SQUARE_HEADS),
-    "qwen3.5-moe": ("qwen3.5-moe", SQUARE_HEADS),
-    "gemma4": ("gemma4", SHARING),
-    "gemma4-moe": ("gemma4-moe", {}),
-    "gemma4-unified": ("gemma4-unified", {}),
-    "gpt-oss": ("gpt-oss", {"swiglu_limit": 7.0, "rope_parameters": YARN | {"truncate": True}}),
-    "lfm2": ("lfm2", {"conv_bias": False}),
+# Families that a file does not tell from another.
+UNTOLD = {
+    "granitemoehybrid": "granite",
+    "granitemoeshared": "granitemoe",
+    "gemma4_unified_text": "gemma4_text",
 }
 # llama.cpp reads these from its command line only.
 OPTIONS = {"qwen3-yarn-betas": ["--yarn-beta-fast", "4", "--yarn-beta-slow", "2"]}
 
 
-@pytest.fixture(scope="module")
-def sources(tmp_path_factory):
-    @cache
-    def source(name):
-        variant, changes = SOURCES[name]
-        return tiny.write(tmp_path_factory.mktemp(name), variant, **changes)
-
-    return source
-
-
 @pytest.fixture
-def changed(sources, tmp_path):
+def changed(gguf_sources, tmp_path):
     def write(source, keys=(), tensors=()):
-        fields, stored = convert(sources(source))
+        fields, stored = convert(gguf_sources(source))
         prefix = fields["general.architecture"]
         for key, value in dict(keys).items():
             fields[key if key.startswith("general.") else f"{prefix}.{key}"] = value
@@ -76,28 +32,17 @@ def changed(sources, tmp_path):
     return write
 
 
-def assert_as_llama_cpp(llama_tool, file, *arguments, **options):
-    ids, expected = llama_cpp.logprobs(llama_tool, file, *arguments, **options)
-    # Its GELU comes from a table of float16, and is always the tanh form.
-    tolerance = 1e-3 if open_checkpoint(file).spec.activation == "silu" else 2e-2
-    np.testing.assert_allclose(llama_cpp.our_logprobs(file, ids), expected, atol=tolerance)
-    return ids
-
-
-def assert_as_transformers(file, source, ids):
-    expected = tiny.reference_logprobs(tiny.reference(source), ids)
-    np.testing.assert_allclose(llama_cpp.our_logprobs(file, ids), expected, atol=5e-4)
-
-
-def test_every_architecture_has_a_source(sources):
-    assert {convert(sources(name))[0]["general.architecture"] for name in SOURCES} == {
-        *ARCHITECTURES
-    }
+def test_every_architecture_has_a_source(gguf_sources):
+    written = {convert(gguf_sources(name))[0]["general.architecture"] for name in SOURCES}
+    assert written == ARCHITECTURES.keys() - {"granitehybrid"}  # see test_gguf_layouts.py
 
 
 @pytest.mark.parametrize("name", SOURCES)
-def test_it_computes_what_its_source_does(sources, changed, name):
-    assert_as_transformers(changed(name), sources(name), tiny.random_ids(150))
+def test_it_computes_what_its_source_does(gguf_sources, changed, name):
+    file = changed(name)
+    assert_as_transformers(file, gguf_sources(name), tiny.random_ids(150))
+    family = open_checkpoint(gguf_sources(name)).spec.family
+    assert open_checkpoint(file).spec.family == UNTOLD.get(family, family)
 
 
 @pytest.mark.parametrize("name", SOURCES)
@@ -105,11 +50,11 @@ def test_it_computes_what_llama_cpp_does(llama_tool, changed, name):
     assert_as_llama_cpp(llama_tool, changed(name), llama_cpp.TEXT, *OPTIONS.get(name, ()))
 
 
-def test_longrope_changes_its_factors_past_the_trained_length(llama_tool, sources, changed):
+def test_longrope_changes_its_factors_past_the_trained_length(llama_tool, gguf_sources, changed):
     file = changed("phi3-longrope")
     ids = assert_as_llama_cpp(llama_tool, file, llama_cpp.TEXT * 2, context=512)
     assert len(ids) > 256
-    assert_as_transformers(file, sources("phi3-longrope"), ids)
+    assert_as_transformers(file, gguf_sources("phi3-longrope"), ids)
 
 
 def test_phi3_keeps_its_window_which_llama_cpp_leaves_out(checkpoints, tmp_path):
@@ -157,6 +102,11 @@ UNSTRETCHED = {"rope.scaling.type": None, "rope.scaling.factor": None}
         ("gemma3", {"attention.sliding_window": None}),
         ("gemma3", {"attention.sliding_window_pattern": 2, "rope.freq_base_swa": None}),
         ("gemma3", {"final_logit_softcapping": 3.0, "attn_logit_softcapping": 1.0}),
+        ("granite", {"attention.scale": None, "residual_scale": None, "embedding_scale": None}),
+        ("granite", {"rope.scaling.finetuned": False, "ssm.conv_kernel": 4, "expert_count": 0}),
+        ("ministral3", {"rope.scaling.yarn_log_multiplier": None}),
+        ("olmo3", {"attention.sliding_window_pattern": None, "rope.freq_base_swa": None}),
+        ("gemma4", {"final_logit_softcapping": None, "rope.freq_base_swa": 70.0}),
         ("gemma3", UNSTRETCHED | {"rope.freq_base": None}),
         ("gemma3", {"rope.scaling.type": "yarn", "rope.scaling.attn_factor": 1.2}),
     ],
@@ -173,8 +123,8 @@ def test_biases_are_there_or_not_part_by_part(llama_tool, changed):
     assert_as_llama_cpp(llama_tool, changed("qwen2-yarn", tensors=absent))
 
 
-def test_llamas_query_key_and_value_may_be_one_tensor(llama_tool, sources, tmp_path):
-    fields, tensors = convert(sources("llama"))
+def test_llamas_query_key_and_value_may_be_one_tensor(llama_tool, gguf_sources, tmp_path):
+    fields, tensors = convert(gguf_sources("llama"))
     for n in range(4):
         parts = [tensors.pop(f"blk.{n}.attn_{part}.weight") for part in "qkv"]
         tensors[f"blk.{n}.attn_qkv.weight"] = np.concatenate(parts)
