@@ -5,6 +5,8 @@ import pytest
 
 from benchmarks.gguf_writer import convert, write_file
 from glasschat.engine import CheckpointError, load
+from glasschat.weights.formats.gguf_header import read_header
+from glasschat.weights.formats.gguf_repairs import repaired
 from tests.support import tiny
 from tests.support.ggufs import assert_as_llama_cpp, assert_as_transformers, renamed
 
@@ -127,7 +129,11 @@ OLLAMAS = {
         },
         {"rope.scaling.mscale": 1.0, "rope.scaling.beta_fast": 32.0, "spatial_merge_size": 2},
     ),
-    "lfm2": ("lfm2", {"token_embd_norm.weight": "output_norm.weight"}, {}),
+    "lfm2": (
+        "lfm2",
+        {"token_embd_norm.weight": "output_norm.weight"},
+        {"feed_forward_length": 100},
+    ),
     "olmo3": ("olmo3", {}, {}),
 }
 
@@ -142,6 +148,22 @@ def test_ollamas_spellings_mean_the_same(gguf_sources, file, name):
     fields |= {f"{architecture}.{key}": value for key, value in keys.items()}
     tensors |= dict.fromkeys(("v.blk.0.attn_q.weight", "a.conv.weight", "mtp.fc.weight"), SPARE)
     assert_as_transformers(write_file(file, fields, tensors), gguf_sources(name), IDS)
+
+
+@pytest.mark.parametrize(
+    ("architecture", "given", "meant"),
+    [
+        ("gptoss", ("gpt2", "default"), ("gpt2", "gpt-4o")),
+        ("mistral3", ("gpt2", "default"), ("gpt2", "tekken")),
+        ("mistral3", ("gpt2", "pixtral"), ("gpt2", "pixtral")),
+        ("gemma4", ("llama", "gemma4"), ("gemma4", "gemma4")),
+    ],
+)
+def test_ollamas_names_for_vocabularies_are_corrected(file, architecture, given, meant):
+    keys = ("tokenizer.ggml.model", "tokenizer.ggml.pre")
+    fields = {"general.architecture": architecture} | dict(zip(keys, given, strict=True))
+    header = repaired(read_header(write_file(file, fields, {})))
+    assert tuple(header.fields[key] for key in keys) == meant
 
 
 @pytest.mark.parametrize(

@@ -113,6 +113,7 @@ ARCHITECTURES = {
         | _EXPERTS
         | {
             PATTERN: None,
+            "final_logit_softcapping": 30,
             "attention.shared_kv_layers": 0,
             "attention.key_length_swa": None,
             "attention.value_length_swa": None,

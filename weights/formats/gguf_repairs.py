@@ -35,6 +35,8 @@ def repaired(header: Header) -> Header:
         return _repair_gemma3(translated(header))
     if architecture == "llama" and _is_llama3(header):
         return _repair_llama3(header)
+    if architecture == "lfm2":
+        return _repair_lfm2(translated(header))
     return translated(header)
 
 
@@ -73,6 +75,14 @@ def _repair_gemma3(header: Header) -> Header:
         if isinstance(fields.get(key), list):
             fields[key] = fields[key][: _embedding_rows(header)]  # tokens for images have no rows
     return header._replace(fields=fields)
+
+
+def _repair_lfm2(header: Header) -> Header:
+    """Some give the config's feed-forward width, from before the model narrows it."""
+    if "blk.0.ffn_gate.weight" not in header.tensors:
+        return header
+    _, shape, _ = header.tensors["blk.0.ffn_gate.weight"]
+    return header._replace(fields=header.fields | {"lfm2.feed_forward_length": shape[0]})
 
 
 def _is_llama3(header: Header) -> bool:
