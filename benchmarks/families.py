@@ -24,7 +24,7 @@ from benchmarks.gguf_writer import Kind
 from benchmarks.peer import Peer
 from benchmarks.random_gguf import write_random
 from glasschat.engine import load
-from glasschat.engine.backends.cpu.quantise.loading import choose_layouts
+from glasschat.engine.backends.cpu.quantise.layouts import choose_layouts
 from glasschat.engine.backends.cpu.quantise.packed import packed_size
 from glasschat.weights.checkpoint import Checkpoint, open_checkpoint
 

@@ -2,8 +2,10 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
-from typing import Any
+from bisect import bisect_right
+from collections.abc import Callable, Iterator, Sequence
+from itertools import accumulate
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,13 +28,24 @@ def widen(stored: NDArray[Any]) -> Floats:
     return stored.astype(np.float32, copy=False)
 
 
+class BlockRun(NamedTuple):
+    """Rows that are stored in the blocks of one GGUF type."""
+
+    kind: str
+    first: int
+    stop: int
+
+
 class Tensor(ABC):
     shape: tuple[int, ...]
     dtype = "F32"
-    code_bits = 0  # set where weights are exactly scale·code + offset, in groups of 32 columns
 
-    def codes(self) -> Tensor:
-        """Given `code_bits`: rows of the codes, then the groups' scales, then their offsets."""
+    def block_runs(self) -> list[BlockRun]:
+        """They cover all rows, in order. There are none unless every row is in blocks."""
+        return []
+
+    def blocks(self, start: int, stop: int) -> NDArray[np.uint8]:
+        """The bytes of rows that lie in one of `block_runs`."""
         raise NotImplementedError
 
     @abstractmethod
@@ -79,20 +92,41 @@ class Stacked(Tensor):
         self.shape = (sum(part.shape[0] for part in parts), *parts[0].shape[1:])
         if len({part.dtype for part in parts}) == 1:
             self.dtype = parts[0].dtype
-        if all(part.code_bits for part in parts):
-            self.code_bits = max(part.code_bits for part in parts)
+        self._firsts = list(accumulate((part.shape[0] for part in parts), initial=0))
 
-    def codes(self) -> Tensor:
-        return Stacked([part.codes() for part in self._parts])
+    def _pieces(self, start: int, stop: int) -> Iterator[tuple[Tensor, int, int]]:
+        """Each part that holds some of these rows, and which of its own they are."""
+        for number in range(bisect_right(self._firsts, start) - 1, len(self._parts)):
+            first = self._firsts[number]
+            if first >= stop:
+                return
+            part = self._parts[number]
+            yield part, max(start - first, 0), min(stop - first, part.shape[0])
 
     def rows(self, start: int, stop: int) -> NDArray[Any]:
         pieces = []
-        for part in self._parts:
-            if start < part.shape[0] and stop > 0:
-                piece = part.rows(max(start, 0), min(stop, part.shape[0]))
-                pieces.append(piece if part.dtype == self.dtype else widen(piece))
-            start, stop = start - part.shape[0], stop - part.shape[0]
-        return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
+        for part, *own in self._pieces(start, stop):
+            piece = part.rows(*own)
+            pieces.append(piece if part.dtype == self.dtype else widen(piece))
+        return _joined(pieces)
+
+    def block_runs(self) -> list[BlockRun]:
+        runs: list[BlockRun] = []
+        for part, offset in zip(self._parts, self._firsts, strict=False):
+            if not (own := part.block_runs()):
+                return []
+            for kind, first, stop in own:
+                continues = runs and runs[-1].kind == kind
+                start = runs.pop().first if continues else offset + first
+                runs.append(BlockRun(kind, start, offset + stop))
+        return runs
+
+    def blocks(self, start: int, stop: int) -> NDArray[np.uint8]:
+        return _joined([part.blocks(*own) for part, *own in self._pieces(start, stop)])
+
+
+def _joined(pieces: Sequence[NDArray[Any]]) -> NDArray[Any]:
+    return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
 
 
 class Reordered(Tensor):
@@ -100,16 +134,29 @@ class Reordered(Tensor):
 
     def __init__(self, inner: Tensor, order: NDArray[np.integer[Any]]) -> None:
         self._inner, self._order = inner, order
-        self.shape, self.dtype, self.code_bits = inner.shape, inner.dtype, inner.code_bits
+        self.shape, self.dtype = inner.shape, inner.dtype
 
-    def codes(self) -> Tensor:
-        return Reordered(self._inner.codes(), self._order)
-
-    def rows(self, start: int, stop: int) -> NDArray[Any]:
+    def _pick(
+        self, read: Callable[[int, int], NDArray[Any]], start: int, stop: int
+    ) -> NDArray[Any]:
         wanted = self._order[start:stop]
         first = int(wanted.min())
-        rows: NDArray[Any] = self._inner.rows(first, int(wanted.max()) + 1)[wanted - first]
+        rows: NDArray[Any] = read(first, int(wanted.max()) + 1)[wanted - first]
         return rows
+
+    def rows(self, start: int, stop: int) -> NDArray[Any]:
+        return self._pick(self._inner.rows, start, stop)
+
+    def block_runs(self) -> list[BlockRun]:
+        runs = self._inner.block_runs()
+        for _, first, stop in runs:
+            wanted = self._order[first:stop]
+            if wanted.min() < first or wanted.max() >= stop:
+                return []
+        return runs
+
+    def blocks(self, start: int, stop: int) -> NDArray[np.uint8]:
+        return self._pick(self._inner.blocks, start, stop)
 
 
 class Sliced(Tensor):
@@ -123,6 +170,16 @@ class Sliced(Tensor):
 
     def rows(self, start: int, stop: int) -> NDArray[Any]:
         return self._inner.rows(self._first + start, self._first + stop)
+
+    def block_runs(self) -> list[BlockRun]:
+        runs = (
+            BlockRun(kind, max(first - self._first, 0), min(stop - self._first, self.shape[0]))
+            for kind, first, stop in self._inner.block_runs()
+        )
+        return [run for run in runs if run.first < run.stop]
+
+    def blocks(self, start: int, stop: int) -> NDArray[np.uint8]:
+        return self._inner.blocks(self._first + start, self._first + stop)
 
 
 class InMemory(Tensor):

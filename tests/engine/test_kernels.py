@@ -77,7 +77,7 @@ def test_every_instruction_set_compiles_for_its_target(isa):
         f"{isa.architecture}-unknown-linux-gnu",
         attention.Heads(4, 2, 24, "F16" if isa.has_half_and_fma else "F32"),
     )
-    layouts = [Layout(IntegerFormat(8), 72, 16), Layout(IntegerFormat(4, grouped=True), 64, 16)]
+    layouts = [Layout(IntegerFormat(8), 72, 16), Layout(IntegerFormat(4), 64, 16)]
     kernels = [
         *(
             Linear(layout, biased=True)

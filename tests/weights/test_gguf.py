@@ -55,7 +55,7 @@ def test_repacking_adds_no_more_than_q8_does(smol_gguf, llama_tool, tmp_path, ki
         )
         < 0.004
     )
-    assert footprint(fast.checkpoint, precision, 0) < 1.25 * file.stat().st_size
+    assert footprint(fast.checkpoint, precision, 0) < 1.05 * file.stat().st_size
 
 
 def random_blocks(values, kind):
@@ -73,10 +73,6 @@ def test_every_type_that_the_package_dequantises_is_read(wide, tmp_path, kind):
     tensor = open_checkpoint(file).tensors["0.mlp_out.weight"]
     expected = gguf.dequantize(random_blocks(np.empty((256, 512)), kind), kind)
     np.testing.assert_array_equal(tensor.floats(5, 70), expected[5:70])
-    if tensor.code_bits:
-        codes, scales, offsets = np.hsplit(tensor.codes().floats(), [512, 528])
-        rebuilt = codes * scales.repeat(32, 1) + offsets.repeat(32, 1)
-        np.testing.assert_allclose(rebuilt, expected, atol=1e-6 * abs(expected).max())
 
 
 @pytest.mark.parametrize("kind", [Kind.Q4_1, Kind.Q5_0, Kind.BF16], ids=lambda k: k.name)

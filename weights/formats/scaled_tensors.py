@@ -13,7 +13,7 @@ from glasschat.weights.architecture.config import Config
 from glasschat.weights.common.errors import CheckpointError
 from glasschat.weights.expert_tensors import Flattened
 from glasschat.weights.files import REPAIR
-from glasschat.weights.tensors import STORAGE, Floats, Tensor
+from glasschat.weights.tensors import STORAGE, BlockRun, Floats, Tensor
 
 MXFP4_GROUP = 32
 
@@ -67,6 +67,9 @@ class Mxfp4(Tensor):
     def fits(codes: Tensor, scales: Tensor) -> bool:
         shaped = len(scales.shape) == 3 and codes.shape == (*scales.shape, MXFP4_GROUP // 2)
         return shaped and codes.dtype == scales.dtype == "U8"
+
+    def block_runs(self) -> list[BlockRun]:
+        return [BlockRun("MXFP4", 0, self.shape[0])]
 
     def blocks(self, start: int, stop: int) -> NDArray[np.uint8]:
         """As GGUF has them: a byte holds codes 16 apart, where here it holds neighbours."""

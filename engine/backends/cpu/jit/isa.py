@@ -1,9 +1,9 @@
 """Instruction sets: the few operations that differ from one CPU to the next."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 
 from llvmlite import binding
 
@@ -16,11 +16,13 @@ from glasschat.engine.backends.cpu.jit.language import (
     LANES,
     VOID,
     Operand,
+    Pointer,
     Value,
     constant,
     constants,
     intrinsic,
     select,
+    splat,
 )
 from glasschat.weights.common.errors import UsageError
 
@@ -34,12 +36,20 @@ def _dot_vnni(total: Value, weights: Value, inputs: Value) -> Value:
     return intrinsic(name, total.raw.type, total, weights.bits_as(I8), inputs.bits_as(I8))
 
 
-def _dot_avx2(total: Value, weights: Value, inputs: Value) -> Value:
-    """Pairs of products must fit in 16 bits: see `Isa.pairs_can_overflow`."""
-    ones = constants(I16, [1] * 16)
+def _pairs_avx2(weights: Value, inputs: Value) -> Value:
+    """Sums of two products, which must fit in 16 bits: see `Isa.pairs_can_overflow`."""
+    kind = weights.bits_as(I16).raw.type
     operands = weights.bits_as(I8), inputs.bits_as(I8)
-    pairs = intrinsic("llvm.x86.avx2.pmadd.ub.sw", ones.raw.type, *operands)
-    return total + intrinsic("llvm.x86.avx2.pmadd.wd", total.raw.type, pairs, ones)
+    return intrinsic("llvm.x86.avx2.pmadd.ub.sw", kind, *operands)
+
+
+def _widen_pairs_avx2(pairs: Value) -> Value:
+    kind = pairs.bits_as(I32).raw.type
+    return intrinsic("llvm.x86.avx2.pmadd.wd", kind, pairs, pairs.like(1))
+
+
+def _dot_avx2(total: Value, weights: Value, inputs: Value) -> Value:
+    return total + _widen_pairs_avx2(_pairs_avx2(weights, inputs))
 
 
 def _dot_arm(total: Value, weights: Value, inputs: Value) -> Value:
@@ -52,6 +62,22 @@ def _dot_portable(total: Value, weights: Value, inputs: Value) -> Value:
     even = (w << 8).signed_shift(8) * (x << 8).signed_shift(8)
     pairs = (even + w.signed_shift(8) * x.signed_shift(8)).bits_as(I32)
     return total + (pairs << 16).signed_shift(16) + pairs.signed_shift(16)
+
+
+def _joined(parts: Sequence[Value]) -> Value:
+    if len(parts) == 1:
+        return parts[0]
+    half = len(parts) // 2
+    low = _joined(parts[:half])
+    return low.shuffle(range(2 * low.lanes), _joined(parts[half:]))
+
+
+# By the 32-bit lanes in a register: what looks bytes up in a table of 16.
+BYTE_SHUFFLES = {
+    16: "llvm.x86.avx512.pshuf.b.512",
+    8: "llvm.x86.avx2.pshuf.b",
+    4: "llvm.aarch64.neon.tbl1.v16i8",
+}
 
 
 @dataclass(frozen=True)
@@ -79,17 +105,63 @@ class Isa:
         """If so, each pair of inputs must be scaled to add up to no more than a byte holds."""
         return bits == 8 and self.register_dot is _dot_avx2
 
+    def _registers(self, vector: Value) -> list[Value]:
+        size = self.register_lanes
+        if size == LANES:
+            return [vector]
+        return [vector.shuffle(range(at, at + size)) for at in range(0, LANES, size)]
+
     def dot(self, bits: int, total: Value, codes: Value, inputs: Value) -> Value:
-        if total.lanes > self.register_lanes:
-            half = total.lanes // 2
-            low, high = (
-                self.dot(bits, *(v.shuffle(range(at, at + half)) for v in (total, codes, inputs)))
-                for at in (0, half)
-            )
-            return low.shuffle(range(total.lanes), high)
         if self.code_shift(bits):
             codes ^= 0x80808080
-        return self.register_dot(total, codes, inputs)
+        parts = map(self._registers, (total, codes, inputs))
+        return _joined(list(map(self.register_dot, *parts, strict=True)))
+
+    def dots(
+        self, bits: int, codes: Iterator[Value], rows: Sequence[Pointer], words: int
+    ) -> list[Value]:
+        """The next `words` vectors of codes, times as many words of each row."""
+        if self.register_dot is _dot_avx2:
+            return self._dots_avx2(bits, codes, rows, words)
+        totals = [splat(I32, 0)] * len(rows)
+        for word in range(words):
+            vector = next(codes)
+            totals = [
+                self.dot(bits, total, vector, row[word].broadcast())
+                for total, row in zip(totals, rows, strict=True)
+            ]
+        return totals
+
+    def _dots_avx2(
+        self, bits: int, codes: Iterator[Value], rows: Sequence[Pointer], words: int
+    ) -> list[Value]:
+        """Small codes leave room to add several words in 16 bits, which saves widening each."""
+        run = min(words, max(1, 128 >> bits))
+        totals = [[constants(I32, [0] * 8)] * 2 for _ in rows]
+        for first in range(0, words, run):
+            pairs = [[constants(I16, [0] * 16)] * 2 for _ in rows]
+            for word in range(first, first + run):
+                halves = self._registers(next(codes))
+                for own, row in zip(pairs, rows, strict=True):
+                    inputs = row[word].broadcast(8)
+                    for n, half in enumerate(halves):
+                        own[n] += _pairs_avx2(half, inputs)
+            for total, own in zip(totals, pairs, strict=True):
+                for n, half in enumerate(own):
+                    total[n] += _widen_pairs_avx2(half)
+        return [_joined(total) for total in totals]
+
+    def look_up(self, table: Sequence[int], codes: Value) -> Value:
+        """Replace each byte, which is below 16, by that entry of a table of bytes."""
+        if self.register_dot is _dot_portable:
+            indices = codes.bits_as(I8)
+            found = indices.like(0)
+            for number, entry in enumerate(table):
+                found = select(indices.equals(number), indices.like(entry), found)
+            return found.bits_as(I32)
+        entries = constants(I8, [*table] * (self.register_lanes // 4))
+        shuffle = partial(intrinsic, BYTE_SHUFFLES[self.register_lanes], entries.raw.type, entries)
+        return _joined([shuffle(part.bits_as(I8)).bits_as(I32) for part in self._registers(codes)])
 
     def multiply_add(self, total: Operand, a: Value, b: Operand) -> Value:
         if not self.has_half_and_fma:

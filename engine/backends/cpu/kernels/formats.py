@@ -61,19 +61,17 @@ class IntegerFormat:
 
     A step's eight vectors of codes take `bits` vectors of memory, called planes. Every plane
     holds one vector in its low bits, and the other vectors are spread over the bits left free.
-    If `grouped`, a step ends with a float16 scale and offset for each row.
     """
 
     bits: int
-    grouped: bool = False
     columns = GROUP
     words = GROUP // 4  # 32-bit words of input to a step
 
     @property
     def step_bytes(self) -> int:
-        return (self.bits + self.grouped) * VECTOR_BYTES
+        return self.bits * VECTOR_BYTES
 
-    def _pieces(self) -> Iterator[list[tuple[int, int, int, int]]]:
+    def pieces(self) -> Iterator[list[tuple[int, int, int, int]]]:
         """For each vector of codes, its pieces: (plane, bit in plane, bit in code, length)."""
         spread: list[tuple[int, int, int, int]] = []
         filled = 0
@@ -88,22 +86,19 @@ class IntegerFormat:
                     yield spread
                     spread, filled = [], 0
 
-    def pack(self, codes: NDArray[np.uint8], *affine: NDArray[np.float32]) -> NDArray[np.uint8]:
-        """→ [strip, bytes]. `affine` is the groups' scales and offsets, [row, group] each."""
+    def pack(self, codes: NDArray[np.uint8]) -> NDArray[np.uint8]:
+        """→ [strip, bytes]."""
         steps = codes.shape[1] // GROUP
         words = codes.view(np.uint32).reshape(-1, LANES, steps, 8)
         words = np.ascontiguousarray(words.transpose(3, 0, 2, 1))
-        planes = np.zeros((self.bits + self.grouped, *words.shape[1:]), np.uint32)
-        for vector, pieces in zip(words, self._pieces(), strict=True):
+        planes = np.zeros((self.bits, *words.shape[1:]), np.uint32)
+        for vector, pieces in zip(words, self.pieces(), strict=True):
             for plane, at, source, length in pieces:
                 planes[plane] |= (vector >> source & _byte_mask(length)) << at
-        if self.grouped:
-            halves = np.stack(affine).reshape(2, -1, LANES, steps).transpose(1, 3, 0, 2)
-            planes[-1].view(np.float16).reshape(halves.shape)[:] = halves
         return planes.transpose(1, 2, 0, 3).reshape(words.shape[1], -1).view(np.uint8)
 
     def unpack(self, isa: Isa, step: Pointer) -> Iterator[Value]:
-        for pieces in self._pieces():
+        for pieces in self.pieces():
             parts = [
                 step.of(I32).load(plane * LANES) >> (at - target) & _byte_mask(length) << target
                 for plane, at, target, length in pieces
@@ -112,10 +107,6 @@ class IntegerFormat:
             for part in parts[1:]:
                 codes |= part
             yield codes
-
-    def scale_and_offset(self, isa: Isa, step: Pointer) -> tuple[Value, Value]:
-        halves = (step + self.bits * VECTOR_BYTES).of(I16)
-        return isa.widen_half(halves.load()), isa.widen_half(halves.load(LANES))
 
 
 def _byte_mask(length: int) -> int:

@@ -21,6 +21,18 @@ def absolute(x: Value) -> Value:
     return (x.bits_as(I32) & 0x7FFFFFFF).bits_as(F32)
 
 
+def byte_bound(x: Value, paired: bool) -> Value:
+    """The sizes that must fit in a byte: each value's and, if `paired`, each pair's sum's.
+
+    They are given as bits. Compared as integers, a NaN is the largest, and so reaches the result.
+    """
+    bound = maximum(absolute(x).bits_as(I32), x.like(1e-30).bits_as(I32))
+    if not paired:
+        return bound
+    neighbours = x.shuffle([lane ^ 1 for lane in range(x.lanes)])
+    return maximum(bound, absolute(x + neighbours).bits_as(I32))
+
+
 def polynomial(isa: Isa, x: Value, coefficients: Sequence[float]) -> Value:
     """Lowest power first."""
     total = x.like(coefficients[-1])

@@ -17,18 +17,28 @@ from glasschat.engine.backends.cpu.jit.language import (
     LANES,
     Pointer,
     Value,
+    loop,
     minimum,
 )
+from glasschat.engine.backends.cpu.kernels import block_inputs
+from glasschat.engine.backends.cpu.kernels.block_formats import BlockFormat
+from glasschat.engine.backends.cpu.kernels.block_tile import BLOCK_TOKEN_COUNTS, BlockTile
 from glasschat.engine.backends.cpu.kernels.formats import (
     GROUP,
     FloatFormat,
     Format,
     IntegerFormat,
 )
-from glasschat.engine.backends.cpu.kernels.kernel import STREAMS, Kernel, Work, round_up, row_stride
+from glasschat.engine.backends.cpu.kernels.kernel import (
+    STREAMS,
+    UNIT_ROWS,
+    Kernel,
+    Work,
+    round_up,
+    row_stride,
+)
 from glasschat.engine.backends.cpu.kernels.routing import GroupField
 from glasschat.engine.backends.cpu.kernels.tile import (
-    GROUPED_INPUT_WORDS,
     Strips,
     Sums,
     multiply,
@@ -45,12 +55,12 @@ MAX_ROTATION = 256
 class Layout:
     """How a matrix is packed.
 
-    A strip of floats is just its steps. A strip of integers is: the `wide` columns that are kept
-    in float16, the steps, and, unless grouped, a float32 scale for each row. The input that meets
+    A strip of floats, or of blocks, is just those. A strip of integers is: the `wide` columns kept
+    in float16, the steps, and a float32 scale for each row. The input that meets
     it is laid out to match: the wide values, the bytes, and then their scale and sum.
     """
 
-    format: Format
+    format: Format | BlockFormat
     columns: int
     wide: int = 0
 
@@ -77,15 +87,16 @@ class Layout:
 
     @property
     def strip_bytes(self) -> int:
-        row_scales = isinstance(self.format, IntegerFormat) and not self.format.grouped
-        return self.steps_end + row_scales * LANES * 4
+        if isinstance(self.format, BlockFormat):
+            return self.steps // self.format.block_steps * self.format.block_bytes
+        return self.steps_end + (LANES * 4 if isinstance(self.format, IntegerFormat) else 0)
 
     @property
     def input_width(self) -> int:
         if isinstance(self.format, FloatFormat):
             return self.columns
-        if self.format.grouped:
-            return self.wide + self.steps * GROUPED_INPUT_WORDS
+        if isinstance(self.format, BlockFormat):
+            return block_inputs.input_width(self.steps)
         return self.wide + self.steps * GROUP // 4 + 2
 
 
@@ -128,10 +139,40 @@ class Linear(Kernel):
         return [start + token * stride for token in range(size)]
 
     def emit(self, isa: Isa, work: Work) -> None:
-        layout, form = self.layout, self.layout.format
-        room = isa.float_sums
-        if isinstance(form, IntegerFormat):
-            room = isa.integer_sums // (1 + form.grouped)
+        form = self.layout.format
+        if isinstance(form, BlockFormat):
+            self._emit_blocks(isa, work, form)
+        else:
+            self._emit_steps(isa, work, form)
+
+    def _emit_blocks(self, isa: Isa, work: Work, form: BlockFormat) -> None:
+        share = self.share(work)
+        apart = work.number("stream_strips")
+        strip_bytes = self.layout.strip_bytes
+        start = share.strips + share.strip * strip_bytes
+        tile = BlockTile(isa, form, self.layout.steps, start, apart * strip_bytes)
+        totals = Pointer.local(F32, UNIT_TOKENS * UNIT_ROWS)
+        for earlier in loop(share.tokens, step=UNIT_TOKENS):  # an expert may have more
+            tokens = minimum(share.tokens - earlier, UNIT_TOKENS)
+            for first, size in token_tiles(tokens, isa.integer_sums, BLOCK_TOKEN_COUNTS):
+                rows = self.input_rows(work, share, earlier + first, size)
+                tile.multiply(rows, totals + first * UNIT_ROWS)
+            for token in loop(tokens):
+                (row,) = self.input_rows(work, share, earlier + token, 1)
+                own = totals + token * UNIT_ROWS
+                tile.refine(row, own)
+                result = work.row("result", share.result_row(earlier + token))
+                for stream in loop(STREAMS):
+                    strip = share.strip + stream * apart
+                    self._store(share, result, strip, own.load(stream * LANES))
+
+    def _store(self, share: Share, result: Pointer, strip: Value, total: Value) -> None:
+        at = strip * LANES
+        result.store(at, total + share.bias.load(at) if self.biased else total)
+
+    def _emit_steps(self, isa: Isa, work: Work, form: Format) -> None:
+        layout = self.layout
+        room = isa.integer_sums if isinstance(form, IntegerFormat) else isa.float_sums
         share = self.share(work)
         apart = work.number("stream_strips")
         for first, size in token_tiles(share.tokens, room if room < 12 else room // 2):
@@ -139,24 +180,29 @@ class Linear(Kernel):
             for stream, count in strip_tiles(STREAMS, size, room):
                 strip = share.strip + stream * apart
                 start = share.strips + strip * layout.strip_bytes
-                sums = self._tile(isa, start, count, apart * layout.strip_bytes, inputs)
+                sums = self._tile(isa, form, start, count, apart * layout.strip_bytes, inputs)
                 for token, totals in enumerate(sums):
                     result = work.row("result", share.result_row(first + token))
                     for n, total in enumerate(totals):
-                        at = (strip + n * apart) * LANES
-                        result.store(at, total + share.bias.load(at) if self.biased else total)
+                        self._store(share, result, strip + n * apart, total)
 
     def _tile(
-        self, isa: Isa, start: Pointer, count: int, spacing: Value, rows: list[Pointer]
+        self,
+        isa: Isa,
+        form: Format,
+        start: Pointer,
+        count: int,
+        spacing: Value,
+        rows: list[Pointer],
     ) -> Sums:
-        layout, form = self.layout, self.layout.format
+        layout = self.layout
 
         def strips(form: Format, offset: int) -> Strips:
             return Strips(form, start + offset, count, spacing, isa.prefetch_bytes)
 
         narrow = [row + layout.wide for row in rows]
         sums = multiply(isa, strips(form, layout.steps_start), narrow, layout.steps)
-        if isinstance(form, IntegerFormat) and not form.grouped:
+        if isinstance(form, IntegerFormat):
             # A code stands for (2·code - top) times its row's scale.
             top = (1 << form.bits) - 1 - 2 * isa.code_shift(form.bits)
             ends = [start + n * spacing + layout.steps_end for n in range(count)]

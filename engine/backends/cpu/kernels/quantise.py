@@ -1,7 +1,6 @@
 """Rounding a token's activations to bytes, to meet integer weights."""
 
 from dataclasses import dataclass
-from functools import partial
 
 from glasschat.engine.backends.cpu.jit.isa import Isa
 from glasschat.engine.backends.cpu.jit.language import (
@@ -19,12 +18,11 @@ from glasschat.engine.backends.cpu.jit.language import (
     maximum,
     splat,
 )
-from glasschat.engine.backends.cpu.kernels.formats import GROUP, IntegerFormat
-from glasschat.engine.backends.cpu.kernels.functions import absolute, nearest_integer
+from glasschat.engine.backends.cpu.kernels.formats import IntegerFormat
+from glasschat.engine.backends.cpu.kernels.functions import byte_bound, nearest_integer
 from glasschat.engine.backends.cpu.kernels.kernel import Kernel, Work
 from glasschat.engine.backends.cpu.kernels.linear import Layout
 from glasschat.engine.backends.cpu.kernels.routing import expert_of
-from glasschat.engine.backends.cpu.kernels.tile import GROUPED_INPUT_WORDS
 
 
 @dataclass(frozen=True)
@@ -48,27 +46,18 @@ class Quantise(Kernel):
         for slot in loop(layout.wide):
             out[slot] = row[wide[slot].convert("zext", I64)]
         assert isinstance(layout.format, IntegerFormat)
-        grouped = layout.format.grouped
-        round_to_bytes = partial(_round_to_bytes, paired=isa.pairs_can_overflow(layout.format.bits))
-        block = GROUP if grouped else layout.rotation
+        block = layout.rotation
         mixed = Pointer.local(F32, layout.padded_columns)
         for start in loop(layout.padded_columns, step=block):
             offsets = [start + at for at in range(0, block, LANES)]
             values = [row.load(at) * multipliers.load(at) for at in offsets]
-            for at, value in zip(
-                offsets, values if grouped else _hadamard(isa, values), strict=True
-            ):
+            for at, value in zip(offsets, _hadamard(isa, values), strict=True):
                 mixed.store(at, value)
-        if grouped:
-            for step in loop(layout.steps):
-                words = out + layout.wide + step * GROUPED_INPUT_WORDS
-                scale, total = round_to_bytes(words.of(I8), mixed + step * GROUP, GROUP)
-                words[GROUP // 4] = scale
-                words[GROUP // 4 + 1] = scale * total.convert("sitofp", F32)
-        else:
-            scale, total = round_to_bytes((out + layout.wide).of(I8), mixed, layout.padded_columns)
-            out[layout.input_width - 2] = scale
-            out.of(I32)[layout.input_width - 1] = total
+        paired = isa.pairs_can_overflow(layout.format.bits)
+        narrow = (out + layout.wide).of(I8)
+        scale, total = _round_to_bytes(narrow, mixed, layout.padded_columns, paired)
+        out[layout.input_width - 2] = scale
+        out.of(I32)[layout.input_width - 1] = total
 
 
 def _hadamard(isa: Isa, values: list[Value]) -> list[Value]:
@@ -87,13 +76,10 @@ def _hadamard(isa: Isa, values: list[Value]) -> list[Value]:
 
 def _round_to_bytes(out: Pointer, values: Pointer, count: int, paired: bool) -> tuple[Value, Value]:
     """Returns the bytes' scale and their sum."""
-    # Compared as integers, a NaN is the largest of all, and so reaches the result.
-    largest, total = Variable(splat(F32, 1e-30).bits_as(I32)), Variable(splat(I32, 0))
+    largest = Variable(splat(I32, 0))
+    total = Variable(splat(I32, 0))
     for at in loop(count, step=LANES):
-        some = values.load(at)
-        neighbours = some.shuffle([lane ^ 1 for lane in range(LANES)])
-        for bound in (some, some + neighbours)[: 1 + paired]:
-            largest.value = maximum(largest.value, absolute(bound).bits_as(I32))
+        largest.value = maximum(largest.value, byte_bound(values.load(at), paired))
     scale = largest.value.fold(maximum).bits_as(F32) / 127
     inverse = scale.like(1) / scale
     for at in loop(count, step=LANES):

@@ -1,4 +1,4 @@
-"""The one inner loop. Every matrix product, attention's two included, is made of these tiles.
+"""The inner loop of attention's two products, and of all weights but quantised blocks.
 
 A tile keeps tokens × strips running sums in registers. A token's inputs are broadcast against a
 vector of 16 rows, so no sum crosses lanes, and each is added up in the same order whatever the
@@ -22,12 +22,11 @@ from glasschat.engine.backends.cpu.jit.language import (
     repeat_while,
     splat,
 )
-from glasschat.engine.backends.cpu.kernels.formats import GROUP, Format, IntegerFormat
+from glasschat.engine.backends.cpu.kernels.formats import Format, IntegerFormat
 
 Sums = list[list[Value]]  # [token][strip]
 Pointers = Sequence[Pointer]
 TOKEN_COUNTS = (12, 8, 7, 6, 5, 4, 3, 2, 1)
-GROUPED_INPUT_WORDS = GROUP // 4 + 2  # a group's bytes, their scale, and their scaled sum
 
 
 @dataclass(frozen=True)
@@ -41,10 +40,12 @@ class Strips:
     prefetch: Operand  # how many bytes ahead to ask memory for
 
 
-def token_tiles(tokens: Value, most: int) -> Iterator[tuple[Value, int]]:
+def token_tiles(
+    tokens: Value, most: int, sizes: Sequence[int] = TOKEN_COUNTS
+) -> Iterator[tuple[Value, int]]:
     """Cover `tokens` rows with (first, size), in tiles as large as possible."""
     first = Variable(0)
-    for size in TOKEN_COUNTS:
+    for size in sizes:
         if size <= most:
             with repeat_while(lambda size=size: first.value + size <= tokens):  # type: ignore[misc]
                 yield first.value, size
@@ -70,10 +71,9 @@ def multiply(
     steps: Operand,
     initial: Sums | None = None,
 ) -> Sums:
-    """`initial` + inputs × weights. The sums of an ungrouped integer format stay integers."""
+    """`initial` + inputs × weights. The sums of an integer format stay integers."""
     form = weights.format
-    grouped = isinstance(form, IntegerFormat) and form.grouped
-    zero = splat(I32 if isinstance(form, IntegerFormat) and not grouped else F32, 0)
+    zero = splat(I32 if isinstance(form, IntegerFormat) else F32, 0)
     sums = [[Variable(v) for v in row] for row in initial or [[zero] * weights.count] * len(inputs)]
     for step in loop(steps):
         start = weights.start + step * form.step_bytes
@@ -81,12 +81,8 @@ def multiply(
         lines = range(0, form.step_bytes, VECTOR_BYTES)
         ahead = [strip + weights.prefetch + line for line in lines for strip in strips]
         totals = [[total.value for total in row] for row in sums]
-        if isinstance(form, IntegerFormat) and grouped:
-            words = [row + step * GROUPED_INPUT_WORDS for row in inputs]
-            totals = _grouped_step(isa, form, strips, ahead, words, totals)
-        else:
-            words = [row + step * form.words for row in inputs]
-            totals = _step(isa, form, strips, ahead, words, totals)
+        words = [row + step * form.words for row in inputs]
+        totals = _step(isa, form, strips, ahead, words, totals)
         for row, results in zip(sums, totals, strict=True):
             for total, result in zip(row, results, strict=True):
                 total.value = result
@@ -108,18 +104,4 @@ def _step(
         for token, row in enumerate(inputs):
             x = row.of(I32 if integer else F32)[word].broadcast()
             sums[token] = [accumulate(s, w, x) for s, w in zip(sums[token], vectors, strict=True)]
-    return sums
-
-
-def _grouped_step(
-    isa: Isa, form: IntegerFormat, strips: Pointers, ahead: Pointers, inputs: Pointers, sums: Sums
-) -> Sums:
-    """Σ (scale·code + offset)·x = scale·Σ code·x + offset·Σ x"""
-    dots = _step(isa, form, strips, ahead, inputs, [[splat(I32, 0)] * len(strips)] * len(inputs))
-    for strip, step in enumerate(strips):
-        scale, offset = form.scale_and_offset(isa, step)
-        for token, row in enumerate(inputs):
-            dot = dots[token][strip].convert("sitofp", F32)
-            total = isa.multiply_add(sums[token][strip], dot, scale * row[form.words])
-            sums[token][strip] = isa.multiply_add(total, offset, row[form.words + 1])
     return sums

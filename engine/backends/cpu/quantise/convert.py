@@ -93,8 +93,7 @@ class _Converter(TorchOperations):
         is_head = name == "head"
         (survey,) = self._survey(name, [x[:0] if is_head else x])  # no logits are needed
         # What all rows of the head share moves every logit alike, which changes no probability.
-        coded = self._checkpoint.tensors[f"{name}.weight"].code_bits
-        shared = survey.mean * (is_head and not self.spec.logit_cap and not coded)
+        shared = survey.mean * (is_head and not self.spec.logit_cap)
         self._pack(name, [(survey.power - shared**2).abs()], [_power(x)], shared)
         return survey.product
 
@@ -154,7 +153,7 @@ class _Converter(TorchOperations):
         powers = enumerate(zip(weight_powers, input_powers, strict=True))
         factors = [weigh_columns(matrix.expert(number), *pair) for number, pair in powers]
         jobs = [
-            (tensor, partial(pack_band, expert, tensor, shared, factors[number % len(factors)]))
+            (tensor, partial(pack_band, expert, shared, factors[number % len(factors)]))
             for number, (expert, tensor) in enumerate(by_expert(matrix, whole))
         ]
         self._workers.run(jobs)

@@ -4,50 +4,28 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from glasschat.engine.backends.cpu.kernels.formats import FloatFormat, IntegerFormat
-from glasschat.engine.backends.cpu.kernels.linear import Layout
-from glasschat.engine.backends.cpu.quantise.bits import bits_of, wide_columns_of
-from glasschat.engine.backends.cpu.quantise.packed import PackedWeights, pack_floats
+from glasschat.engine.backends.cpu.jit.isa import choose_isa
+from glasschat.engine.backends.cpu.kernels.formats import FloatFormat
+from glasschat.engine.backends.cpu.quantise.layouts import (
+    block_source,
+    choose_layouts,
+    keeps_blocks,
+)
+from glasschat.engine.backends.cpu.quantise.packed import Matrix, PackedWeights, pack_floats
+from glasschat.engine.backends.cpu.quantise.repacking import repack
 from glasschat.weights import converted, disk_cache
 from glasschat.weights.checkpoint import Checkpoint
 from glasschat.weights.common.progress import Progress, Reporter
-from glasschat.weights.spec import part_of
+from glasschat.weights.tensors import Sliced
 
-# These are small, and their results choose experts or compound from token to token.
-NEVER_ROUNDED = ("router", "shared_gate", "delta_rates")
 CALIBRATION = Path(__file__).with_name("calibration.txt")
-RECIPE_FILES = (
-    "calibration.txt",
-    "convert.py",
-    "expert_samples.py",
-    "rounding.py",
-    "packed.py",
-    "../kernels/formats.py",
-    "../kernels/kernel.py",
-    "../kernels/linear.py",
-)
-
-
-def choose_layouts(checkpoint: Checkpoint, precision: str) -> dict[str, Layout]:
-    layouts = {}
-    for name, (_, columns) in checkpoint.spec.matrix_shapes().items():
-        tensor = checkpoint.tensors[f"{name}.weight"]
-        if precision == "exact" or part_of(name) in NEVER_ROUNDED:
-            layouts[name] = Layout(FloatFormat(tensor.dtype), columns)
-            continue
-        # A file that is q4 already is not rounded that coarsely a second time.
-        rounding = "q8" if checkpoint.precision == "q4" else precision
-        form = IntegerFormat(bits_of(checkpoint.spec, name, rounding))
-        if precision == "q4" and tensor.code_bits:
-            form = IntegerFormat(tensor.code_bits, grouped=True)
-        layouts[name] = Layout(form, columns, wide_columns_of(name, columns))
-    return layouts
+# Raise it when converted weights come to mean something else, or are worth making again.
+FORMAT_VERSION = 1
 
 
 def converted_path(checkpoint: Checkpoint, precision: str) -> Path:
-    recipe = [Path(__file__).parent.joinpath(name).read_bytes() for name in RECIPE_FILES]
     layouts = repr(choose_layouts(checkpoint, precision))
-    version = disk_cache.digest(checkpoint.fingerprint(), layouts, *recipe)
+    version = disk_cache.digest(checkpoint.fingerprint(), layouts, str(FORMAT_VERSION))
     return converted.path_for(checkpoint, precision, version)
 
 
@@ -59,13 +37,8 @@ def load_weights(
     report: Reporter,
 ) -> PackedWeights:
     weights = PackedWeights(checkpoint, precision, choose_layouts(checkpoint, precision))
-    if precision == "exact":
-        tensors = [checkpoint.tensors[f"{name}.weight"] for name in weights.matrices]
-        with ThreadPoolExecutor(threads) as pool:
-            # The head is last and largest: starting on it keeps the threads evenly busy.
-            packing = pool.map(pack_floats, reversed(weights.matrices.values()), reversed(tensors))
-            for number, _ in enumerate(packing, 1):
-                report(Progress("Loading", number, len(tensors)))
+    if precision == "exact" or keeps_blocks(checkpoint, precision):
+        _pack_as_stored(checkpoint, weights, threads, report)
         return weights
     path = converted_path(checkpoint, precision)
     report(Progress("Loading", 0, 0))
@@ -76,3 +49,26 @@ def load_weights(
         convert(checkpoint, weights, encode_sample(CALIBRATION.read_text("utf-8")), threads, report)
         converted.store(path, weights.memory.data)
     return weights
+
+
+def _pack_as_stored(
+    checkpoint: Checkpoint, weights: PackedWeights, threads: int, report: Reporter
+) -> None:
+    # The head is last and largest: starting on it keeps the threads evenly busy.
+    parts = [(name, part) for name in reversed(weights.parts) for part in weights.parts[name]]
+    pool = ThreadPoolExecutor(threads)
+    try:
+        jobs = [pool.submit(_pack, checkpoint, weights.precision, *part) for part in parts]
+        for number, job in enumerate(jobs, 1):
+            job.result()
+            report(Progress("Loading", number, len(jobs)))
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _pack(checkpoint: Checkpoint, precision: str, name: str, matrix: Matrix) -> None:
+    if isinstance(matrix.layout.format, FloatFormat):
+        pack_floats(matrix, checkpoint.tensors[f"{name}.weight"])
+        return
+    whole = block_source(checkpoint, name, precision)
+    repack(matrix, Sliced(whole, matrix.first_row, matrix.experts * matrix.rows), choose_isa())

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from glasschat.engine.backends.cpu.jit.language import LANES
 from glasschat.engine.backends.cpu.kernels.formats import FloatFormat, IntegerFormat
 from glasschat.engine.backends.cpu.kernels.kernel import UNIT_ROWS, round_up
 from glasschat.engine.backends.cpu.kernels.linear import Layout
+from glasschat.engine.backends.cpu.quantise.layouts import Parts
 from glasschat.engine.backends.cpu.runtime.memory import allocate
 from glasschat.engine.backends.lookup import read_vector
 from glasschat.weights.checkpoint import Checkpoint
@@ -28,15 +30,17 @@ class Matrix:
     wide_columns: NDArray[np.int32]  # [input, column]
     strips: NDArray[np.uint8]  # [strip, bytes], expert after expert
     experts: int = 1
+    first_row: int = 0  # of the whole, if this is one of several parts
 
     def expert(self, number: int) -> Matrix:
         own = number % len(self.multipliers)
+        height = len(self.strips) // self.experts
         return Matrix(
             self.layout,
             self.rows,
             self.multipliers[own : own + 1],
             self.wide_columns[own : own + 1],
-            np.split(self.strips, self.experts)[number],
+            self.strips[number * height : (number + 1) * height],
         )
 
     def strips_of(self, first_row: int, rows: int) -> NDArray[np.uint8]:
@@ -49,17 +53,26 @@ def _counts(spec: ModelSpec, name: str) -> tuple[int, int]:
     return experts, experts if part_of(name) == "experts_out" else 1
 
 
-def _part_sizes(spec: ModelSpec, name: str, rows: int, layout: Layout) -> tuple[int, int, int]:
+def _array_sizes(spec: ModelSpec, name: str, rows: int, layout: Layout) -> tuple[int, int, int]:
     experts, inputs = _counts(spec, name)
     multipliers = 4 * layout.padded_columns if isinstance(layout.format, IntegerFormat) else 0
     strips = round_up(rows // experts, UNIT_ROWS) // LANES * layout.strip_bytes
     return inputs * multipliers, round_up(inputs * 4 * layout.wide, 64), experts * strips
 
 
-def packed_size(checkpoint: Checkpoint, layouts: Mapping[str, Layout]) -> int:
+def _each_part(
+    spec: ModelSpec, layouts: Mapping[str, Parts]
+) -> Iterator[tuple[str, int, int, Layout]]:
+    """The name of its matrix, its first row, its number of rows, and its layout."""
+    for name, (rows, _) in spec.matrix_shapes().items():
+        for first, stop in pairwise([*layouts[name], rows]):
+            yield name, first, stop - first, layouts[name][first]
+
+
+def packed_size(checkpoint: Checkpoint, layouts: Mapping[str, Parts]) -> int:
     spec = checkpoint.spec
-    shapes = spec.matrix_shapes().items()
-    return sum(sum(_part_sizes(spec, name, rows, layouts[name])) for name, (rows, _) in shapes)
+    parts = _each_part(spec, layouts)
+    return sum(sum(_array_sizes(spec, name, rows, layout)) for name, _, rows, layout in parts)
 
 
 def pad_to(values: NDArray[Any], *shape: int) -> NDArray[Any]:
@@ -74,29 +87,32 @@ class PackedWeights:
     """The matrices start out empty, to be filled by packing or from the disk cache."""
 
     def __init__(
-        self, checkpoint: Checkpoint, precision: str, layouts: Mapping[str, Layout]
+        self, checkpoint: Checkpoint, precision: str, layouts: Mapping[str, Parts]
     ) -> None:
         self.precision = precision
         self.memory = allocate(packed_size(checkpoint, layouts))
-        self.matrices: dict[str, Matrix] = {}
+        self.parts: dict[str, list[Matrix]] = {name: [] for name in layouts}
         end = 0
         spec = checkpoint.spec
-        for name, (rows, _) in spec.matrix_shapes().items():
-            layout = layouts[name]
+        for name, first_row, rows, layout in _each_part(spec, layouts):
             experts, inputs = _counts(spec, name)
-            parts = []
-            for size in _part_sizes(spec, name, rows, layout):
-                parts.append(self.memory[end : end + size])
+            arrays = []
+            for size in _array_sizes(spec, name, rows, layout):
+                arrays.append(self.memory[end : end + size])
                 end += size
-            multipliers, wide, strips = parts
-            self.matrices[name] = Matrix(
+            multipliers, wide, strips = arrays
+            matrix = Matrix(
                 layout,
                 rows // experts,
                 multipliers.view(np.float32).reshape(inputs, -1),
                 wide.view(np.int32)[: inputs * layout.wide].reshape(inputs, -1),
                 strips.reshape(-1, layout.strip_bytes),
                 experts,
+                first_row,
             )
+            self.parts[name].append(matrix)
+        # Those that are in one part, as all are when converted.
+        self.matrices = {name: parts[0] for name, parts in self.parts.items() if len(parts) == 1}
         self.vectors: dict[str, Floats] = {}
         for name in spec.vector_names():
             vector = read_vector(checkpoint, name)

@@ -29,8 +29,6 @@ SPACINGS_TRIED = (0.84, 0.92, 1.0, 1.1, 1.25)
 def weigh_columns(matrix: Matrix, weight_power: Tensor, input_power: Tensor) -> Tensor:
     """Sets the wide columns and the inputs' multipliers, and returns the weights' own."""
     layout = matrix.layout
-    form = layout.format
-    assert isinstance(form, IntegerFormat)
     wide = (weight_power * input_power).topk(layout.wide).indices
     narrow = torch.ones(layout.columns).index_fill(0, wide, 0)
     # A column that the sample left quiet may be loud in other text: never trust it fully.
@@ -39,14 +37,12 @@ def weigh_columns(matrix: Matrix, weight_power: Tensor, input_power: Tensor) -> 
     signs = torch.randint(2, narrow.shape, generator=torch.Generator().manual_seed(0)) * 2 - 1
     balance = (input_power / weight_power) ** 0.25 * signs
     matrix.wide_columns[0] = wide.numpy()
-    multipliers = narrow if form.grouped else narrow / balance
+    multipliers = narrow / balance
     matrix.multipliers[0] = pad_to(multipliers.numpy(), layout.padded_columns)
     return balance * narrow
 
 
-def pack_band(
-    matrix: Matrix, tensor: tensors.Tensor, shared: Tensor | float, factors: Tensor, band: Band
-) -> None:
+def pack_band(matrix: Matrix, shared: Tensor | float, factors: Tensor, band: Band) -> None:
     first, stored = band
     layout = matrix.layout
     form = layout.format
@@ -56,17 +52,11 @@ def pack_band(
     rows = torch.from_numpy(pad_to(tensors.widen(stored), count, layout.columns)) - shared
     kept = WIDE_FORMAT.pack(rows[:, torch.from_numpy(matrix.wide_columns[0])].half().numpy())
     strips[:, : layout.steps_start] = kept.reshape(len(strips), -1).view(np.uint8)
-    if form.grouped:
-        coded = tensor.codes().floats(first, first + len(stored))
-        own_codes, affine = np.hsplit(pad_to(coded, count, coded.shape[1]), [layout.columns])
-        steps = form.pack(own_codes.astype(np.uint8), *np.hsplit(affine, 2))
-    else:
-        padding = (0, layout.padded_columns - layout.columns)
-        rotated = _rotate(functional.pad(rows * factors, padding), layout.rotation)
-        codes, scales = _round(rotated, form.bits)
-        steps = form.pack(codes.numpy())
-        strips[:, layout.steps_end :] = scales.numpy().reshape(len(strips), -1).view(np.uint8)
-    strips[:, layout.steps_start : layout.steps_end] = steps
+    padding = (0, layout.padded_columns - layout.columns)
+    rotated = _rotate(functional.pad(rows * factors, padding), layout.rotation)
+    codes, scales = _round(rotated, form.bits)
+    strips[:, layout.steps_end :] = scales.numpy().reshape(len(strips), -1).view(np.uint8)
+    strips[:, layout.steps_start : layout.steps_end] = form.pack(codes.numpy())
 
 
 @cache
