@@ -13,6 +13,8 @@ from glasschat.weights.spec import ModelSpec
 
 EXACT_UP_TO = 10**9  # bytes of weights
 USUAL_CONTEXT = 8192
+SHORT_CONTEXT = 2048  # what is advised where the usual one does not fit
+CPU_PRECISIONS = ("exact", "q8", "q4")
 
 
 def default_context(spec: ModelSpec) -> int:
@@ -46,16 +48,34 @@ def check_fits(checkpoint: Checkpoint, precision: str, context: int, *, on_torch
     if needed <= free:
         return
     advice = "Close other programs, or choose a smaller model."
-    for shorter in (context, min(context, 2048)):
-        if fitting := [
-            p for p in ("exact", "q8", "q4") if footprint(checkpoint, p, shorter) <= free
-        ]:
+    for shorter in (context, min(context, SHORT_CONTEXT)):
+        if fitting := [p for p in CPU_PRECISIONS if footprint(checkpoint, p, shorter) <= free]:
             flags = "--backend cpu " * on_torch + f"--precision {fitting[0]}"
             advice = (
                 f"It would fit with {flags}" + f" --context {shorter}" * (shorter < context) + "."
             )
             break
-    raise CheckpointError(
-        f"{checkpoint.name} needs {needed / 1e9:.1f} GB at {precision} with {context:,} tokens of "
-        f"cache, and {max(free, 0) / 1e9:.1f} GB is free. {advice}"
+    shortfall = _shortfall(needed, f"at {precision}", context, free)
+    raise CheckpointError(f"{checkpoint.name} {shortfall}. {advice}")
+
+
+def check_could_fit(outline: Checkpoint, context: int) -> None:
+    """Before a download. It lets through any model that other flags would make fit."""
+    context = min(context, SHORT_CONTEXT, outline.spec.max_context)
+    sizes = {precision: footprint(outline, precision, context) for precision in CPU_PRECISIONS}
+    smallest = min(sizes, key=sizes.__getitem__)
+    free = free_memory()
+    if sizes[smallest] > free:
+        shortfall = _shortfall(sizes[smallest], f"even at {smallest}", context, free)
+        raise CheckpointError(
+            f"{outline.name} {shortfall}, so its weights were not downloaded. Close other "
+            "programs, or choose a model that `glasschat models` says fits. "
+            "`glasschat models download` fetches it all the same."
+        )
+
+
+def _shortfall(needed: int, how: str, context: int, free: int) -> str:
+    return (
+        f"needs {needed / 1e9:.1f} GB {how} with {context:,} tokens of cache, "
+        f"and {max(free, 0) / 1e9:.1f} GB is free"
     )

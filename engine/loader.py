@@ -1,12 +1,21 @@
 """Turns options into a running model: which backend, which precision, and whether it fits."""
 
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING
 
 from glasschat.engine.api import Model
 from glasschat.engine.backends.base import Backend
 from glasschat.engine.cache import Cache
-from glasschat.engine.footprint import check_fits, default_context, footprint, usual_precision
+from glasschat.engine.footprint import (
+    USUAL_CONTEXT,
+    check_could_fit,
+    check_fits,
+    default_context,
+    footprint,
+    usual_precision,
+)
 from glasschat.engine.generation.speculation import Speculator
 from glasschat.engine.machine import usable_cores
 from glasschat.engine.options import ModelInfo, ModelOptions
@@ -34,7 +43,11 @@ def open_model(options: ModelOptions, report: Reporter) -> Model | RemoteModel:
     return RemoteModel(options)
 
 
-def open_files(options: ModelOptions, report: Reporter) -> tuple[Checkpoint, Tokenizer]:
+def open_files(
+    options: ModelOptions,
+    report: Reporter,
+    before_download: Callable[[Checkpoint], None] | None = None,
+) -> tuple[Checkpoint, Tokenizer]:
     if options.server is not None:
         raise UsageError("A server cannot supply this. Leave out --server to load a model here.")
     checkpoint = open_checkpoint(
@@ -44,6 +57,7 @@ def open_files(options: ModelOptions, report: Reporter) -> tuple[Checkpoint, Tok
         tokenizer=options.tokenizer,
         chat_template=options.chat_template,
         report=report,
+        before_download=before_download,
     )
     tokenizer = Tokenizer(checkpoint.text)
     if tokenizer.size > checkpoint.spec.vocab_size:
@@ -52,7 +66,10 @@ def open_files(options: ModelOptions, report: Reporter) -> tuple[Checkpoint, Tok
 
 
 def load_model(options: ModelOptions, report: Reporter) -> Model:
-    checkpoint, tokenizer = open_files(options, report)
+    device = _torch_device(options)
+    in_own_memory = device is None or device.startswith(SHARING_MEMORY)
+    could_fit = partial(check_could_fit, context=options.context or USUAL_CONTEXT)
+    checkpoint, tokenizer = open_files(options, report, could_fit if in_own_memory else None)
     spec = checkpoint.spec
     context = options.context or default_context(spec)
     if context > spec.max_context:
@@ -60,11 +77,10 @@ def load_model(options: ModelOptions, report: Reporter) -> Model:
             f"{checkpoint.name} reads at most {spec.max_context:,} tokens. Lower --context."
         )
     threads = options.threads or usable_cores()
-    device = _torch_device(options)
     precision = options.precision
     if precision == "auto":
         precision = usual_precision(checkpoint, device)
-    if device is None or device.startswith(SHARING_MEMORY):
+    if in_own_memory:
         check_fits(checkpoint, precision, context, on_torch=device is not None)
     if device is None:
         backend = _cpu_backend(checkpoint, precision, tokenizer, threads, report)
@@ -132,7 +148,8 @@ def _speculator(
         return Speculator(cache, share(draft), draft.spec.max_context), draft.name
 
     if wanted != "auto":
-        named = open_checkpoint(wanted, report=report)
+        could_fit = partial(check_could_fit, context=0)
+        named = open_checkpoint(wanted, report=report, before_download=could_fit)
         if not same_vocabulary(named):
             raise CheckpointError(
                 f"{named.name} has another vocabulary than {main.name}, so it cannot draft for it. "

@@ -1,6 +1,8 @@
 """A checkpoint of any format, checked and presented under our tensor names."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from glasschat.weights.assembly import assemble
@@ -78,10 +80,15 @@ def open_checkpoint(
     tokenizer: str | Path | None = None,
     chat_template: str | Path | None = None,
     report: Reporter = ignore_progress,
+    before_download: Callable[[Checkpoint], None] | None = None,
 ) -> Checkpoint:
-    """Open a folder, a GGUF file or a model on the hub, downloading what is not here yet."""
+    """Open a folder, a GGUF file or a model on the hub, downloading what is not here yet.
+
+    `before_download` gets the model's outline, whose tensors have no values. It may raise.
+    """
+    check = partial(_show_outline, before_download) if before_download else None
     need = Need.WEIGHTS if tokenizer else Need.MODEL
-    base, lora = locate_with_adapter(model, adapter, need, revision, report)
+    base, lora = locate_with_adapter(model, adapter, need, revision, report, check)
     weights = _read_weights(base.place)
     name = weights.name or base.name
     spec = weights.spec
@@ -112,6 +119,11 @@ def _read_weights(place: Path) -> Weights:
     tensors = assemble(contents)
     check_all_read(contents)
     return Weights(contents.spec, tensors, contents.files, notices=contents.notices)
+
+
+def _show_outline(check: Callable[[Checkpoint], None], name: str, outline: Weights) -> None:
+    no_text = TextSetup("", {}, frozenset(), None, {})
+    check(Checkpoint(name, outline.spec, outline.tensors, no_text, (), outline.precision, 0, ""))
 
 
 def _read_text(base: Located, lora: Located | None) -> TextSetup:

@@ -10,14 +10,19 @@ import sys
 import threading
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import batched
 from pathlib import Path
 
 import peft
 import pytest
+import torch
+from gguf import GGMLQuantizationType
 
-from benchmarks.gguf_writer import write_gguf
+from benchmarks.gguf_writer import convert, write_file, write_gguf
+from glasschat.engine.footprint import footprint
+from glasschat.weights.checkpoint import open_checkpoint
 from glasschat.weights.sources.names import HubModel, parse_hub_id
-from glasschat.weights.sources.selection import matching_ggufs
+from glasschat.weights.sources.selection import Need, matching_ggufs, select_files
 from tests.support import tiny
 
 COMMIT = "a" * 40
@@ -75,8 +80,8 @@ def hub(own_folder, tmp_path):
     }
     clean = {name: value for name, value in os.environ.items() if not name.startswith("HF_")}
 
-    def run(*arguments, **variables):
-        command = [Path(sys.executable).with_name("glasschat"), *arguments]
+    def run(*arguments, program="glasschat", **variables):
+        command = [Path(sys.executable).with_name(program), *map(str, arguments)]
         return subprocess.run(
             command,
             env=clean | address | variables,
@@ -87,6 +92,7 @@ def hub(own_folder, tmp_path):
         )
 
     server.run = run
+    server.python = lambda *arguments: run("-c", *arguments, program="python")
     server.download = lambda model, **variables: run("models", "download", model, **variables)
     server.generate = lambda model, **variables: run(
         "generate", "-m", model, "--max-tokens", "1", "hi", **variables
@@ -168,6 +174,9 @@ def test_ways_of_naming_a_model(typed, meant):
     ("names", "wanted", "meant"),
     [
         ("m-BF16.gguf mmproj-F16.gguf model.f16.gguf", "F16", ["model.f16.gguf"]),
+        ("m-Q8_0.gguf mtp-m-Q8_0.gguf dflash-m-Q8_0.gguf", "Q8_0", ["m-Q8_0.gguf"]),
+        ("m_q4_0-it.gguf m-it-mmproj.gguf", "Q4_0", ["m_q4_0-it.gguf"]),
+        ("m-Q4_K_M.gguf", "Q4_K", []),
         ("m-UD-Q4_K.gguf m-Q4_K.gguf", "q4_k", ["m-Q4_K.gguf"]),
         ("m-7B-Q8.gguf m-13B-Q8.gguf", "Q8", ["m-13B-Q8.gguf", "m-7B-Q8.gguf"]),
         ("q/m-Q8-00002-of-00002.gguf", "Q8", ["q/m-Q8-00001-of-00002.gguf"]),
@@ -175,6 +184,84 @@ def test_ways_of_naming_a_model(typed, meant):
 )
 def test_a_quantisation_is_matched_whole(names, wanted, meant):
     assert matching_ggufs(names.split(), wanted) == meant
+
+
+@pytest.mark.parametrize(
+    ("others", "weights"),
+    [
+        (
+            "original/config.json original/model.safetensors metal/model.bin",
+            "model.safetensors.index.json",
+        ),
+        ("consolidated.safetensors params.json tekken.json", "model.safetensors"),
+        ("model.safetensors-00001-of-00001.safetensors", "model.safetensors.index.json"),
+    ],
+)
+def test_other_copies_of_the_weights_are_left_alone(others, weights):
+    wanted = ["config.json", "tokenizer.json", weights]
+    assert select_files([*others.split(), *wanted], HubModel("a/b"), Need.MODEL) == wanted
+
+
+def test_a_model_too_large_for_memory_is_fetched_only_on_request(hub, own_folder):
+    tiny.edit_json(own_folder / "config.json", intermediate_size=2**24, num_hidden_layers=500)
+    refused = hub.generate("me/tiny")
+    assert (refused.returncode, refused.stdout) == (1, "")
+    assert re.search(
+        r"tiny needs \d+\.\d GB even at q4 .* is free", refused.stderr.splitlines()[-1]
+    )
+    assert not any("safetensors" in path for path in hub.requests)
+    hub.download("me/tiny")
+    assert any("safetensors" in path for path in hub.requests)
+
+
+OPENING = """
+import sys
+from glasschat.engine import GlasschatError, footprint, load
+footprint.free_memory = lambda: int(sys.argv[2])
+try:
+    load(sys.argv[1], backend="torch", context=int(sys.argv[3]))
+except GlasschatError as error:
+    print(error)
+"""
+
+
+@pytest.mark.parametrize("form", ["hybrid", "Q4_0", "split"])
+def test_the_refusal_comes_where_the_whole_model_would_not_fit(hub, folder, tmp_path, form):
+    place = hub.repos["model"] = tmp_path / "repository"
+    if form == "hybrid":
+        tiny.write(place, "qwen3.5-moe", torch.bfloat16)
+    else:
+        place.mkdir()
+        wide = tiny.write(tmp_path / "wide", hidden_size=96, intermediate_size=64)
+        fields, tensors = convert(wide)
+        if form == "split":
+            write_parts(place, fields, tensors)
+        else:
+            write_file(place / "m.gguf", fields, tensors, GGMLQuantizationType.Q4_0)
+    checkpoint = open_checkpoint(place)
+    least = min(footprint(checkpoint, precision, 64) for precision in ("exact", "q8", "q4"))
+
+    def weights_fetched():
+        return any(file.suffix in (".gguf", ".safetensors") for file in hub.cache.rglob("*"))
+
+    assert "were not downloaded" in hub.python(OPENING, "me/model", least - 1, 64).stdout
+    assert not weights_fetched()
+    assert "It would fit with" in hub.python(OPENING, "me/model", least, 64).stdout
+    assert weights_fetched()
+
+
+def write_parts(folder, fields, tensors):
+    for number, names in enumerate(batched(tensors, len(tensors) // 2 + 1, strict=False)):
+        part = fields | {"split.no": number, "split.count": 2}
+        own = {name: tensors[name] for name in names}
+        write_file(folder / f"m-0000{number + 1}-of-00002.gguf", part, own)
+
+
+def test_an_unknown_gguf_architecture_is_refused_from_its_header(hub, tmp_path):
+    (ggufs := tmp_path / "ggufs").mkdir()
+    hub.repos["ggufs"] = write_file(ggufs / "m.gguf", {"general.architecture": "rwkv7"}, {}).parent
+    assert "'rwkv7', which is not supported" in hub.generate("me/ggufs").stderr
+    assert not list(hub.cache.rglob("*.gguf"))
 
 
 def fill_cache(hub, source, commit=COMMIT, without=()):

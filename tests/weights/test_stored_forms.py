@@ -1,6 +1,7 @@
 """The ways in which experts, quantised weights and text models are stored in a folder."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -10,8 +11,10 @@ from safetensors.torch import load_file, save_file
 from transformers.integrations.mxfp4 import convert_moe_packed_tensors
 
 from glasschat.engine import CheckpointError, load
+from glasschat.engine.footprint import footprint
 from glasschat.weights.checkpoint import open_checkpoint
 from glasschat.weights.data_file import DataFile
+from glasschat.weights.sources.outline import outline_folder
 from tests.support import tiny
 
 IDS = tiny.random_ids(40)
@@ -136,6 +139,14 @@ def test_mxfp4_experts_match_transformers(mxfp4):
     assert_matches(packed, reference)
     expected = tiny.reference_logprobs(reference, IDS)
     assert tiny.divergence(expected, logprobs(packed, precision="q8")) < 0.02
+
+
+def test_the_size_of_mxfp4_experts_is_known_from_the_config(mxfp4):
+    whole = open_checkpoint(mxfp4[0])
+    experts = {n: t for n, t in outline_folder(mxfp4[0]).tensors.items() if ".experts_" in n}
+    outlined = replace(whole, tensors=whole.tensors | experts)
+    assert experts
+    assert footprint(outlined, "q4", 0) == footprint(whole, "q4", 0)
 
 
 def test_mxfp4_codes_without_their_scales_are_refused(mxfp4, tmp_path):

@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from glasschat.weights.common.errors import CheckpointError
@@ -37,25 +38,31 @@ def read_gguf(path: Path) -> Weights:
             "Run it in ollama, and use --server."
         )
     header = repaired(first_part(manifest.blob("model") if manifest else path))
-    _check_kind(header)
+    check_kind(header)
     parts = all_parts(header)
-    stored: dict[str, Tensor] = {}
+    files = [DataFile(part.path) for part in parts]
     for part in parts:
-        file = DataFile(part.path)
         if stamp(part.path) != part.stamp:
             raise CheckpointError(f"{part.path} changed while it was read. Load it again.")
+    return replace(weights_in(parts, files), name=manifest.name if manifest else _name(header))
+
+
+def weights_in(parts: Sequence[Header], files: Sequence[DataFile]) -> Weights:
+    header = parts[0]
+    stored: dict[str, Tensor] = {}
+    for part, file in zip(parts, files, strict=True):
         for name, (kind, shape, offset) in part.tensors.items():
             stored[name] = _tensor(file, kind, viewed_shape(name, shape), offset)
     if len(getattr(stored.get("token_embd.weight"), "shape", ())) != 2:
-        raise CheckpointError(f"{path} holds no language model. Name the model's main GGUF file.")
+        raise CheckpointError(
+            f"{header.path} holds no language model. Name the model's main GGUF file."
+        )
     spec = describe_gguf(header, stored)
     tensors = assemble_gguf(ModelKeys(header), spec, stored)
-    files = tuple(part.path for part in parts)
-    name = manifest.name if manifest else _name(header)
-    return Weights(spec, tensors, files, _own_precision(parts), name)
+    return Weights(spec, tensors, tuple(part.path for part in parts), _own_precision(parts))
 
 
-def _check_kind(header: Header) -> None:
+def check_kind(header: Header) -> None:
     for (key, value), what in NOT_MODELS.items():
         if header.fields.get(key) == value:
             raise CheckpointError(f"{header.path} is not a model but {what}.")

@@ -10,6 +10,7 @@ from glasschat.weights.formats import layout
 from glasschat.weights.sources.locate import Located, locate
 from glasschat.weights.sources.names import local_path, parse_hub_id, snapshot_of
 from glasschat.weights.sources.selection import Need
+lazy from glasschat.weights.sources.outline import Check
 
 
 def base_model(folder: Path) -> str:
@@ -41,16 +42,17 @@ def locate_with_adapter(
     need: Need,
     revision: str | None,
     report: Reporter,
+    check: Check | None = None,
 ) -> tuple[Located, Located | None]:
     """The base model and its adapter. `model` may itself be an adapter."""
     of_adapter = need if need is Need.TOKENIZER else Need.ADAPTER
     lora = locate(adapter, of_adapter, None, report) if adapter else None
-    base = locate(model, need, revision, report)
+    base = locate(model, need, revision, report, check)
     if lora is None and _is_adapter(base):
         lora = base
         if need is Need.TOKENIZER and layout.vocabulary_files(layout.names_in(lora.place)):
             return lora, None
-        base = locate(base_model(lora.place), need, None, report)
+        base = locate(base_model(lora.place), need, None, report, check)
     if _is_adapter(base):
         raise UsageError(
             f"{base.place} holds an adapter, and one adapter cannot go on another. "

@@ -1,11 +1,17 @@
-"""The start of a GGUF file as a file of its own: its tokenizer, without its gigabytes."""
+"""The start of a GGUF file as it downloads: its keys and its list of tensors, without gigabytes."""
 
 import struct
 from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
 
-from gguf import GGUFReader, GGUFValueType
+from gguf import GGMLQuantizationType, GGUFValueType
+
+from glasschat.weights.formats.gguf_header import MAX_ARRAY_ITEMS, VERSIONS, Header
+from glasschat.weights.formats.gguf_peek import NUMBER_FORMATS
 
 MAX_BYTES = 256 << 20
+KINDS = {kind.value: kind.name for kind in GGMLQuantizationType}
 
 
 class _Stream:
@@ -14,7 +20,7 @@ class _Stream:
         self.content = bytearray()
         self.position = 0
 
-    def skip(self, count: int) -> None:
+    def take(self, count: int) -> bytearray:
         self.position += count
         if self.position > MAX_BYTES:
             raise ValueError("its header is absurdly long")
@@ -23,30 +29,58 @@ class _Stream:
             if chunk is None:
                 raise ValueError("it ends within its header")
             self.content += chunk
+        return self.content[self.position - count : self.position]
 
     def number(self, size: int) -> int:
-        self.skip(size)
-        return int.from_bytes(self.content[self.position - size : self.position], "little")
+        return int.from_bytes(self.take(size), "little")
 
-    def skip_values(self, kind: GGUFValueType, count: int) -> None:
-        if kind in GGUFReader.gguf_scalar_to_np:
-            self.skip(count * GGUFReader.gguf_scalar_to_np[kind]().itemsize)
-            return
-        for _ in range(count):
-            if kind == GGUFValueType.STRING:
-                self.skip(self.number(8))
-            else:
-                self.skip_values(GGUFValueType(self.number(4)), self.number(8))
+    def string(self) -> str:
+        return self.take(self.number(8)).decode(errors="replace")
+
+    def value(self, kind: GGUFValueType) -> Any:
+        if kind == GGUFValueType.STRING:
+            return self.string()
+        if kind == GGUFValueType.ARRAY:
+            item_kind = GGUFValueType(self.number(4))
+            count = self.number(8)
+            if count > MAX_ARRAY_ITEMS:
+                raise ValueError("an absurdly long array")
+            return [self.value(item_kind) for _ in range(count)]
+        form = f"<{NUMBER_FORMATS[kind]}"
+        return struct.unpack(form, self.take(struct.calcsize(form)))[0]
+
+    def opening(self) -> tuple[dict[str, Any], int]:
+        """The keys, and how many tensors are listed after them."""
+        if self.take(4) != b"GGUF" or self.number(4) not in VERSIONS:
+            raise ValueError("it is not a GGUF file of a known version")
+        tensor_count = self.number(8)
+        fields = {}
+        for _ in range(self.number(8)):
+            key = self.string()
+            fields[key] = self.value(GGUFValueType(self.number(4)))
+        return fields, tensor_count
 
 
 def without_tensors(chunks: Iterator[bytes]) -> bytes:
-    """Reads no further than the last key. Raises ValueError for anything but GGUF."""
+    """A file of its own, for the tokenizer. Raises ValueError for anything but GGUF."""
     stream = _Stream(chunks)
-    stream.skip(16)  # the magic, the version, and the number of tensors
-    if not stream.content.startswith(b"GGUF"):
-        raise ValueError("it is not a GGUF file")
-    for _ in range(stream.number(8)):
-        stream.skip_values(GGUFValueType.STRING, 1)
-        stream.skip_values(GGUFValueType(stream.number(4)), 1)
+    stream.opening()
     struct.pack_into("<Q", stream.content, 8, 0)
     return bytes(stream.content[: stream.position])
+
+
+def header_of(chunks: Iterator[bytes], name: Path) -> Header:
+    """Raises ValueError for anything but GGUF."""
+    stream = _Stream(chunks)
+    fields, tensor_count = stream.opening()
+    tensors = {}
+    for _ in range(tensor_count):
+        tensor = stream.string()
+        shape = [stream.number(8) for _ in range(stream.number(4))]
+        kind = stream.number(4)
+        if not shape or 0 in shape:
+            raise ValueError("it lists an empty tensor")
+        if kind not in KINDS:
+            raise ValueError(f"it has the unknown tensor type {kind}")
+        tensors[tensor] = (KINDS[kind], shape[::-1], stream.number(8))
+    return Header(name, "", fields, tensors)

@@ -26,13 +26,14 @@ from glasschat.weights.common.errors import CheckpointError
 from glasschat.weights.common.progress import Progress, Reporter
 from glasschat.weights.formats import layout
 from glasschat.weights.formats.adapter_config import AdapterConfig
-from glasschat.weights.formats.folder import read_spec
+from glasschat.weights.formats.gguf_header import Header
 from glasschat.weights.proxies import ProxyError
 from glasschat.weights.sources.hub_cache import metadata_path, remember_listing
 from glasschat.weights.sources.hub_client import hub_client
-from glasschat.weights.sources.names import HubModel, is_gguf, not_a_model
+from glasschat.weights.sources.names import HubModel, is_gguf, not_a_model, short_name
+from glasschat.weights.sources.outline import Check, outline_folder, outline_gguf
 from glasschat.weights.sources.selection import Need, select_files
-lazy from glasschat.weights.sources.gguf_metadata import without_tensors
+lazy from glasschat.weights.sources.gguf_metadata import header_of, without_tensors
 
 LOOKUP_SECONDS = 30
 REFUSALS = (401, 403, 404)
@@ -55,16 +56,22 @@ class Repository:
         self.commit = found.sha
         self.files = [file.rfilename for file in found.siblings or ()]
 
-    def download(self, need: Need) -> Path:
+    def download(self, need: Need, check: Check | None = None) -> Path:
         """Returns the model's folder, or its first GGUF file."""
         names = select_files(self.files, self._wanted, need)
         if is_gguf(names[0]) and need is Need.TOKENIZER:
             return self._fetch_metadata(names[0])
+        if is_gguf(names[0]) and check:
+            outline = outline_gguf([self._fetch_header(name) for name in names])
+            if outline:
+                check(short_name(self._wanted), outline)
         first = self.fetch(names[0])
         remember_listing(first.parents[names[0].count("/")], self.files)
         # Refuse what is not supported before fetching gigabytes of it.
         if first.name == layout.CONFIG and Need.WEIGHTS in need:
-            read_spec(first.parent)
+            outline = outline_folder(first.parent)
+            if check:
+                check(short_name(self._wanted), outline)
         if first.name == layout.ADAPTER_CONFIG and need is not Need.TOKENIZER:
             AdapterConfig(first.parent)
         for name in names[1:]:
@@ -88,8 +95,24 @@ class Repository:
 
     def _fetch_metadata(self, name: str) -> Path:
         self._report(Progress(f"Downloading the tokenizer of {name}", 0, 0, "bytes"))
-        url = hf_hub_url(self._wanted.repo, name, revision=self._wanted.revision)
+        with self._streaming(name) as chunks:
+            content = without_tensors(chunks)
         path = metadata_path(self._wanted)
+        with self._explained():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with replacing(path) as file:
+                file.write(content)
+        return path
+
+    def _fetch_header(self, name: str) -> Header:
+        self._report(Progress(f"Reading the header of {name}", 0, 0))
+        with self._streaming(name) as chunks:
+            return header_of(chunks, Path(self._wanted.repo, name))
+
+    @contextmanager
+    def _streaming(self, name: str) -> Iterator[Iterator[bytes]]:
+        """A GGUF file, for reading only its start."""
+        url = hf_hub_url(self._wanted.repo, name, revision=self._wanted.revision)
         with (
             self._explained(),
             get_session().stream(
@@ -98,15 +121,11 @@ class Repository:
         ):
             hf_raise_for_status(response)
             try:
-                content = without_tensors(response.iter_bytes())
+                yield response.iter_bytes()
             except (ValueError, RecursionError) as error:
                 raise CheckpointError(
-                    f"{name} of {self._wanted.repo} is damaged ({error}). Choose another model."
+                    f"{name} of {self._wanted.repo} cannot be read ({error}). Choose another model."
                 ) from error
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with replacing(path) as file:
-                file.write(content)
-        return path
 
     @contextmanager
     def _explained(self) -> Iterator[None]:

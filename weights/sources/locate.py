@@ -18,6 +18,7 @@ from glasschat.weights.sources.names import (
 )
 from glasschat.weights.sources.selection import Need, gguf_models
 lazy from glasschat.weights.sources.hub import HubUnavailableError, Repository
+lazy from glasschat.weights.sources.outline import Check
 
 # How long to wait for the hub where the model could run without its answer.
 BRIEF_LOOKUP_SECONDS = 5
@@ -29,7 +30,13 @@ class Located(NamedTuple):
     notices: tuple[str, ...] = ()
 
 
-def locate(model: str | Path, need: Need, revision: str | None, report: Reporter) -> Located:
+def locate(
+    model: str | Path,
+    need: Need,
+    revision: str | None,
+    report: Reporter,
+    check: Check | None = None,
+) -> Located:
     if path := local_path(model):
         place = _within(path, need)
         return Located(place, short_name(place))
@@ -38,7 +45,7 @@ def locate(model: str | Path, need: Need, revision: str | None, report: Reporter
     wanted = find_listed(model) or parse_hub_id(model)
     if isinstance(wanted, Path):
         return Located(wanted, model)
-    return _from_hub(wanted._replace(revision=revision or wanted.revision), need, report)
+    return _from_hub(wanted._replace(revision=revision or wanted.revision), need, report, check)
 
 
 def locate_offline(model: str) -> Path | None:
@@ -77,7 +84,7 @@ def _within(path: Path, need: Need) -> Path:
     return path / models[0]
 
 
-def _from_hub(wanted: HubModel, need: Need, report: Reporter) -> Located:
+def _from_hub(wanted: HubModel, need: Need, report: Reporter, check: Check | None) -> Located:
     name = short_name(wanted)
     cached = hub_cache.find_current(wanted, need)
     if cached and cached.lacking:
@@ -87,7 +94,7 @@ def _from_hub(wanted: HubModel, need: Need, report: Reporter) -> Located:
     if need is Need.TOKENIZER and hub_cache.metadata_path(wanted).exists():
         return Located(hub_cache.metadata_path(wanted), name)
     try:
-        return Located(Repository(wanted, report).download(need), name)
+        return Located(Repository(wanted, report).download(need, check), name)
     except HubUnavailableError:
         earlier = cached or hub_cache.find_earlier(wanted, need)
         if earlier is None:

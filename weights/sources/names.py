@@ -19,7 +19,7 @@ _HUB_ID = re.compile(
 _SPLIT_PART = re.compile(r"(?P<stem>.*)-\d{5}-of-(?P<count>\d{5})(?P<suffix>\.gguf)", re.IGNORECASE)
 # Naming one of a checkpoint's usual files names the folder that holds it.
 _FOLDER_FILE = re.compile(
-    r"(adapter_|pytorch_)?model(-\d+-of-\d+)?\.(safetensors|bin)(\.index\.json)?"
+    r"(adapter_|pytorch_)?model((\.safetensors)?-\d+-of-\d+)?\.(safetensors|bin)(\.index\.json)?"
     r"|(\w+_)?config\.json|(tokenizer|vocab|tekken)\.json|tokenizer\.model|README\.md"
 )
 _SNAPSHOT = re.compile(r"models--(?P<repo>[^/]+)/snapshots/(?P<commit>[^/]+)/?$")

@@ -17,6 +17,10 @@ class Need(Flag):
     MODEL = TOKENIZER | WEIGHTS
 
 
+# How the names of a model's draft heads and importance matrices begin.
+COMPANIONS = ("mtp-", "dflash-", "eagle3-", "dspark-", "imatrix")
+
+
 def gguf_models(names: Iterable[str]) -> list[str]:
     """Each model once, by its first file."""
     files = (name for name in names if is_gguf(name))
@@ -25,11 +29,11 @@ def gguf_models(names: Iterable[str]) -> list[str]:
 
 def _is_companion(name: str) -> bool:
     stem = gguf_stem(name).casefold()
-    return "mmproj" in stem or stem.startswith("imatrix")
+    return "mmproj" in stem or stem.startswith(COMPANIONS)
 
 
 def matching_ggufs(names: Iterable[str], wanted: str) -> list[str]:
-    """`wanted` is a file's name, or the end of one, such as its quantisation."""
+    """`wanted` is a file's name, or a part of one, such as its quantisation."""
     models = gguf_models(names)
     if gguf_parts(wanted)[0] in models:
         return [gguf_parts(wanted)[0]]
@@ -39,6 +43,9 @@ def matching_ggufs(names: Iterable[str], wanted: str) -> list[str]:
     starts = {
         name: ending.sub("", gguf_stem(name)) for name in models if ending.search(gguf_stem(name))
     }
+    if not starts:  # such as gemma-4-E2B_q4_0-it
+        inner = re.compile(rf"[-._]{re.escape(wanted)}[-.]", re.IGNORECASE)
+        return [name for name in models if inner.search(gguf_stem(name))]
     # Q4_K_M means m-Q4_K_M and not m-UD-Q4_K_M. Between m-7B and m-13B it does not decide.
     return [
         name
