@@ -10,18 +10,20 @@ from glasschat.engine.model_facts import read_facts
 from glasschat.engine.options import Available, ModelOptions
 from glasschat.weights.common.errors import GlasschatError
 from glasschat.weights.sources.catalogue import (
-    RECOMMENDED,
     TO_DOWNLOAD,
     Listed,
     downloaded_repos,
+    find_offline,
     gguf_files,
 )
 from glasschat.weights.sources.locate import locate_offline
-from glasschat.weights.sources.names import gguf_parts, same_model, short_name
+from glasschat.weights.sources.names import gguf_parts, parse_hub_id, same_model, short_name
 from glasschat.weights.sources.ollama import read_manifest
+from glasschat.weights.sources.recommended import RECOMMENDED, Recommended
 
 # A model that has not been opened is judged by its size: this much more goes to its cache.
 CACHE_ALLOWANCE = 1.3
+MEGABYTE = 10**6
 
 
 def list_models(current: ModelOptions | None = None, free: int | None = None) -> list[Available]:
@@ -29,23 +31,48 @@ def list_models(current: ModelOptions | None = None, free: int | None = None) ->
     if free is None:
         free = free_memory()
     listed = sorted(_downloaded_repos(), key=lambda entry: entry.size)
-    present = {entry.model for entry in listed}
     listed += gguf_files()
-    listed += [entry for entry in RECOMMENDED if entry.model not in present]
+    recommendations = {_entry_for(model, listed): model for model in RECOMMENDED}
+    listed += [entry for entry in recommendations if entry not in listed]
     chosen = None
     if current and current.server is None:
         chosen = _find_current(current.full_name, listed)
         if chosen not in listed:
             listed.insert(0, chosen)
-    return [_describe(entry, free)._replace(current=entry is chosen) for entry in listed]
+    models = [
+        _describe(entry, recommendations.get(entry), free)._replace(current=entry is chosen)
+        for entry in listed
+    ]
+    suggested = _largest_that_fit(models)
+    return [model._replace(suggested=model in suggested) for model in models]
+
+
+def _entry_for(recommended: Recommended, listed: list[Listed]) -> Listed:
+    """Its entry among those that are here, or else a new one."""
+    name = recommended.model
+    with suppress(GlasschatError, OSError):
+        cached = find_offline(parse_hub_id(name))
+        if cached and (entry := _entry_at(cached.place, listed)):
+            return entry
+    return Listed(name, name, TO_DOWNLOAD, recommended.download_mb * MEGABYTE)
+
+
+def _entry_at(place: Path, listed: list[Listed]) -> Listed | None:
+    return next((entry for entry in listed if entry.place and entry.place.samefile(place)), None)
+
+
+def _largest_that_fit(models: list[Available]) -> list[Available]:
+    """One chat model for each way of being checked."""
+    fitting = [model for model in models if model.checked_on and model.chat and model.fit == "fits"]
+    by_memory = sorted(fitting, key=lambda model: model.memory)
+    return list({model.checked_on: model for model in by_memory}.values())
 
 
 def _downloaded_repos() -> Iterator[Listed]:
-    licences = {listed.model: listed.licence for listed in RECOMMENDED}
     for repo, folder in downloaded_repos():
         facts = read_facts(folder)
         if facts and facts.footprints:  # neither unsupported nor an adapter
-            licence = _stated_licence(folder / "README.md") or licences.get(repo, "")
+            licence = _stated_licence(folder / "README.md") or ""
             yield Listed(repo, repo, "Hugging Face", facts.size, licence, folder)
 
 
@@ -63,9 +90,8 @@ def _find_current(name: str, listed: list[Listed]) -> Listed:
         if place is None:
             remote = (e for e in listed if e.place is None and same_model(e.model, name))
             return next(remote, Listed(name, name, TO_DOWNLOAD, 0))
-        for entry in listed:
-            if entry.place and entry.place.samefile(place):
-                return entry
+        if entry := _entry_at(place, listed):
+            return entry
         if place.is_dir():
             return Listed(short_name(place), name, "folder", 0, place=place)
         return Listed(short_name(place), name, "file", _gguf_size(place), place=place)
@@ -79,29 +105,36 @@ def _gguf_size(path: Path) -> int:
     return sum(path.with_name(part).stat().st_size for part in gguf_parts(path.name))
 
 
-def _describe(entry: Listed, free: int) -> Available:
+def _describe(entry: Listed, recommended: Recommended | None, free: int) -> Available:
     facts = read_facts(entry.place) if entry.place else None
     size = entry.size
     if facts and facts.footprints:
         size = facts.size
         fit, memory = _fit(facts.footprints, free)
     elif size:
-        memory = round(size * CACHE_ALLOWANCE)
+        memory = recommended.memory_mb * MEGABYTE if recommended else round(size * CACHE_ALLOWANCE)
         fit = "fits" if memory <= free else "may not fit"
     else:
         memory = 0
         fit = ""
-    return Available(
+    model = Available(
         entry.name,
         entry.model,
         entry.source,
         size,
         entry.licence,
         fit,
-        chat=facts.chat if facts else entry.chat,
+        chat=facts.chat if facts else None,
         downloaded=entry.place is not None,
         memory=memory,
         estimated=not (facts and facts.footprints),
+    )
+    if recommended is None:
+        return model
+    return model._replace(
+        licence=model.licence or recommended.licence,
+        chat=model.chat if model.downloaded else recommended.chat,
+        checked_on=recommended.checked_on,
     )
 
 

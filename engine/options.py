@@ -12,7 +12,7 @@ from glasschat.weights.sources.names import local_path, parse_hub_id
 from glasschat.weights.spec import ModelSpec
 lazy from glasschat.weights.checkpoint import adapter_base
 
-DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
+DEFAULT_MODEL = "allenai/OLMo-2-0425-1B-Instruct"  # chosen by benchmarks/chat_models.py
 BACKENDS = ("auto", "cpu", "torch")
 PRECISIONS = ("auto", "exact", "q8", "q4")
 MIN_CONTEXT = 8
@@ -116,3 +116,5 @@ class Available(NamedTuple):
     memory: int = 0  # the bytes that `fit` rests on
     estimated: bool = False  # whether `memory` is a guess from `size`
     current: bool = False
+    checked_on: str = ""  # "real weights" or "random weights", for a model that we recommend
+    suggested: bool = False  # the largest chat model that fits, of those checked as far as it is

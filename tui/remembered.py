@@ -37,6 +37,8 @@ CHAT_FLAGS = (*MODEL_FLAGS, *PRECISION_FLAGS, "special")
 MAY_BE_PATHS = ("model", "adapter", "tokenizer", "chat_template", "draft")
 DRAFT_MODES = ("auto", "off")
 DEFAULT_OPTIONS = {name: getattr(ModelOptions, name) for name in CHAT_FLAGS}
+# What a stored chat means where it names no model. Chats are now stored with the model's name.
+FORMER_DEFAULT = "HuggingFaceTB/SmolLM2-360M-Instruct"
 
 
 class _UnusableError(Exception):
@@ -65,10 +67,15 @@ def _lasting(options: ModelOptions) -> dict[str, Any]:
     return values
 
 
-def _model_named(values: Mapping[str, Any]) -> str:
+def _model_named(values: Mapping[str, Any], default: str = DEFAULT_MODEL) -> str:
     """Empty where the server or the adapter is left to name it."""
     left_open = values["server"] or values["adapter"]
-    return str(values["model"] or ("" if left_open else DEFAULT_MODEL))
+    return str(values["model"] or ("" if left_open else default))
+
+
+def _with_model_named(values: Mapping[str, Any], default: str = DEFAULT_MODEL) -> dict[str, Any]:
+    """So that it keeps its model when the default changes."""
+    return {**values, "model": _model_named(values, default) or None}
 
 
 def same_model_options(a: ModelOptions, b: ModelOptions) -> bool:
@@ -83,7 +90,7 @@ def same_model_options(a: ModelOptions, b: ModelOptions) -> bool:
 def remember(
     conversation: Conversation, options: ModelOptions, sampling: Mapping[str, Any]
 ) -> None:
-    conversation.setup = {"options": _lasting(options)}
+    conversation.setup = {"options": _with_model_named(_lasting(options))}
     conversation.imported = False
     remember_sampling(conversation, sampling)
 
@@ -160,7 +167,7 @@ def _read_options(values: Any) -> dict[str, Any]:
         if not unset and (type(value) is not KINDS.get(name, str) or value == ""):
             raise ValueError(f"{name} is {value!r:.60}")
     ModelOptions(**options)
-    return options
+    return _with_model_named(options, FORMER_DEFAULT)
 
 
 def _read_sampling(values: Any) -> dict[str, Any]:
@@ -229,15 +236,16 @@ def _options_from_label(label: str, in_use: ModelOptions | None) -> dict[str, An
 
 
 def remember_model(store: Store, options: ModelOptions, settings: Settings) -> None:
-    values = _lasting(options)
+    values = _with_model_named(_lasting(options))
     flags = {name: values[name] for name in LAST_MODEL_FLAGS if values[name]}
-    store.remember("last model", json.dumps([settings.model or DEFAULT_MODEL, flags]))
+    store.remember("last model", json.dumps([settings.model, flags]))
 
 
 def last_model(store: Store, settings: Settings) -> dict[str, Any]:
     """Unless the settings file has named another model since."""
     with suppress(ValueError, TypeError):
         configured, flags = json.loads(store.recall("last model") or "")
-        if configured == (settings.model or DEFAULT_MODEL):
-            return dict(flags)
+        if configured == settings.model or (configured == FORMER_DEFAULT and not settings.model):
+            values = _with_model_named(DEFAULT_OPTIONS | flags, FORMER_DEFAULT)
+            return {name: values[name] for name in LAST_MODEL_FLAGS if values[name]}
     return {}

@@ -1,8 +1,10 @@
 """The list of models, against what the loader finds when it really opens each."""
 
 import json
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import gguf
 import pytest
@@ -13,7 +15,9 @@ from glasschat.engine import GlasschatError, ModelOptions
 from glasschat.engine.model_list import list_models
 from glasschat.weights.checkpoint import open_checkpoint
 from glasschat.weights.formats.gguf_peek import peek_header
+from glasschat.weights.sources.catalogue import find_listed
 from glasschat.weights.sources.names import parse_hub_id
+from glasschat.weights.sources.recommended import RECOMMENDED
 from tests.support import tiny
 from tests.support.stores import stores  # noqa: F401
 
@@ -91,7 +95,7 @@ def test_the_verdict_on_memory_is_the_loaders(monkeypatch):
         ({"model": "hub/models--me--tiny/snapshots/abc/"}, "me/tiny", "Hugging Face", 0),
         ({"model": "studio-base"}, "Studio-base", "LM Studio", 0),
         ({"model": "small"}, "small:latest", "ollama", 0),
-        ({}, "HuggingFaceTB/SmolLM2-360M-Instruct", "to download", 0),
+        ({}, "allenai/OLMo-2-0425-1B-Instruct", "to download", 0),
         ({"model": "me/tiny", "revision": "v2"}, "me/tiny@v2", "to download", 1),
         ({"model": "./model"}, "model", "folder", 1),
         ({"model": "chat.gguf"}, "chat", "file", 1),
@@ -109,6 +113,38 @@ def test_the_current_model_is_listed_once(own_folder, monkeypatch, options, name
 def test_a_revision_goes_into_the_full_name(name):
     full = ModelOptions(name, revision="refs/pr/3").full_name
     assert parse_hub_id(full) == parse_hub_id(name, "refs/pr/3")
+
+
+@pytest.mark.parametrize(
+    ("gigabytes", "suggested"),
+    [
+        (0.1, []),
+        (1, ["SmolLM2-135M-Instruct"]),
+        (7, ["SmolLM2-1.7B-Instruct", "Qwen3.5-4B"]),
+        (30, ["SmolLM2-1.7B-Instruct", "Qwen3.6-35B-A3B-GGUF:Q4_K_M"]),
+    ],
+)
+def test_the_suggestions_follow_the_free_memory(gigabytes, suggested):
+    listed = list_models(free=int(gigabytes * 1e9))
+    assert [model.name.split("/")[1] for model in listed if model.suggested] == suggested
+
+
+def test_a_recommended_model_answers_to_its_short_name_and_is_in_the_docs():
+    docs = (Path(__file__).parents[2] / "docs/models.md").read_text().splitlines()
+    for model in RECOMMENDED:
+        assert find_listed(model.model.split("/")[1]) == parse_hub_id(model.model)
+        assert any(f"`{model.model}`" in row and model.checked_on in row for row in docs)
+
+
+def test_a_recommended_gguf_is_listed_once_after_its_download(tmp_path):
+    name = "ggml-org/gpt-oss-20b-GGUF:MXFP4"
+    assert by_model()[name].checked_on == "random weights"
+    root = tmp_path / "hub/models--ggml-org--gpt-oss-20b-GGUF"
+    file = root / "snapshots/abc/gpt-oss-20b-MXFP4.gguf"
+    file.parent.mkdir(parents=True)
+    shutil.copy(tmp_path / "chat.gguf", file)
+    listed = by_model()
+    assert (name in listed, listed[str(file)].checked_on) == (False, "random weights")
 
 
 def test_a_second_listing_imports_nothing_heavy():

@@ -38,7 +38,7 @@ async def test_it_opens_on_the_current_model_and_tells_namesakes_apart(picker):
         await app.sees("once the current model is unloaded")
         await app.sees("● tiny (you) base ✓ downloaded")
         await app.sees("tiny (me) chat ✓ downloaded")
-        await app.sees("gpt2 base ↓ to download 548 MB ✓ fits")
+        await app.sees("granite-4.0-350m chat ↓ to download 705 MB ✓ fits")
         await app.sees("10000")  # gigabytes, nearly all of them held
         await app.press("enter")
         assert app.chosen == [Choice("you/tiny")]

@@ -7,14 +7,22 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from glasschat.engine.options import ModelOptions
+from glasschat.engine.options import DEFAULT_MODEL, ModelOptions
 from glasschat.engine.sampling.settings import Sampling
 from glasschat.tui.conversations import exchange
 from glasschat.tui.conversations.store import Store
-from glasschat.tui.remembered import remember, same_model_options, setup_for
+from glasschat.tui.remembered import (
+    last_model,
+    remember,
+    remember_model,
+    same_model_options,
+    setup_for,
+)
 from glasschat.tui.settings import Settings, load_settings, save_defaults, settings_path
 from tests.support import tiny
 from tests.support.conversations import exchange_of, reimported
+
+SMOL_360M = "HuggingFaceTB/SmolLM2-360M-Instruct"
 
 
 def remembering(sampling=None, **options):
@@ -42,6 +50,28 @@ def test_flags_outrank_the_chat_which_outranks_the_settings():
         ModelOptions("other/model", precision="q8"),
         sampling,
     )
+
+
+def test_a_chat_keeps_its_model_when_the_default_changes():
+    chat = remembering()
+    assert setup_for(chat, Settings(), {})[0].options.model == DEFAULT_MODEL
+    chat.setup["options"]["model"] = None  # as earlier releases stored the default
+    assert setup_for(chat, Settings("e/f"), {})[0].options.model == SMOL_360M
+    served = remembering(server="http://localhost:1")
+    assert setup_for(served, Settings(), {})[0].options.model is None
+
+
+@pytest.mark.parametrize(
+    ("stored", "meant"),
+    [({}, {"model": SMOL_360M}), ({"model": "a/b"},) * 2, ({"adapter": "c/d"},) * 2],
+)
+def test_the_last_model_outlasts_a_change_of_the_default(stored, meant):
+    store = Store(None)
+    store.remember("last model", json.dumps([SMOL_360M, stored]))
+    assert last_model(store, Settings()) == meant
+    assert last_model(store, Settings("e/f")) == {}
+    remember_model(store, ModelOptions(), Settings())
+    assert last_model(store, Settings()) == {"model": DEFAULT_MODEL}
 
 
 def test_paths_are_anchored_and_credentials_left_out(own_folder, monkeypatch):

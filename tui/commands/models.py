@@ -13,10 +13,12 @@ from glasschat.tui.settings import load_settings
 from glasschat.weights.common.errors import GlasschatError
 lazy from glasschat.engine import model_list
 lazy from glasschat.engine.machine import free_memory
-lazy from glasschat.tui.drawing.model_table import CURRENT_MARK, model_table
+lazy from glasschat.tui.drawing.model_table import CURRENT_MARK, LEGEND, model_table
 lazy from glasschat.tui.drawing.palette import Palette
 lazy from glasschat.weights.checkpoint import open_checkpoint
 lazy from glasschat.weights.converted import copies, remove_copies
+
+NARROW = 100  # columns
 
 
 @click.group(invoke_without_command=True)
@@ -51,6 +53,8 @@ def _default_model() -> ModelOptions | None:
 
 def _show_table(listed: list[Available], free: int) -> None:
     # Each is shown by a name that --model takes.
+    if terminal_width() < NARROW:
+        listed = [_without_owner(model, listed) for model in listed]
     counts = Counter(model.name.casefold() for model in listed)
     names = []
     for model in listed:
@@ -58,7 +62,16 @@ def _show_table(listed: list[Available], free: int) -> None:
         names.append(model.name if by_name else model.model)
     show(model_table(listed, names, free, terminal_width(), Palette(), whole_names=True))
     legend = f"{CURRENT_MARK} marks the default model. " if any(m.current for m in listed) else ""
+    notice(LEGEND)
     notice(f"{legend}{size_label(free)} of memory is free.")
+
+
+def _without_owner(model: Available, listed: list[Available]) -> Available:
+    """A recommended model answers to that name too, unless another shares it."""
+    name = model.name.rpartition("/")[2]
+    endings = [other.name.rpartition("/")[2].casefold() for other in listed]
+    is_clear = model.checked_on and endings.count(name.casefold()) == 1
+    return model._replace(name=name) if is_clear else model
 
 
 @models.command()

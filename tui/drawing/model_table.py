@@ -10,8 +10,19 @@ from rich.text import Text
 from glasschat.engine.options import Available
 from glasschat.tui.drawing.palette import Palette
 from glasschat.tui.drawing.text import meter, one_line, size_label
+from glasschat.weights.sources.recommended import RANDOM, REAL
 
 CURRENT_MARK = "●"
+SUGGESTED_MARK = "★"
+UNTESTED_MARK = "†"
+LEGEND = (
+    f"{SUGGESTED_MARK} suggested for this machine. "
+    f"{UNTESTED_MARK} only its architecture is checked."
+)
+CHECKS = {
+    REAL: "Checked on its real weights.",
+    RANDOM: "Its real weights are untested: its architecture is checked on random ones.",
+}
 KINDS = {True: "chat", False: "base", None: "unknown"}
 KIND_MEANINGS = {
     True: "A chat model.",
@@ -21,10 +32,10 @@ KIND_MEANINGS = {
 ABSENCES = {"to download": "↓ to download", "server": "on the server"}  # by source
 FIT_MARKS = {"fits": "✓", "too large": "✗", "may not fit": "?"}
 ESSENTIAL = ("kind", "status", "size", "memory")
-OPTIONAL = ("needs", "from", "licence", "share of free memory")  # as room allows
-ORDER = (*ESSENTIAL, "needs", "share of free memory", "from", "licence")
+OPTIONAL = ("needs", "checked on", "from", "licence", "share of free memory")  # as room allows
+ORDER = (*ESSENTIAL, "needs", "share of free memory", "checked on", "from", "licence")
 RIGHT_ALIGNED = ("size", "needs")
-MUTED = ("from", "licence")
+MUTED = ("checked on", "from", "licence")
 NARROWEST_NAME = 12
 WIDEST_NAME = 48  # where names are kept whole, a longer one pushes only its own row along
 METER_WIDTH = 20
@@ -70,6 +81,7 @@ def _cells(model: Available, free: int) -> dict[str, str]:
     cells = {
         "kind": KINDS[model.chat],
         "status": _status(model),
+        "checked on": model.checked_on,
         "from": "Hugging Face" if model.source == "to download" else model.source,
         "licence": one_line(model.licence, 20),
     }
@@ -80,6 +92,13 @@ def _cells(model: Available, free: int) -> dict[str, str]:
         cells["needs"] = _needs(model)
         cells["share of free memory"] = meter(model.memory / max(free, 1), METER_WIDTH)
     return cells
+
+
+def _marked(name: str, model: Available) -> str:
+    marks = [UNTESTED_MARK] if model.checked_on == RANDOM else []
+    if model.suggested:
+        marks.append(SUGGESTED_MARK)
+    return f"{name} {''.join(marks)}" if marks else name
 
 
 def _shorten(text: str, width: int) -> str:
@@ -105,7 +124,7 @@ def model_table(
     whole_names: bool = False,
 ) -> list[Text]:
     """A heading, then a row for each model. With `whole_names`, a row may exceed the width."""
-    names = [one_line(name) for name in names]
+    names = [_marked(one_line(name), model) for name, model in zip(names, models, strict=True)]
     cells = [_cells(model, free) for model in models]
     gap = " " * (2 if width < 150 else 3)
     widths = {
@@ -114,7 +133,9 @@ def model_table(
     }
     room = width - len(f"{CURRENT_MARK} ") - sum(widths[column] + len(gap) for column in ESSENTIAL)
     name_width = max(map(cell_len, ["model", *names]))
-    name_width = min(name_width, WIDEST_NAME if whole_names else max(room, NARROWEST_NAME))
+    name_width = min(name_width, max(room, NARROWEST_NAME))
+    if whole_names:
+        name_width = min(name_width, WIDEST_NAME)
     room -= name_width
     shown = set(ESSENTIAL)
     for column in OPTIONAL:
@@ -129,7 +150,7 @@ def model_table(
         for column in filter(shown.__contains__, ORDER):
             cell = _pad(row.get(column, ""), widths[column], right=column in RIGHT_ALIGNED)
             text.append(gap + cell, palette.muted if column in MUTED else "")
-        text.highlight_regex("▰+|↓ to download", str(palette.accent))
+        text.highlight_regex(f"▰+|↓ to download|{SUGGESTED_MARK}", str(palette.accent))
         text.highlight_regex("▱+", str(palette.muted))
         text.rstrip()
         return text
@@ -152,6 +173,8 @@ def model_summary(model: Available) -> str:
         sentences.append(f"It needs at least {_needs(model)} of memory.")
     elif model.fit:
         sentences.append(f"It needs {_needs(model)} of memory.")
+    if model.checked_on:
+        sentences.append(CHECKS[model.checked_on])
     if model.licence:
         sentences.append(f"Licence: {one_line(model.licence, 40)}.")
     return " ".join(sentences)

@@ -14,7 +14,13 @@ from textual.widgets import OptionList, Static
 from glasschat.engine.options import Available, ModelOptions
 from glasschat.engine.service.client import EngineClient
 from glasschat.engine.service.requests import ConvertedCopies, FreeMemory, ListModels
-from glasschat.tui.drawing.model_table import CURRENT_MARK, model_summary, model_table, short_names
+from glasschat.tui.drawing.model_table import (
+    CURRENT_MARK,
+    LEGEND,
+    model_summary,
+    model_table,
+    short_names,
+)
 from glasschat.tui.drawing.text import one_line, size_label
 from glasschat.tui.screens.dialogs import Choose, Picker
 from glasschat.weights.common.errors import CheckpointError, GlasschatError
@@ -210,7 +216,8 @@ class ModelsScreen(Picker[Choice]):
             totals.append(f"{size_label(self._free)} of memory is free{held}.")
         if self._converted:
             totals.append(f"Converted copies take {size_label(self._converted)} of disk.")
-        self._totals.update(" ".join(totals))
+        legend = [LEGEND] if self._entries else []
+        self._totals.update("\n".join([*legend, " ".join(totals)]))
 
     def _once_listed(self, job: Callable[[], Awaitable[None]]) -> None:
         """A key that comes before the list does what it would have done after."""

@@ -10,6 +10,7 @@ from glasschat.weights.common.errors import CheckpointError, GlasschatError, Usa
 from glasschat.weights.sources import hub_cache
 from glasschat.weights.sources.names import HubModel, gguf_parts, gguf_stem, parse_hub_id
 from glasschat.weights.sources.ollama import OllamaModel, ollama_models
+from glasschat.weights.sources.recommended import RECOMMENDED
 from glasschat.weights.sources.selection import Need, gguf_models
 from glasschat.weights.spec import ModelSpec
 lazy from glasschat.weights.formats.folder import read_spec
@@ -24,20 +25,6 @@ class Listed(NamedTuple):
     size: int
     licence: str = ""
     place: Path | None = None  # its folder, GGUF file or ollama manifest, if it is here
-    chat: bool | None = None  # for a model that is not here to be asked
-
-
-def _recommend(repo: str, megabytes: int, licence: str, *, chat: bool) -> Listed:
-    return Listed(repo, repo, TO_DOWNLOAD, megabytes * 10**6, licence, chat=chat)
-
-
-RECOMMENDED = (
-    _recommend("HuggingFaceTB/SmolLM2-135M-Instruct", 269, "apache-2.0", chat=True),
-    _recommend("HuggingFaceTB/SmolLM2-360M-Instruct", 724, "apache-2.0", chat=True),
-    _recommend("HuggingFaceTB/SmolLM2-1.7B-Instruct", 3423, "apache-2.0", chat=True),
-    _recommend("openai-community/gpt2", 548, "mit", chat=False),
-    _recommend("EleutherAI/pythia-70m", 166, "apache-2.0", chat=False),
-)
 
 
 def find_offline(wanted: HubModel) -> hub_cache.Cached | None:
@@ -130,10 +117,13 @@ def _repos_called(wanted: HubModel | None) -> dict[str, Path | HubModel]:
     if repos and "/" not in wanted.repo:
         # A short name must mean a model that is here, and not whatever left a file in the cache.
         repos = {repo for repo in repos if _is_here(wanted._replace(repo=repo, revision=None))}
-    if not wanted.gguf:
-        known = {repo.casefold() for repo in repos}
-        others = (listed.name for listed in RECOMMENDED if listed.name.casefold() not in known)
-        repos |= {repo for repo in others if _answers_to(repo, wanted.repo)}
+    known = {repo.casefold() for repo in repos}
+    for recommended in RECOMMENDED:
+        offered = parse_hub_id(recommended.model)
+        same_form = bool(offered.gguf) == bool(wanted.gguf)
+        is_new = offered.repo.casefold() not in known
+        if same_form and is_new and _answers_to(offered.repo, wanted.repo):
+            repos.add(offered.repo)
     return {repo: wanted._replace(repo=repo) for repo in sorted(repos)}
 
 
