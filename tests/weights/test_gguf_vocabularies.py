@@ -13,6 +13,7 @@ from gguf import TokenType
 
 from benchmarks.gguf_writer import convert, write_file
 from glasschat.engine import CheckpointError, Message, load
+from glasschat.engine.sampling.settings import suggested_by
 from glasschat.engine.text.tokenizer import Tokenizer
 from glasschat.weights.checkpoint import open_text
 from glasschat.weights.formats.bpe import STYLES, possible_merges
@@ -55,6 +56,11 @@ def test_every_way_of_cutting_text(compare, pre):
 @pytest.mark.parametrize(("pre", "adds"), [("llama3", False), ("dbrx", True)])
 def test_a_file_may_say_whether_bos_is_added(compare, pre, adds):
     assert bool(compare(byte_level(pre=pre, add_bos_token=adds)).opening) == adds
+
+
+def test_tokens_that_a_file_suppresses_are_banned(written):
+    text = open_text(written(byte_level(pre="dbrx", suppress_tokens=[5, 9])))
+    assert suggested_by(text.generation).ban == ("#5", "#9")
 
 
 def test_a_guess_at_the_cutting_is_announced(written):

@@ -37,6 +37,8 @@ def read_gguf_text(path: Path) -> TextSetup:
     generation = {
         name: suggested.get(key) for key, name in SAMPLING_KEYS.items() if key in suggested.values
     }
+    if suppressed := header.fields.get("tokenizer.ggml.suppress_tokens"):
+        generation["suppress_tokens"] = suppressed
     notices = list(vocabulary.notices)
     if unapplied := [key for key in UNAPPLIED_SAMPLING_KEYS if suggested.get(key)]:
         notices.append(f"Suggested by this file, but not applied: {', '.join(unapplied)}.")

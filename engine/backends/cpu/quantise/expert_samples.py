@@ -24,7 +24,7 @@ class ExpertSamples:
 
     def by_expert(self, rows: Tensor) -> tuple[Tensor, ...]:
         """Splits rows that go expert after expert, as `tokens` does."""
-        return rows.split([len(tokens) for tokens in self.tokens])
+        return torch.split(rows, [len(tokens) for tokens in self.tokens])
 
     def by_choice(self, results: list[Tensor]) -> Tensor:
         """From each expert's rows to [token, choice, column], without the near misses."""
