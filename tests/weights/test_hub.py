@@ -13,6 +13,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import batched
 from pathlib import Path
 
+import numpy as np
 import peft
 import pytest
 import torch
@@ -253,7 +254,7 @@ def test_the_refusal_comes_where_the_whole_model_would_not_fit(hub, folder, tmp_
 def write_parts(folder, fields, tensors):
     for number, names in enumerate(batched(tensors, len(tensors) // 2 + 1, strict=False)):
         part = fields | {"split.no": number, "split.count": 2}
-        own = {name: tensors[name] for name in names}
+        own = {name: np.array(tensors[name], ndmin=4) for name in names}  # as llama-quantize pads
         write_file(folder / f"m-0000{number + 1}-of-00002.gguf", part, own)
 
 

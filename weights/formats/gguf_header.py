@@ -69,13 +69,13 @@ def read_header(path: Path) -> Header:
         disk_cache.write(cached, content)
         entry = json.loads(content)
     tensors = {
-        name: (kind, _without_padding(shape), offset)
+        name: (kind, without_padding(shape), offset)
         for name, (kind, shape, offset) in entry["tensors"].items()
     }
     return Header(path, before, entry["fields"], tensors)
 
 
-def _without_padding(shape: list[int]) -> list[int]:
+def without_padding(shape: list[int]) -> list[int]:
     """llama-quantize may give every tensor four dimensions."""
     return list(dropwhile(lambda size: size == 1, shape)) or [1]
 

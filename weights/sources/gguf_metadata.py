@@ -7,7 +7,7 @@ from typing import Any
 
 from gguf import GGMLQuantizationType, GGUFValueType
 
-from glasschat.weights.formats.gguf_header import MAX_ARRAY_ITEMS, VERSIONS, Header
+from glasschat.weights.formats.gguf_header import MAX_ARRAY_ITEMS, VERSIONS, Header, without_padding
 from glasschat.weights.formats.gguf_peek import NUMBER_FORMATS
 
 MAX_BYTES = 256 << 20
@@ -82,5 +82,5 @@ def header_of(chunks: Iterator[bytes], name: Path) -> Header:
             raise ValueError("it lists an empty tensor")
         if kind not in KINDS:
             raise ValueError(f"it has the unknown tensor type {kind}")
-        tensors[tensor] = (KINDS[kind], shape[::-1], stream.number(8))
+        tensors[tensor] = (KINDS[kind], without_padding(shape[::-1]), stream.number(8))
     return Header(name, "", fields, tensors)
