@@ -1,4 +1,4 @@
-"""A GGUF file's header. The `gguf` package takes seconds over a vocabulary, so it is read once."""
+"""A GGUF file's header. A large vocabulary is slow to parse, so the result is kept."""
 
 import json
 import struct
@@ -12,6 +12,7 @@ from glasschat.weights import disk_cache
 from glasschat.weights.architecture.config import Config
 from glasschat.weights.common.errors import CheckpointError
 from glasschat.weights.files import begins_with, check_is_data, stamp
+lazy from glasschat.weights.formats.gguf_reader import BoundedReader
 
 MAX_ARRAY_ITEMS = 1 << 21
 MAX_ENTRIES = 1 << 16
@@ -96,38 +97,10 @@ def _check_version(path: Path) -> None:
 
 
 def _parse(path: Path) -> dict[str, Any]:
-    import numpy as np
-    from gguf import GGML_QUANT_SIZES, GGUFReader, GGUFValueType, ReaderField
-
-    class BoundedReader(GGUFReader):
-        """The package would loop for as long as a damaged header tells it to."""
-
-        def _build_fields(self, offs: int, count: int) -> int:
-            if max(self._get(8, np.uint64, 2)) > MAX_ENTRIES:
-                raise ValueError("an absurd number of entries")
-            self.data = np.asarray(self.data)  # type: ignore[assignment]  # slices faster
-            return super()._build_fields(offs, count)
-
-        def _get_field_parts(self, orig_offs: int, raw_type: int) -> Any:
-            is_array = int(raw_type) == GGUFValueType.ARRAY
-            if is_array and self._get(orig_offs + 4, np.uint64)[0] > MAX_ARRAY_ITEMS:
-                raise ValueError("an absurdly long array")
-            return super()._get_field_parts(orig_offs, raw_type)
-
-        def _build_tensors(self, start_offs: int, fields: list[ReaderField]) -> None:
-            for field in fields:
-                *_, (kind,), _offset = field.parts
-                if int(kind) not in GGML_QUANT_SIZES:
-                    raise CheckpointError(
-                        f"{path} stores {field.name!r:.80} as tensor type {kind}, which is not "
-                        "supported. Use another quantisation of the model."
-                    )
-            super()._build_tensors(start_offs, fields)
-
     try:
         _check_version(path)
-        reader = BoundedReader(path)
-        fields = {name: field.contents() for name, field in reader.fields.items()}
+        reader = BoundedReader(path, MAX_ENTRIES, MAX_ARRAY_ITEMS)
+        fields = reader.values()
     except (ValueError, LookupError, OverflowError, RecursionError, struct.error) as error:
         raise CheckpointError(f"{path} is truncated or damaged ({error}). {FETCH_AGAIN}") from error
     tensors = {

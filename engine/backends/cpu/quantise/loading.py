@@ -1,7 +1,8 @@
 """Getting a checkpoint's weights into the kernels' layout, at the precision asked for."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 
 from glasschat.engine.backends.cpu.jit.isa import choose_isa
@@ -12,7 +13,7 @@ from glasschat.engine.backends.cpu.quantise.layouts import (
     keeps_blocks,
 )
 from glasschat.engine.backends.cpu.quantise.packed import Matrix, PackedWeights, pack_floats
-from glasschat.engine.backends.cpu.quantise.repacking import repack
+from glasschat.engine.backends.cpu.quantise.repacking import repack, repack_kernel
 from glasschat.weights import converted, disk_cache
 from glasschat.weights.checkpoint import Checkpoint
 from glasschat.weights.common.progress import Progress, Reporter
@@ -29,17 +30,32 @@ def converted_path(checkpoint: Checkpoint, precision: str) -> Path:
     return converted.path_for(checkpoint, precision, version)
 
 
-def load_weights(
+def needs_converting(checkpoint: Checkpoint, precision: str) -> bool:
+    """Whether loading it would take a conversion."""
+    return not (_as_stored(checkpoint, precision) or converted_path(checkpoint, precision).exists())
+
+
+def _as_stored(checkpoint: Checkpoint, precision: str) -> bool:
+    return precision == "exact" or keeps_blocks(checkpoint, precision)
+
+
+@contextmanager
+def loading_weights(
     checkpoint: Checkpoint,
     precision: str,
     threads: int,
     encode_sample: Callable[[str], list[int]],
     report: Reporter,
-) -> PackedWeights:
+) -> Iterator[PackedWeights]:
+    """The matrices have their places at once, and their values when the block ends.
+
+    So kernels can be compiled while other threads read.
+    """
     weights = PackedWeights(checkpoint, precision, choose_layouts(checkpoint, precision))
-    if precision == "exact" or keeps_blocks(checkpoint, precision):
-        _pack_as_stored(checkpoint, weights, threads, report)
-        return weights
+    if _as_stored(checkpoint, precision):
+        with _packing(checkpoint, weights, threads, report):
+            yield weights
+        return
     path = converted_path(checkpoint, precision)
     report(Progress("Loading", 0, 0))
     if not disk_cache.read_into(path, weights.memory.data):
@@ -48,17 +64,32 @@ def load_weights(
 
         convert(checkpoint, weights, encode_sample(CALIBRATION.read_text("utf-8")), threads, report)
         converted.store(path, weights.memory.data)
-    return weights
+    yield weights
 
 
-def _pack_as_stored(
+def load_weights(
+    checkpoint: Checkpoint,
+    precision: str,
+    threads: int,
+    encode_sample: Callable[[str], list[int]],
+    report: Reporter,
+) -> PackedWeights:
+    with loading_weights(checkpoint, precision, threads, encode_sample, report) as weights:
+        return weights
+
+
+@contextmanager
+def _packing(
     checkpoint: Checkpoint, weights: PackedWeights, threads: int, report: Reporter
-) -> None:
+) -> Iterator[None]:
+    if weights.precision != "exact":
+        repack_kernel(choose_isa())  # before other kernels keep the compiler busy
     # The head is last and largest: starting on it keeps the threads evenly busy.
     parts = [(name, part) for name in reversed(weights.parts) for part in weights.parts[name]]
     pool = ThreadPoolExecutor(threads)
     try:
         jobs = [pool.submit(_pack, checkpoint, weights.precision, *part) for part in parts]
+        yield
         for number, job in enumerate(jobs, 1):
             job.result()
             report(Progress("Loading", number, len(jobs)))

@@ -1,7 +1,7 @@
 """Repacking quantised blocks into strips. No weight changes, so nothing is calibrated or stored."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache
 from typing import NamedTuple
 
@@ -18,7 +18,7 @@ from glasschat.engine.backends.cpu.quantise.packed import Matrix, by_expert, pad
 from glasschat.engine.backends.cpu.runtime.memory import address
 from glasschat.weights.tensors import Tensor
 
-BAND_BYTES = 256 << 10  # read at a time, so that they are still in the cache when repacked
+BAND_BYTES = 1 << 20  # read at a time, so that they are still in the cache when repacked
 CHUNK_BYTES = 4 * CHUNK_WORDS
 
 
@@ -96,6 +96,11 @@ def _tables(kind: BlockType) -> _Tables:
     return _Tables(starts, np.array(targets, np.uint32), np.array(moves, np.uint32))
 
 
+@cache
+def repack_kernel(isa: Isa) -> Callable[[int, int, int, int], None]:
+    return Entry(link([Repack()], isa)[Repack()])
+
+
 def repack(matrix: Matrix, tensor: Tensor, isa: Isa) -> None:
     """`tensor` holds the matrix's rows, all in one of `BLOCK_TYPES`."""
     (run,) = tensor.block_runs()
@@ -111,7 +116,7 @@ def repack(matrix: Matrix, tensor: Tensor, isa: Isa) -> None:
         "target_count": len(tables.targets),
         "moves": address(tables.moves),
     }
-    kernel = Entry(link([Repack()], isa)[Repack()])
+    kernel = repack_kernel(isa)
     row_bytes = row_blocks * kind.size
     height = max(1, BAND_BYTES // (row_bytes * LANES)) * LANES
     for expert, weights in by_expert(matrix, tensor):
