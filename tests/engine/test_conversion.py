@@ -1,11 +1,22 @@
 """Converting a model with experts to a few bits."""
 
+import zlib
+
 import numpy as np
 import pytest
+import torch
 
 from glasschat.engine.backends.cpu.backend import CpuBackend
 from glasschat.engine.backends.cpu.jit.isa import choose_isa
-from glasschat.engine.backends.cpu.quantise.loading import converted_path, load_weights
+from glasschat.engine.backends.cpu.kernels.formats import IntegerFormat
+from glasschat.engine.backends.cpu.kernels.linear import Layout
+from glasschat.engine.backends.cpu.quantise.loading import (
+    FORMAT_VERSION,
+    converted_path,
+    load_weights,
+)
+from glasschat.engine.backends.cpu.quantise.packed import PackedWeights
+from glasschat.engine.backends.cpu.quantise.rounding import pack_band
 from glasschat.engine.backends.eager.backend import TorchBackend
 from glasschat.engine.cache import Cache
 from glasschat.engine.runner import Runner
@@ -105,3 +116,24 @@ def test_damage_in_an_expert_that_the_sample_never_chooses_is_found():
     weights["0.experts_out.weight"][RARE_EXPERT * WIDTH, 3] = np.nan
     with pytest.raises(CheckpointError, match=r"0\.experts_out are not all finite"):
         convert(checkpoint_of(weights, "damaged"), "q8")
+
+
+def test_the_format_version_changes_with_the_format():
+    """Users' copies are keyed by the version. If the checksum changes, raise the version too."""
+    checkpoint = checkpoint_of(random_weights(), "format")
+    layouts = {
+        name: {0: Layout(IntegerFormat(4 + number % 5), columns, 8)}
+        for number, (name, (_, columns)) in enumerate(SPEC.matrix_shapes().items())
+    }
+    weights = PackedWeights(checkpoint, "q8", layouts)
+    for matrix in weights.matrices.values():
+        matrix.multipliers[:] = 2
+        matrix.wide_columns[:] = np.arange(8)
+        columns = matrix.layout.columns
+        # Sums of these are exact, so every machine rounds them alike.
+        rows = np.float32(np.arange(16 * columns) ** 2 % 61 - 30).reshape(16, columns)
+        first = matrix.expert(0)
+        pack_band(first, 0.0, torch.ones(columns), (0, rows))
+        # But for the last bits of a scale.
+        first.strips[:, matrix.layout.steps_end :].view(np.uint32)[:] &= 0xFFF00000
+    assert (FORMAT_VERSION, zlib.crc32(weights.memory)) == (1, 3266067639)

@@ -11,6 +11,7 @@ from safetensors.torch import load_file, save_file
 from transformers.integrations.mxfp4 import convert_moe_packed_tensors
 
 from glasschat.engine import CheckpointError, load
+from glasschat.engine.backends.cpu.quantise.layouts import keeps_blocks
 from glasschat.engine.footprint import footprint
 from glasschat.weights.checkpoint import open_checkpoint
 from glasschat.weights.data_file import DataFile
@@ -139,6 +140,7 @@ def test_mxfp4_experts_match_transformers(mxfp4):
     assert_matches(packed, reference)
     expected = tiny.reference_logprobs(reference, IDS)
     assert tiny.divergence(expected, logprobs(packed, precision="q8")) < 0.02
+    assert keeps_blocks(open_checkpoint(packed), "q8")
 
 
 def test_the_size_of_mxfp4_experts_is_known_from_the_config(mxfp4):
