@@ -30,7 +30,7 @@ ROWS = 53
 COLUMNS = 512
 FASTEST, *SLOWER = runnable_isas()
 # Between them, these take every path in which instruction sets differ.
-UNLIKE_KINDS = ("Q8_0", "Q2_K", "IQ4_XS")
+UNLIKE_KINDS = ("Q8_0", "Q2_K", "MXFP4")
 
 
 def random_blocks(kind):
@@ -86,7 +86,7 @@ def test_a_product_uses_the_files_own_weights(kind, isa, tmp_path):
     assert (abs(result - x @ weights.T) <= 2e-6 * (abs(x) @ abs(weights).T + 1)).all()
 
 
-@pytest.mark.parametrize("kind", ["Q4_K", "Q8_0"])
+@pytest.mark.parametrize("kind", ["Q5_0", "Q5_K", "Q6_K", "Q8_0", "MXFP4"])
 def test_the_largest_inputs_do_not_overflow(kind, tmp_path):
     x = np.float32([[1], [-1]]).repeat(COLUMNS, 1)
     result, weights = product(kind, FASTEST, x, tmp_path)

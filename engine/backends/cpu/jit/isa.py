@@ -4,9 +4,11 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache, partial
+from itertools import islice
 
 from llvmlite import binding
 
+from glasschat.engine.backends.cpu.jit import avx2
 from glasschat.engine.backends.cpu.jit.language import (
     F16,
     F32,
@@ -24,6 +26,7 @@ from glasschat.engine.backends.cpu.jit.language import (
     select,
     splat,
 )
+from glasschat.engine.backends.cpu.jit.registers import joined, split
 from glasschat.weights.common.errors import UsageError
 
 # Each adds to every 32-bit lane of `total` the four products of its bytes in `weights` and
@@ -36,22 +39,6 @@ def _dot_vnni(total: Value, weights: Value, inputs: Value) -> Value:
     return intrinsic(name, total.raw.type, total, weights.bits_as(I8), inputs.bits_as(I8))
 
 
-def _pairs_avx2(weights: Value, inputs: Value) -> Value:
-    """Sums of two products, which must fit in 16 bits: see `Isa.pairs_can_overflow`."""
-    kind = weights.bits_as(I16).raw.type
-    operands = weights.bits_as(I8), inputs.bits_as(I8)
-    return intrinsic("llvm.x86.avx2.pmadd.ub.sw", kind, *operands)
-
-
-def _widen_pairs_avx2(pairs: Value) -> Value:
-    kind = pairs.bits_as(I32).raw.type
-    return intrinsic("llvm.x86.avx2.pmadd.wd", kind, pairs, pairs.like(1))
-
-
-def _dot_avx2(total: Value, weights: Value, inputs: Value) -> Value:
-    return total + _widen_pairs_avx2(_pairs_avx2(weights, inputs))
-
-
 def _dot_arm(total: Value, weights: Value, inputs: Value) -> Value:
     name = "llvm.aarch64.neon.sdot.v4i32.v16i8"
     return intrinsic(name, total.raw.type, total, weights.bits_as(I8), inputs.bits_as(I8))
@@ -62,14 +49,6 @@ def _dot_portable(total: Value, weights: Value, inputs: Value) -> Value:
     even = (w << 8).signed_shift(8) * (x << 8).signed_shift(8)
     pairs = (even + w.signed_shift(8) * x.signed_shift(8)).bits_as(I32)
     return total + (pairs << 16).signed_shift(16) + pairs.signed_shift(16)
-
-
-def _joined(parts: Sequence[Value]) -> Value:
-    if len(parts) == 1:
-        return parts[0]
-    half = len(parts) // 2
-    low = _joined(parts[:half])
-    return low.shuffle(range(2 * low.lanes), _joined(parts[half:]))
 
 
 # By the 32-bit lanes in a register: what looks bytes up in a table of 16.
@@ -103,53 +82,35 @@ class Isa:
 
     def pairs_can_overflow(self, bits: int) -> bool:
         """If so, each pair of inputs must be scaled to add up to no more than a byte holds."""
-        return bits == 8 and self.register_dot is _dot_avx2
-
-    def _registers(self, vector: Value) -> list[Value]:
-        size = self.register_lanes
-        if size == LANES:
-            return [vector]
-        return [vector.shuffle(range(at, at + size)) for at in range(0, LANES, size)]
+        return bits == 8 and self.register_dot is avx2.dot
 
     def dot(self, bits: int, total: Value, codes: Value, inputs: Value) -> Value:
         if self.code_shift(bits):
             codes ^= 0x80808080
-        parts = map(self._registers, (total, codes, inputs))
-        return _joined(list(map(self.register_dot, *parts, strict=True)))
+        parts = (split(vector, self.register_lanes) for vector in (total, codes, inputs))
+        return joined(list(map(self.register_dot, *parts, strict=True)))
+
+    def zero_term(self, bits: int, zero: int, inputs: Value) -> Value:
+        """What `dots` starts from, to take `zero` off each code that meets these inputs."""
+        terms = inputs * (self.code_shift(bits) - zero)
+        return avx2.zero_term(bits, terms) if self.register_dot is avx2.dot else terms.sum()
 
     def dots(
-        self, bits: int, codes: Iterator[Value], rows: Sequence[Pointer], words: int
+        self,
+        bits: int,
+        codes: Iterator[Value],
+        rows: Sequence[Pointer],
+        words: int,
+        zero_terms: list[Value] | None,
     ) -> list[Value]:
         """The next `words` vectors of codes, times as many words of each row."""
-        if self.register_dot is _dot_avx2:
-            return self._dots_avx2(bits, codes, rows, words)
-        totals = [splat(I32, 0)] * len(rows)
-        for word in range(words):
-            vector = next(codes)
-            totals = [
-                self.dot(bits, total, vector, row[word].broadcast())
-                for total, row in zip(totals, rows, strict=True)
-            ]
+        if self.register_dot is avx2.dot:
+            return avx2.dots(bits, codes, rows, words, zero_terms)
+        totals = zero_terms or [splat(I32, 0)] * len(rows)
+        for word, vector in enumerate(islice(codes, words)):
+            inputs = (row[word].broadcast() for row in rows)
+            totals = [self.dot(bits, t, vector, x) for t, x in zip(totals, inputs, strict=True)]
         return totals
-
-    def _dots_avx2(
-        self, bits: int, codes: Iterator[Value], rows: Sequence[Pointer], words: int
-    ) -> list[Value]:
-        """Small codes leave room to add several words in 16 bits, which saves widening each."""
-        run = min(words, max(1, 128 >> bits))
-        totals = [[constants(I32, [0] * 8)] * 2 for _ in rows]
-        for first in range(0, words, run):
-            pairs = [[constants(I16, [0] * 16)] * 2 for _ in rows]
-            for word in range(first, first + run):
-                halves = self._registers(next(codes))
-                for own, row in zip(pairs, rows, strict=True):
-                    inputs = row[word].broadcast(8)
-                    for n, half in enumerate(halves):
-                        own[n] += _pairs_avx2(half, inputs)
-            for total, own in zip(totals, pairs, strict=True):
-                for n, half in enumerate(own):
-                    total[n] += _widen_pairs_avx2(half)
-        return [_joined(total) for total in totals]
 
     def look_up(self, table: Sequence[int], codes: Value) -> Value:
         """Replace each byte, which is below 16, by that entry of a table of bytes."""
@@ -161,7 +122,9 @@ class Isa:
             return found.bits_as(I32)
         entries = constants(I8, [*table] * (self.register_lanes // 4))
         shuffle = partial(intrinsic, BYTE_SHUFFLES[self.register_lanes], entries.raw.type, entries)
-        return _joined([shuffle(part.bits_as(I8)).bits_as(I32) for part in self._registers(codes)])
+        return joined(
+            [shuffle(part.bits_as(I8)).bits_as(I32) for part in split(codes, self.register_lanes)]
+        )
 
     def multiply_add(self, total: Operand, a: Value, b: Operand) -> Value:
         if not self.has_half_and_fma:
@@ -191,7 +154,7 @@ _AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512vnni")
 ISAS = (
     Isa("avx512-vnni", "x86_64", _AVX512, 16, 24, 24, _dot_vnni, prefetch_bytes=1536),
     Isa("avx-vnni", "x86_64", (*_AVX2, "avxvnni"), 8, 6, 4, _dot_vnni),
-    Isa("avx2", "x86_64", _AVX2, 8, 6, 6, _dot_avx2),
+    Isa("avx2", "x86_64", _AVX2, 8, 6, 6, avx2.dot),
     Isa("portable", "x86_64", (), 16, 2, 2, _dot_portable, signed_weights=True),
     Isa("arm-dot", "aarch64", ("dotprod",), 4, 6, 4, _dot_arm, signed_weights=True),
     Isa("arm-portable", "aarch64", (), 16, 6, 2, _dot_portable, signed_weights=True),

@@ -33,7 +33,9 @@ class Factors(NamedTuple):
 
 @dataclass(frozen=True)
 class BlockFormat:
-    """A weight is scale · (level - zero) + offset. A code is its own level, or picks from `levels`.
+    """A weight is scale · (level - zero), or scale · level + offset.
+
+    A code is its own level, or picks from `levels`.
 
     With `factors`, a block is eight steps. Its scale and offset come before them, each step ends
     in its factors, and the offset is subtracted. Otherwise each step ends in a scale and an offset.
@@ -121,12 +123,6 @@ class BlockFormat:
             offset *= (factor >> 4 if shared else _widen_bytes(own + LANES)).convert("sitofp", F32)
             factor = factor & 15 if shared else factor
         return scale * (factor - self.factors.zero).convert("sitofp", F32), offset
-
-    def sum_weight(self, isa: Isa) -> int:
-        """What the sum of a group's inputs counts for, times its offset or else its scale."""
-        if self.has_offset:
-            return -1 if self.factors else 1
-        return isa.code_shift(self.level_bits) - self.zero
 
 
 def _widen_bytes(start: Pointer) -> Value:

@@ -37,7 +37,7 @@ class InputField(IntEnum):
 
     BYTES = 0
     SCALE = GROUP // 4
-    SUMS = SCALE + 1  # of each group, scaled and weighted
+    SUMS = SCALE + 1  # of each group: what meets the offset, or else takes off the zero
     STEP = SUMS + 2  # of a further step: the step of weights that it meets
 
 
@@ -91,8 +91,12 @@ class QuantiseBlocks(Kernel):
         out[InputField.SCALE] = scale
         groups = rounded if self.format.groups == 2 else [rounded[0] + rounded[1]]
         for number, integers in enumerate(groups):
-            weighted = integers.sum() * self.format.sum_weight(isa)
-            out[InputField.SUMS + number] = scale * weighted.convert("sitofp", F32)
+            if self.format.has_offset:
+                signed = integers.sum() * (-1 if self.format.factors else 1)
+                out[InputField.SUMS + number] = scale * signed.convert("sitofp", F32)
+            else:
+                term = isa.zero_term(self.format.level_bits, self.format.zero, integers)
+                out.of(I32)[InputField.SUMS + number] = term
 
     def _limit(self, out: Pointer) -> Value:
         """Scales are clipped to the last limit, so that a huge one hides no lesser outlier."""

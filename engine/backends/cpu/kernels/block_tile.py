@@ -71,7 +71,9 @@ class BlockTile:
             levels = form.unpack(isa, weights)
             for group in range(form.groups):
                 own = [row.of(I32) + group * words for row in inputs]
-                dots = isa.dots(form.level_bits, levels, own, words)
+                sums = (row.of(I32)[InputField.SUMS + group] for row in inputs)
+                zero_terms = None if form.has_offset else [term.broadcast() for term in sums]
+                dots = isa.dots(form.level_bits, levels, own, words, zero_terms)
                 scale, offset = form.scale_and_offset(isa, strip + block_start, weights, group)
                 for token, (row, dot) in enumerate(zip(inputs, dots, strict=True)):
                     place = totals + stream * LANES + token * UNIT_ROWS
@@ -80,11 +82,8 @@ class BlockTile:
     def _scaled(
         self, total: Value, dot: Value, row: Pointer, group: int, scale: Value, offset: Value | None
     ) -> Value:
-        """Σ (scale·(level - zero) + offset)·x = scale·(Σ level·x - zero·Σ x) + offset·Σ x"""
+        """Σ (scale·level + offset)·x = scale·Σ level·x + offset·Σ x"""
         add = self._isa.multiply_add
-        dot = dot.convert("sitofp", F32)
-        input_scale = row[InputField.SCALE]
-        input_sum = row[InputField.SUMS + group]
-        if offset is None:
-            return add(total, add(input_sum, dot, input_scale), scale)
-        return add(add(total, offset, input_sum), dot * input_scale, scale)
+        if offset is not None:
+            total = add(total, offset, row[InputField.SUMS + group])
+        return add(total, dot.convert("sitofp", F32) * row[InputField.SCALE], scale)
