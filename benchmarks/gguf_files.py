@@ -72,7 +72,8 @@ def start(programs: Path, peer: Peer, size: str, kind: str) -> None:
 
     def theirs() -> float:
         started = time.perf_counter()
-        run(programs / "llama-completion", "-m", file, "-t", THREADS, "-n", 1, "-st", "-p", "Hello")
+        quickest = "-c", 512, "--no-warmup", "-t", THREADS
+        run(programs / "llama-completion", "-m", file, *quickest, "-n", 1, "-st", "-p", "Hello")
         return time.perf_counter() - started
 
     first_token(file)  # fills the caches, the system's too

@@ -4,7 +4,7 @@ Each step's integer sums are scaled and added to totals on the stack, which leav
 to the integers. A token's steps are added in the same order whatever else is in the tile.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from glasschat.engine.backends.cpu.jit.isa import Isa
 from glasschat.engine.backends.cpu.jit.language import (
@@ -66,9 +66,9 @@ class BlockTile:
         for stream in loop(STREAMS):
             strip = self._start + stream * self._spacing
             weights = strip + step_start
-            for line in form.lines if prefetch else ():
-                (weights + (isa.prefetch_bytes + line)).prefetch()
             levels = form.unpack(isa, weights)
+            if prefetch:
+                levels = self._prefetching(levels, weights)
             for group in range(form.groups):
                 own = [row.of(I32) + group * words for row in inputs]
                 sums = (row.of(I32)[InputField.SUMS + group] for row in inputs)
@@ -78,6 +78,17 @@ class BlockTile:
                 for token, (row, dot) in enumerate(zip(inputs, dots, strict=True)):
                     place = totals + stream * LANES + token * UNIT_ROWS
                     place.store(0, self._scaled(place.load(), dot, row, group, scale, offset))
+
+    def _prefetching(self, levels: Iterator[Value], step: Pointer) -> Iterator[Value]:
+        """Spread out: a burst of prefetches fills the CPU's queue and stalls the arithmetic."""
+        # Steps of whole bytes are long, and do better with a shorter lead.
+        ahead = step + self._isa.prefetch_bytes // (2 if self._format.bits == 8 else 1)
+        lines = self._format.lines
+        words = self._format.words
+        for word in range(words):
+            for line in lines[len(lines) * word // words : len(lines) * (word + 1) // words]:
+                (ahead + line).prefetch()
+            yield next(levels)
 
     def _scaled(
         self, total: Value, dot: Value, row: Pointer, group: int, scale: Value, offset: Value | None
