@@ -16,6 +16,7 @@ from glasschat.engine.backends.cpu.kernels.kernel import row_stride
 from glasschat.engine.backends.cpu.kernels.linear import Layout, Linear
 from glasschat.engine.backends.cpu.kernels.repack import Repack
 from glasschat.engine.backends.cpu.quantise.block_types import BLOCK_TYPES
+from glasschat.engine.backends.cpu.quantise.loading import converted_path
 from glasschat.engine.backends.cpu.quantise.packed import Matrix
 from glasschat.engine.backends.cpu.quantise.repacking import repack
 from glasschat.engine.backends.cpu.runtime.memory import address
@@ -132,6 +133,7 @@ def test_a_mix_of_types_computes_what_the_file_holds(mixed_file):
         assert np.array_equal(model.cache.logits(IDS[:length]), logits[length - 1])
 
 
+@pytest.mark.parametrize("mixed_file", ["gpt-oss"], indirect=True)
 def test_a_first_start_imports_no_torch_and_stores_no_copy(mixed_file):
     script = (
         "import sys; from glasschat.engine import load;"
@@ -160,3 +162,14 @@ def test_q4_shrinks_an_eight_bit_file_and_q8_leaves_a_four_bit_one(tmp_path):
     assert at_q4 < 0.8 * at_q8
     at_q8, at_q4 = sizes(Kind.Q4_0)
     assert at_q4 == at_q8
+
+
+@pytest.mark.parametrize(("odd", "converts"), [(Kind.TQ2_0, True), (Kind.F32, False)])
+def test_a_matrix_of_another_type_is_converted_or_rounded(odd, converts, tmp_path):
+    shape = {"hidden_size": 256, "intermediate_size": 256, "num_hidden_layers": 1}
+    source = tiny.write(tmp_path / "model", **shape, num_attention_heads=4)
+    file = write_gguf(source, tmp_path / "m.gguf", lambda n: odd if "down" in n else Kind.Q4_0)
+    expected = tiny.log_softmax(tiny.all_logits(load(file, backend="torch"), IDS))
+    model = load(file)
+    assert tiny.divergence(expected, tiny.log_softmax(tiny.all_logits(model, IDS))) < 0.005
+    assert converted_path(model.checkpoint, "q4").exists() == converts
