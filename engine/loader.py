@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING
 
 from glasschat.engine.api import Model
 from glasschat.engine.backends.base import Backend
+from glasschat.engine.backends.cpu.quantise.layouts import keeps_blocks
+from glasschat.engine.backends.cpu.quantise.loading import loading_weights, needs_converting
 from glasschat.engine.cache import Cache
 from glasschat.engine.footprint import (
     USUAL_CONTEXT,
@@ -121,11 +123,10 @@ def _cpu_backend(
 ) -> Backend:
     from glasschat.engine.backends.cpu.backend import CpuBackend
     from glasschat.engine.backends.cpu.jit.isa import choose_isa
-    from glasschat.engine.backends.cpu.quantise.loading import load_weights
 
     isa = choose_isa()
-    weights = load_weights(checkpoint, precision, threads, tokenizer.document, report)
-    return CpuBackend(checkpoint.spec, weights, isa, threads, report)
+    with loading_weights(checkpoint, precision, threads, tokenizer.document, report) as weights:
+        return CpuBackend(checkpoint.spec, weights, isa, threads, report)
 
 
 def _speculator(
@@ -137,6 +138,10 @@ def _speculator(
     def same_vocabulary(draft: Checkpoint) -> bool:
         identical = draft.text.tokenizer_json == main.text.tokenizer_json
         return identical or Tokenizer(draft.text).fingerprint == tokenizer.fingerprint
+
+    def holds_up(draft: Checkpoint) -> bool:
+        """A quantised file starts at once, and is not kept waiting for a draft unasked."""
+        return keeps_blocks(main, backend.precision) and needs_converting(draft, DRAFT_PRECISION)
 
     def report_draft(progress: Progress) -> None:
         report(progress._replace(task=f"Draft model: {progress.task}"))
@@ -160,6 +165,6 @@ def _speculator(
         with suppress(GlasschatError):
             if spec.family == main.spec.family and 2 * spec.parameters < main.spec.parameters:
                 draft = open_checkpoint(name)
-                if share(draft) <= LARGEST_DRAFT and same_vocabulary(draft):
+                if share(draft) <= LARGEST_DRAFT and not holds_up(draft) and same_vocabulary(draft):
                     return load(draft)
     return Speculator(None, 0, 0), None
