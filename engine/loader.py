@@ -105,6 +105,7 @@ def load_model(options: ModelOptions, report: Reporter) -> Model:
         draft=draft,
         spec=spec,
         cache_bytes_per_token=backend.cache_bytes_per_token,
+        state_bytes=backend.state_pool.layout.nbytes,
         controls=() if options.special else tuple(tokenizer.controls),
         notices=checkpoint.text.notices,
     )

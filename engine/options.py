@@ -92,6 +92,7 @@ class ModelInfo:
     draft: str | None = None
     spec: ModelSpec | None = None  # None for a server's model
     cache_bytes_per_token: int = 0
+    state_bytes: int = 0  # of all recurrent layers
     controls: tuple[str, ...] = ()  # the spellings that raw text has as text, without `special`
     notices: tuple[str, ...] = ()  # to be shown once it has loaded
     unavailable: tuple[str, ...] = ()  # sampling settings that a server cannot apply

@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Literal
 
-from glasschat.weights.layers import Activation, Attention, LayerSpec, Shapes, part
+from glasschat.weights.layers import Activation, Attention, Experts, LayerSpec, Shapes, part
 
 # Rows of these are looked up, and never multiplied by.
 TABLES = ("embedding", "positions", "layer_embedding")
@@ -52,6 +52,10 @@ class ModelSpec:
         return {n: mixer for n, mixer in self.attention_layers.items() if mixer.cache_of is None}
 
     @property
+    def expert_layers(self) -> dict[int, Experts]:
+        return {n: layer.experts for n, layer in enumerate(self.layers) if layer.experts}
+
+    @property
     def heads(self) -> int:
         """The most in any attention layer."""
         return max((mixer.heads for mixer in self.attention_layers.values()), default=0)
@@ -63,6 +67,15 @@ class ModelSpec:
     @property
     def parameters(self) -> int:
         return sum(self.parameters_by_part().values())
+
+    @property
+    def active_parameters(self) -> int:
+        """Without the experts that a token does not choose."""
+        idle = 0
+        for name, shape in self.tensor_shapes().items():
+            count, chosen = self.expert_counts(name)
+            idle += math.prod(shape) // count * (count - chosen)
+        return self.parameters - idle
 
     def parameters_by_part(self) -> dict[str, int]:
         counts: Counter[str] = Counter()
@@ -81,8 +94,7 @@ class ModelSpec:
         """How many matrices are stacked under this name, and how many of them a token uses."""
         if part_of(matrix) not in EXPERT_MATRICES:
             return 1, 1
-        experts = self.layers[int(matrix.partition(".")[0])].experts
-        assert experts is not None
+        experts = self.expert_layers[int(matrix.partition(".")[0])]
         return experts.count, experts.chosen
 
     def tensor_shapes(self) -> Shapes:

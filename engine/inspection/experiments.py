@@ -5,7 +5,7 @@ from collections.abc import Collection
 import numpy as np
 
 from glasschat.engine.api import Model
-from glasschat.engine.inspection.attention import check_range
+from glasschat.engine.inspection.attention import check_range, layers_to_map
 from glasschat.engine.inspection.results import Mover, Shift
 from glasschat.engine.model.taps import Edit
 from glasschat.engine.sampling.pool import Indices, largest
@@ -45,7 +45,7 @@ def what_if(
     spec = model.checkpoint.spec
     edits = []
     for layer, head in heads:
-        check_range(spec, layer, head)
+        layers_to_map(spec, layer, head)
         mixer = spec.attention_layers[layer]
         others = np.arange(mixer.query_width) // mixer.head_width != head
         edits.append(Edit(f"{layer}.mixed", scale=others))

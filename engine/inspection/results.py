@@ -3,6 +3,28 @@
 from typing import NamedTuple
 
 from glasschat.engine.steps import Candidate
+from glasschat.weights.layers import Attention, DeltaNet, Mixer, ShortConvolution
+from glasschat.weights.spec import ModelSpec
+
+MIXER_NAMES = {Attention: "attention", DeltaNet: "DeltaNet", ShortConvolution: "convolution"}
+
+
+def mixer_name(mixer: Mixer) -> str:
+    return MIXER_NAMES[type(mixer)]
+
+
+def why_no_attention_map(spec: ModelSpec, layer: int | None) -> str | None:
+    """None if the layer has one. Without a layer, it is about the mean of all."""
+    if not spec.attention_layers:
+        return "All of this model's layers are recurrent, so it has no attention map."
+    if layer is None or layer in spec.attention_layers:
+        return None
+    others = ", ".join(map(str, spec.attention_layers))
+    return (
+        f"Layer {layer} is recurrent ({mixer_name(spec.layers[layer].mixer)}), so it has no "
+        "attention map: it carries a state of fixed size from token to token, and looks back at "
+        f"none. Choose a layer with attention: {others}."
+    )
 
 
 class Subject(NamedTuple):
@@ -19,10 +41,18 @@ class LensLayer(NamedTuple):
 
 
 class Contribution(NamedTuple):
-    part: str  # embedding, head, feed-forward, biases or rounding
+    part: str  # embedding, head, DeltaNet, convolution, feed-forward, biases or rounding
     layer: int | None
     head: int | None
     amount: float
+
+
+class Choice(NamedTuple):
+    expert: int
+    share: float  # the router's, of the token's blend
+
+
+type TokenExperts = dict[int, tuple[Choice, ...]]  # by layer, the likeliest first
 
 
 class HeadProfile(NamedTuple):
@@ -93,7 +123,8 @@ class Walk(NamedTuple):
     """One token's numbers at each stop, through one layer and head."""
 
     vectors: dict[str, Glimpse]
-    scores: tuple[float, ...]  # -inf where masked
+    scores: tuple[float, ...]  # -inf where masked; none in a recurrent layer
     weights: tuple[float, ...]
     logits: tuple[float, ...]  # of `top`
     top: tuple[Candidate, ...]
+    experts: tuple[Choice, ...] = ()

@@ -1,39 +1,25 @@
 """Everything that happened to one token in one pass, and what can be worked out from it."""
 
 from functools import cached_property
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from glasschat.engine.api import Model
 from glasschat.engine.backends.base import LOGITS, Pass
-from glasschat.engine.backends.lookup import embed, read_vector
-from glasschat.engine.inspection.attention import check_range, softmax
+from glasschat.engine.inspection.attention import attention_weights, check_range, layers_to_map
+from glasschat.engine.inspection.contributions import Attribution
+from glasschat.engine.inspection.experts import choices
 from glasschat.engine.inspection.results import Contribution, Glimpse, LensLayer, Subject, Walk
 from glasschat.engine.model.decoder import read_out
 from glasschat.engine.sampling.report import describe
 from glasschat.engine.sampling.sampler import whole_pool
 from glasschat.weights.common.progress import Reporter, ignore_progress
-from glasschat.weights.tensors import Floats, widen
+from glasschat.weights.tensors import Floats
 
 QUERY_SIDE = ("queries", "rotated_queries", "mixed")
 KEY_SIDE = ("keys", "values")
-WHOLE = ("normed", "projected", "attention", "attended", "neurons", "mlp", "residual")
+WHOLE = ("normed", "mixed", "attention", "attended", "neurons", "mlp", "residual")
 GLIMPSED = 12
-_MEAN_HEAD_ROWS: WeakKeyDictionary[Model, Floats] = WeakKeyDictionary()
-
-
-def _mean_head_row(model: Model) -> Floats:
-    """The direction of the mean logit. Rows that only pad the vocabulary are no tokens."""
-    if model not in _MEAN_HEAD_ROWS:
-        total = np.zeros(model.checkpoint.spec.width)
-        left = model.tokenizer.size
-        for _, band in model.checkpoint.tensors["head.weight"].bands():
-            rows = widen(band)[:left]
-            total += rows.sum(0, dtype=np.float64)
-            left -= len(rows)
-        _MEAN_HEAD_ROWS[model] = (total / model.tokenizer.size).astype(np.float32)
-    return _MEAN_HEAD_ROWS[model]
 
 
 def _glimpse(vector: Floats) -> Glimpse:
@@ -44,24 +30,25 @@ def _glimpse(vector: Floats) -> Glimpse:
 
 class Trace:
     def __init__(self, model: Model, subject: Subject, report: Reporter = ignore_progress) -> None:
-        self._model, self._spec, ids = model, model.checkpoint.spec, list(subject.ids)
-        self._layers, self._ids = range(len(self._spec.layers)), ids
-        kinds = (*QUERY_SIDE, *KEY_SIDE, *WHOLE, "scores")
-        taps = model.runner.taps.names & {f"{n}.{kind}" for n in self._layers for kind in kinds}
-        (result,) = model.cache.passes(model.checked(ids), len(ids) - 1, report, taps)
+        self._model = model
+        self._spec = model.checkpoint.spec
+        self._layers = range(len(self._spec.layers))
+        self._ids = ids = model.checked(list(subject.ids))
+        (result,) = model.cache.passes(ids, len(ids) - 1, report, model.runner.taps.names)
         self._values = {name: rows[0] for name, rows in result.items()}
-        self._embedding = embed(model.checkpoint, ids[-1:], len(ids) - 1)[0]
         self._pool = whole_pool(self._values[LOGITS], model.tokenizer)
         self.target = int(self._pool.scores.argmax()) if subject.target is None else subject.target
 
     @cached_property
-    def _weights(self) -> Floats:
-        return np.stack([softmax(self._values[f"{n}.scores"]) for n in self._layers])
+    def _weights(self) -> dict[int, Floats]:
+        return {
+            n: attention_weights(self._model, n, self._values[f"{n}.scores"])
+            for n in self._spec.attention_layers
+        }
 
     def attention(self, layer: int | None, head: int | None) -> list[float]:
         """How much the token attends to each position. None stands for the mean."""
-        check_range(self._spec, layer, head)
-        chosen = self._weights if layer is None else self._weights[layer : layer + 1]
+        chosen = np.stack([self._weights[n] for n in layers_to_map(self._spec, layer, head)])
         chosen = chosen if head is None else chosen[:, head : head + 1]
         return list(chosen.mean((0, 1)).tolist())
 
@@ -75,81 +62,47 @@ class Trace:
         )
         return [LensLayer(n, step.top, step.chosen) for n, step in enumerate(steps)]
 
-    def _through_norm(self, direction: Floats, name: str, x: Floats) -> Floats:
-        """With its scale held fixed a norm is linear, so a direction can go back through it."""
-        direction = direction * read_vector(self._model.checkpoint, f"{name}.weight")
-        if self._spec.norm == "layer":
-            direction, x = direction - direction.mean(), x - x.mean()
-        return direction / np.float32(np.sqrt(np.mean(x**2) + self._spec.norm_epsilon))
-
     def contributions(self) -> list[Contribution]:
-        """Shares of the target's logit less the mean logit, before any soft cap.
-
-        Softmax ignores what moves every logit alike, so that is no push.
-        """
-        values, tensors = self._values, self._model.checkpoint.tensors
-
-        def bias(name: str, along: Floats) -> float:
-            return (
-                float(tensors[f"{name}.bias"].floats() @ along) if f"{name}.bias" in tensors else 0
-            )
-
-        row = tensors["head.weight"].take([self.target])[0] - _mean_head_row(self._model)
-        direction = self._through_norm(row, "final_norm", values[f"{self._layers[-1]}.residual"])
-        parts = [Contribution("embedding", None, None, float(self._embedding @ direction))]
-        biases, rounding = bias("final_norm", row), 0.0
-        for n in self._layers:
-            inner = direction
-            if self._spec.output_norms:
-                inner = self._through_norm(
-                    inner, f"{n}.attention_out_norm", values[f"{n}.projected"]
-                )
-            reach = np.einsum("i,ij", inner, tensors[f"{n}.attention_out.weight"].floats())
-            heads = (values[f"{n}.mixed"] * reach).reshape(self._spec.heads, -1).sum(1).tolist()
-            parts += [Contribution("head", n, head, amount) for head, amount in enumerate(heads)]
-            parts.append(
-                Contribution("feed-forward", n, None, float(values[f"{n}.mlp"] @ direction))
-            )
-            biases += (own := bias(f"{n}.attention_out", inner))
-            rounding += float(values[f"{n}.attention"] @ direction) - sum(heads) - own
-        if biases:
-            parts.append(Contribution("biases", None, None, biases))
-        if self._model.info.precision != "exact":
-            if not self._spec.logit_cap:  # then the head's own rounding can be told too
-                logits = values[LOGITS][: self._model.tokenizer.size]
-                centred = float(logits[self.target] - logits.mean(dtype=np.float64))
-                rounding = centred - sum(part.amount for part in parts)
-            parts.append(Contribution("rounding", None, None, rounding))
-        return parts
+        return Attribution(self._model, self._values).parts(self.target)
 
     def walk(self, layer: int, head: int) -> Walk:
-        spec, checkpoint, last = self._spec, self._model.checkpoint, self._layers[-1]
-        check_range(spec, layer, head)
-        vectors = {
-            "embedding": checkpoint.tensors["embedding.weight"].take(self._ids[-1:])[0],
-            "input": self._embedding,
-            "final": self._values[f"{last}.residual"],
-        }
-        if spec.learned_positions:
-            vectors["position"] = checkpoint.tensors["positions.weight"].take([len(self._ids) - 1])[
-                0
-            ]
-        mixer = spec.attention_layers[layer]
-        own_head = dict.fromkeys(QUERY_SIDE, head) | dict.fromkeys(
-            KEY_SIDE, head * mixer.kv_heads // mixer.heads
-        )
-        for kind in (*own_head, *WHOLE):
-            if (vector := self._values.get(f"{layer}.{kind}")) is not None:
-                vectors[kind] = (
-                    vector.reshape(-1, mixer.head_width)[own_head[kind]]
-                    if kind in own_head
-                    else vector
-                )
+        check_range(self._spec, layer, head)
+        values = self._values
+        attends = layer in self._spec.attention_layers
+        vectors = self._stream_vectors(layer)
+        if attends:
+            vectors |= self._head_vectors(layer, head)
+        experts = layer in self._spec.expert_layers
         top = describe(self._pool, self.target, 8, self._model.tokenizer).top
         return Walk(
             {name: _glimpse(vector) for name, vector in vectors.items()},
-            tuple(self._values[f"{layer}.scores"][head].tolist()),
-            tuple(self.attention(layer, head)),
+            tuple(values[f"{layer}.scores"][head].tolist()) if attends else (),
+            tuple(self.attention(layer, head)) if attends else (),
             tuple(float(self._pool.scores[candidate.id]) for candidate in top),
             top,
+            choices(values[f"{layer}.experts"], values[f"{layer}.shares"]) if experts else (),
         )
+
+    def _stream_vectors(self, layer: int) -> dict[str, Floats]:
+        tensors = self._model.checkpoint.tensors
+        vectors = {
+            "embedding": tensors["embedding.weight"].take(self._ids[-1:])[0],
+            "input": self._values["embedding"],
+            "final": self._values[f"{self._layers[-1]}.residual"],
+        }
+        if self._spec.learned_positions:
+            vectors["position"] = tensors["positions.weight"].take([len(self._ids) - 1])[0]
+        present = (kind for kind in WHOLE if f"{layer}.{kind}" in self._values)
+        return vectors | {kind: self._values[f"{layer}.{kind}"] for kind in present}
+
+    def _head_vectors(self, layer: int, head: int) -> dict[str, Floats]:
+        mixer = self._spec.attention_layers[layer]
+        key_layer = layer if mixer.cache_of is None else mixer.cache_of
+        key_head = head * mixer.kv_heads // mixer.heads
+        places = dict.fromkeys(QUERY_SIDE, (layer, head))
+        places |= dict.fromkeys(KEY_SIDE, (key_layer, key_head))
+        return {
+            kind: self._values[f"{n}.{kind}"].reshape(-1, mixer.head_width)[own]
+            for kind, (n, own) in places.items()
+            if f"{n}.{kind}" in self._values
+        }

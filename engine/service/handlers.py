@@ -1,6 +1,5 @@
 """Answers requests, inside the engine's process."""
 
-import math
 import time
 from collections.abc import Iterator
 from dataclasses import replace
@@ -8,23 +7,22 @@ from itertools import chain, islice
 from typing import Any
 
 from glasschat.engine.api import Model
-from glasschat.engine.cache import common_prefix
+from glasschat.engine.generation import stepping
 from glasschat.engine.generation.loop import Generation
-from glasschat.engine.inspection import attention, embeddings, experiments
+from glasschat.engine.inspection import attention, embeddings, experiments, experts, scoring
 from glasschat.engine.inspection.results import Subject
 from glasschat.engine.inspection.trace import Trace
 from glasschat.engine.loader import open_model
 from glasschat.engine.sampling.report import search_vocabulary
 from glasschat.engine.sampling.sampler import Sampler
 from glasschat.engine.service import requests as ask
-from glasschat.engine.steps import Candidate, Step, Token, check_text
+from glasschat.engine.steps import Step, Token, check_text
 from glasschat.weights.common.errors import GlasschatError, UsageError
 from glasschat.weights.common.progress import Reporter
 from glasschat.weights.tensors import Floats
 lazy from glasschat.engine.generation.remote import RemoteModel
 
 FRAME_SECONDS = 0.1  # tokens travel in batches: each one drawn takes a core from the model
-LOOKAHEAD_TOKENS = 8
 
 
 class Handlers:
@@ -53,12 +51,9 @@ class Handlers:
             case ask.Write():
                 yield from self._write(request)
             case ask.LookAhead(place, tokens):
+                greedy = place._replace(sampling=replace(place.sampling, temperature=0))
                 for token in tokens:
-                    generation = self._generation(
-                        place._replace(sampling=replace(place.sampling, temperature=0))
-                    )
-                    generation.advance(token)
-                    yield token, "".join(step.text for step in islice(generation, LOOKAHEAD_TOKENS))
+                    yield token, stepping.look_ahead(self._generation(greedy), token)
             case ask.Score(place, last_message):
                 steps = self._scored(place, last_message=last_message)
                 while batch := list(islice(steps, self._model.backend.batch)):
@@ -102,7 +97,9 @@ class Handlers:
                 rows = attention.attention_matrix(
                     model, list(ids), layer, head, (start, len(ids)), report
                 )
-                return [[*row[start:].tolist(), float(row[:start].sum())] for row in rows]
+                return attention.with_earlier_summed(rows, start)
+            case ask.ExpertsUsed((ids, _), size):
+                return experts.experts_used(model, list(ids), max(0, len(ids) - size), report)
             case ask.ProfileHeads():
                 return attention.profile_heads(model)
             case ask.Lens(subject):
@@ -130,20 +127,14 @@ class Handlers:
         return self._model.source(*place, None, self._report).context(place.prefix)[0]
 
     def _scored(self, place: ask.Place, *, last_message: bool) -> Iterator[Step]:
-        model, ids, start = self._model, self._ids(place), 0
+        ids = self._ids(place)
+        span = range(len(ids))
         if last_message and not isinstance(place.prompt, str):
             *earlier, last = place.prompt
-            # What stays the same after it, when its text is changed, is the template's.
-            changed = last._replace(content="§", ids=())
+            changed = last._replace(content=scoring.STAND_IN, ids=())
             other = self._ids(place._replace(prompt=[*earlier, changed]))
-            del ids[len(ids) - common_prefix(ids[::-1], other[::-1]) :]
-            start, missing = len(ids), len(last.content.strip().encode())
-            while start and missing > 0:
-                start -= 1
-                missing -= len(model.tokenizer.piece(ids[start]))
-        if ids and not start:  # nothing came before the first token, so it has no probability
-            yield Step(Candidate(ids[0], model.tokenizer.piece(ids[0]), math.nan, 0), ())
-        yield from model.score(ids, place.sampling.top, self._report, max(start, 1))
+            span = scoring.last_message_span(self._model, ids, other, last.content)
+        return scoring.score_span(self._model, ids, span, place.sampling.top, self._report)
 
     def _logits(self, place: ask.Place) -> Floats:
         return self._model.cache.logits(self._ids(place), self._report)
@@ -154,34 +145,14 @@ class Handlers:
             prompt, sampling, prefix=prefix, dropped=dropped, report=self._report
         )
 
-    def _forced(self, generation: Generation, forced: tuple[int | str, ...]) -> Iterator[Step]:
-        tokens: list[int] = []
-        for part in forced:
-            if isinstance(part, int):
-                tokens.append(part)
-            else:
-                opens_reply = not tokens and not generation.tokens
-                tokens += generation.spell(part, opens_reply=opens_reply)
-        for step in generation.force(tokens):
-            yield step._replace(forced=True)
-
     def _write(self, request: ask.Write) -> Iterator[ask.Written | ask.Upcoming | None]:
         generation = self._generation(request.place)
-
-        def sampled() -> Iterator[Step]:
-            if request.count is None and not request.until_below:
-                yield from generation
-            written = 0
-            while generation.reason is None and written != request.count:
-                favourites = generation.peek().top if written and request.until_below else ()
-                if favourites and math.exp(favourites[0].logprob) < request.until_below:
-                    return
-                written += 1
-                yield generation.advance()
-
         batch: list[Step] = []
         started, sent, speed = 0.0, 0.0, None
-        steps = chain(self._forced(generation, request.forced), sampled())
+        steps = chain(
+            stepping.force_parts(generation, request.forced),
+            stepping.sample_until(generation, request.count, request.until_below),
+        )
         try:
             for count, step in enumerate(steps):
                 batch.append(step)

@@ -144,6 +144,14 @@ class ProfileHeads(Request[list[list[results.HeadProfile]]]):
 
 
 @dataclass(frozen=True)
+class ExpertsUsed(Request[list[results.TokenExperts]]):
+    """By the last `size` tokens."""
+
+    subject: Subject
+    size: int
+
+
+@dataclass(frozen=True)
 class Lens(Request[list[results.LensLayer]]):
     subject: Subject
 

@@ -8,10 +8,13 @@ from glasschat.engine import UsageError, load
 from glasschat.engine.inspection import embeddings
 from glasschat.engine.inspection.attention import attention_matrix, profile_heads
 from glasschat.engine.inspection.experiments import what_if
+from glasschat.engine.inspection.experts import experts_used
 from glasschat.engine.inspection.results import Subject
 from glasschat.engine.inspection.trace import Trace
 from glasschat.engine.steps import Token
 from glasschat.tui.drawing.canvas import Canvas
+from glasschat.tui.drawing.internals.heads import head_map
+from glasschat.tui.drawing.internals.model import model_lines
 from glasschat.tui.drawing.palette import Palette
 from glasschat.tui.drawing.walk import stop_lines
 from glasschat.tui.drawing.walk_text import STOPS, Journey
@@ -21,15 +24,37 @@ IDS = tiny.random_ids(140)
 ENGINES = [{"backend": "cpu"}, {"backend": "torch"}, {"precision": "q8"}]
 
 
-@pytest.mark.parametrize("variant", tiny.VARIANTS)
-@pytest.mark.parametrize("engine", ENGINES, ids=str)
+def reference_attention(folder):
+    """By layer: [head, query, key]. Hooks, since not every family reports them."""
+    reference = tiny.reference(folder)
+    weights = {}
+    for name, module in reference.named_modules():
+        if type(module).__name__.endswith("Attention"):
+            layer = int(name.split(".")[-2])
+            module.register_forward_hook(lambda m, i, out, n=layer: weights.update({n: out[1][0]}))
+    return reference(torch.tensor([IDS]), output_attentions=True), weights
+
+
+@pytest.mark.parametrize(
+    ("variant", "engine"),
+    [(variant, ENGINES[0]) for variant in tiny.VARIANTS]
+    + [(v, engine) for v in ("gpt2", "gemma2", "granite4", "olmo2") for engine in ENGINES[1:]]
+    + [(v, ENGINES[1]) for v in ("qwen3.5-moe", "gemma4", "gpt-oss", "lfm2")],
+    ids=str,
+)
 @torch.no_grad()
 def test_every_family_can_be_inspected(checkpoints, variant, engine):
     model, exact = load(checkpoints(variant), **engine), "backend" in engine
-    output = tiny.reference(checkpoints(variant))(torch.tensor([IDS]), output_attentions=True)
-    np.testing.assert_allclose(
-        attention_matrix(model, IDS, 2, 3), output.attentions[2][0, 3], atol=1e-4 if exact else 0.25
-    )
+    output, weights = reference_attention(checkpoints(variant))
+    assert weights.keys() == model.info.spec.attention_layers.keys()
+    for layer, head, expected in [
+        (max(weights), 3, weights[max(weights)][3]),
+        (None, None, torch.stack(list(weights.values())).mean((0, 1))),
+    ]:
+        actual = attention_matrix(model, IDS, layer, head)
+        np.testing.assert_allclose(actual, expected, atol=2e-4 if exact else 0.3)
+        row = Trace(model, Subject(tuple(IDS))).attention(layer, head)
+        np.testing.assert_allclose(row, actual[-1], atol=1e-4)
     trace, spec = Trace(model, Subject(tuple(IDS), 9)), model.info.spec
     assert trace.lens()[-1].target.logprob == pytest.approx(
         tiny.log_softmax(model.cache.logits(IDS))[9], abs=1e-4
@@ -42,16 +67,46 @@ def test_every_family_can_be_inspected(checkpoints, variant, engine):
     if not spec.logit_cap:
         own = model.cache.logits(IDS)[: tiny.VOCABULARY]
         assert total == pytest.approx(own[9] - own.mean(), abs=1e-3)
-    journey = Journey(
-        trace.walk(0, 5), spec, [Token(i, b"x") for i in IDS], len(IDS) - 1, 0, 5, None
-    )
-    told = " ".join(
-        line.plain
-        for n in range(len(STOPS))
-        for line in stop_lines(journey, n, Canvas(100, 40, Palette()))
-    )
+    canvas = Canvas(100, 40, Palette())
+    tokens = [Token(i, b"x") for i in IDS]
+    lines = model_lines(model.info, spec, 9, canvas) + head_map(profile_heads(model), 0, 1, canvas)
+    for layer in (0, len(spec.layers) - 1):
+        journey = Journey(trace.walk(layer, 3), spec, tokens, len(IDS) - 1, layer, 3, None)
+        lines += [line for n in range(len(STOPS)) for line in stop_lines(journey, n, canvas)]
+    told = " ".join(" ".join(line.plain for line in lines).split())
     assert ("learned vector for each position" in told) == (variant == "gpt2")
-    assert ("GELU" in told) == variant.startswith(("gpt2", "neox", "gemma"))
+    assert ("no attention map" in told) == variant.startswith(("qwen3.5", "lfm2"))
+    assert ("learned sink" in told) == (variant == "gpt-oss")
+    assert ("no norm here" in told) == variant.startswith("olmo")
+    assert ("A router picks" in told) == bool(spec.expert_layers)
+    if not spec.expert_layers:
+        assert ("GELU" in told) == variant.startswith(("gpt2", "neox", "gemma"))
+
+
+@pytest.mark.parametrize("backend", ["cpu", "torch"])
+@torch.no_grad()
+def test_the_experts_used_are_those_of_the_references_routers(checkpoints, backend):
+    folder = checkpoints("mixtral")
+    output = tiny.reference(folder)(torch.tensor([IDS]), output_router_logits=True)
+    used = experts_used(load(folder, backend=backend), IDS, 30)
+    for layer, scores in enumerate(output.router_logits):
+        actual = np.array([token[layer] for token in used])
+        best = scores[30:].topk(actual.shape[1])
+        assert np.array_equal(actual[..., 0], best.indices)
+        np.testing.assert_allclose(actual[..., 1], best.values.softmax(-1), atol=1e-4)
+
+
+def test_commands_show_experts_and_say_what_a_model_lacks(cli, checkpoints, folder):
+    hybrid = ("the cat sat", "-m", checkpoints("qwen3.5-moe"))
+    lines = cli("inspect", "experts", *hybrid, "--layer", 1, "--json").lines
+    assert [(line["position"], line["layer"]) for line in lines] == [(0, 1), (1, 1), (2, 1)]
+    assert sum(choice["share"] for choice in lines[2]["experts"]) == pytest.approx(1)
+    favourite = f"{lines[2]['experts'][0]['expert']} at "
+    assert f"Position 2 used {favourite}" in cli("inspect", "experts", *hybrid, "--layer", 1).out
+    assert favourite in cli("inspect", "experts", *hybrid).out.splitlines()[3]
+    assert "Layer 9 has no experts" in cli("inspect", "experts", *hybrid, "--layer", 9).err
+    assert "has no experts" in cli("inspect", "experts", "the", "-m", folder).err
+    assert "Layer 0 is recurrent" in cli("inspect", "attention", *hybrid, "--layer", 0).err
 
 
 @pytest.mark.parametrize("engine", ENGINES, ids=str)

@@ -137,3 +137,33 @@ async def test_leaving_a_dialog_changes_nothing(folder):
         await app.answer("2, 1")
         await app.press("g", "escape")
         await app.sees("‹layer 2› ‹head 1›")
+
+
+async def test_a_hybrid_with_experts_in_every_view(checkpoints):
+    async with touring(checkpoints("qwen3.5-moe")) as app:
+        await app.press("0")
+        await app.sees("the router's share")
+        assert "0Experts" in app.text
+        await app.press("l")
+        await app.sees("used")
+        await app.sees("position ┌")
+        for view in "23":
+            await app.press(view)
+            await app.sees("Layer 0 is recurrent")
+        await app.press("4")
+        await app.sees("The other layers are recurrent")
+        await app.press("2", "L")
+        await app.sees("layers with attention")
+        await app.press("7", "l", "h", "o")
+        await app.sees("layer 0 off")
+        await app.press("6")
+        await app.sees("DeltaNet")
+        await app.press("9")
+        await app.sees("for each snapshot")
+
+
+async def test_a_model_without_experts_has_no_such_view(folder):
+    async with touring(folder) as app:
+        await app.press("0", "shift+tab")
+        await app.sees("The architecture")
+        assert "Experts" not in app.text

@@ -19,13 +19,15 @@ from glasschat.tui.commands.output import (
 )
 from glasschat.weights.common.errors import UsageError
 lazy from glasschat.engine.inspection import embeddings
-lazy from glasschat.engine.inspection.attention import attention_matrix
+lazy from glasschat.engine.inspection.attention import attention_matrix, with_earlier_summed
+lazy from glasschat.engine.inspection.experts import experts_used
 lazy from glasschat.engine.inspection.results import Subject
 lazy from glasschat.engine.inspection.trace import Trace
 lazy from glasschat.engine.loader import open_files
 lazy from glasschat.engine.steps import piece_text
 lazy from glasschat.tui.drawing.canvas import Canvas
 lazy from glasschat.tui.drawing.internals.attention import attention_grid, matrix_columns
+lazy from glasschat.tui.drawing.internals.experts import experts_by_layer, experts_by_token
 lazy from glasschat.tui.drawing.internals.lens import lens_table
 lazy from glasschat.tui.drawing.internals.words import neighbour_lines, word_notes
 lazy from glasschat.tui.drawing.palette import Palette
@@ -79,7 +81,7 @@ def attention(
         return
     if start and not span:
         notice(f"Showing the last {fitting} of {len(ids):,} tokens. Choose others with --span.")
-    rows = [[*row[start:].tolist(), float(row[:start].sum())] for row in matrix]
+    rows = with_earlier_summed(matrix, start)
     pieces = [model.tokenizer.piece(token) for token in ids[start:stop]]
     show(attention_grid(rows, pieces, start, _canvas(), skip_first=skip_first))
 
@@ -97,6 +99,36 @@ def lens(text: str | None, file: Sequence[Path], top: int, as_json: bool, **flag
         return
     for layer in layers:
         emit(layer=layer.layer, top=[candidate_json(candidate) for candidate in layer.top])
+
+
+@inspect.command()
+@options.text_options
+@click.option("--layer", type=int, metavar="L", help="Show every token in this layer, from 0.")
+@options.json_option
+@options.model_options
+def experts(
+    text: str | None, file: Sequence[Path], layer: int | None, as_json: bool, **flags: Any
+) -> None:
+    """Show which experts the last token of TEXT used in each layer."""
+    setup, text = options.setup_from(flags), read_input(text, file)
+    model = load_plainly(setup, text)
+    ids = model.checked_document(text)
+    layers = model.checkpoint.spec.expert_layers
+    if layers and layer is not None and layer not in layers:
+        raise UsageError(f"Layer {layer} has no experts. Choose one of {list(layers)}.")
+    only_last = layer is None and not as_json
+    used = experts_used(model, ids, len(ids) - 1 if only_last else 0, progress)
+    count = max(block.count for block in layers.values())
+    if as_json:
+        for position, token in enumerate(used):
+            for n in layers if layer is None else [layer]:
+                chosen = [choice._asdict() for choice in token[n]]
+                emit(position=position, id=ids[position], layer=n, experts=chosen)
+    elif layer is None:
+        show(experts_by_layer(used[0], count, _canvas()))
+    else:
+        pieces = [model.tokenizer.piece(token) for token in ids]
+        show(experts_by_token(used, pieces, 0, layer, count, _canvas()))
 
 
 @inspect.command()

@@ -46,6 +46,7 @@ VECTORS = {
     "feed-forward": {"neurons": "widened", "mlp": "narrowed", "residual": "stream"},
     "further layers": {"final": "stream"},
 }
+RECURRENT_LABELS = {"mixed": "what the layer gathered", "attention": "its result"}
 
 
 def _vector_lines(label: str, vector: Glimpse, canvas: Canvas) -> list[Text]:
@@ -68,7 +69,9 @@ def _vectors(journey: Journey, stop: str, canvas: Canvas) -> list[Text]:
     labels = {name: label for name, label in VECTORS[stop].items() if name in vectors}
     if stop == "position" and "rotated_queries" not in vectors:
         labels.pop("queries", None)  # it is there only to be compared with the turned one
-    share = canvas.sized(height=(canvas.height + 1) // len(labels))
+    if not journey.walk.scores and stop in ("weighted sum", "residual"):
+        labels = {name: RECURRENT_LABELS.get(name, label) for name, label in labels.items()}
+    share = canvas.sized(height=(canvas.height + 1) // max(1, len(labels)))
     lines = []
     for name, label in labels.items():
         lines += [*_vector_lines(label, vectors[name], share), Text()]
@@ -175,7 +178,7 @@ def _figure(journey: Journey, stop: str, canvas: Canvas) -> list[Text]:
     if stop in ("text", "id"):
         return _tokens(journey, stop, canvas)
     if stop in ("scaled scores", "causal mask", "softmax"):
-        return _attention(journey, stop, canvas)
+        return _attention(journey, stop, canvas) if journey.walk.scores else []
     if stop == "draw" and step and step.stages:
         return _draw(step, canvas)
     return _predictions(journey, stop, canvas)

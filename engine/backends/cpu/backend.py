@@ -34,7 +34,7 @@ class CpuBackend:
     ) -> None:
         self.precision = weights.precision
         self.threads = threads
-        self.batch = EXPERT_BATCH if any(layer.experts for layer in spec.layers) else BATCH
+        self.batch = EXPERT_BATCH if spec.expert_layers else BATCH
         self._spec = spec
         self._weights = weights
         self._isa = isa

@@ -11,7 +11,7 @@ from glasschat.tui.drawing.charts import bar, side_by_side, tick_labels
 from glasschat.tui.drawing.palette import BOLD, CURSOR, Palette
 from glasschat.tui.drawing.text import percent
 
-type Profiles = Sequence[Sequence[HeadProfile]]  # [layer][head]
+type Profiles = Sequence[Sequence[HeadProfile]]  # [layer][head], with no heads in a recurrent layer
 MARGIN = 7
 WIDEST_CELL = 14
 TALLEST_CELL = 4
@@ -46,6 +46,8 @@ def _shares(profiles: Profiles, layer: int | None, head: int | None, canvas: Can
     """In the legend's order, so that the two read across."""
     if layer is None or head is None:
         return canvas.note("Click a head, or choose one with l and h, to see its shares.")
+    if not profiles[layer]:
+        return canvas.note(f"Layer {layer} is recurrent, so it has no attention map.")
     palette = canvas.palette
     cells = max(4, min(60, canvas.width - 20))
     title = f"Layer {layer}, head {head}"
@@ -64,9 +66,9 @@ def _shares(profiles: Profiles, layer: int | None, head: int | None, canvas: Can
 
 
 def _grid(
-    profiles: Profiles, layers: range, chosen: tuple[int | None, int | None], canvas: Canvas
+    profiles: Profiles, layers: list[int], chosen: tuple[int | None, int | None], canvas: Canvas
 ) -> list[Text]:
-    heads = len(profiles[0])
+    heads = len(profiles[layers[0]])
     pitch = max(2, min(WIDEST_CELL, (canvas.width - MARGIN) // len(layers)))
     rows_per_head = max(1, min(TALLEST_CELL, pitch * 2 // 3, (canvas.height - 1) // heads))
     # Large tiles are set apart by a blank column and row.
@@ -107,9 +109,11 @@ def head_map(profiles: Profiles, layer: int | None, head: int | None, canvas: Ca
         notes = side_by_side(_legend(canvas), shares, LEGEND_WIDTH)
     else:
         notes = [*_legend(canvas), Text(), *_shares(profiles, layer, head, canvas)]
-    layers = range(len(profiles))
+    layers = [n for n, heads in enumerate(profiles) if heads]
+    if len(layers) < len(profiles):
+        notes += canvas.note("The other layers are recurrent, and have no attention map.")
     per_band = max(1, (canvas.width - MARGIN) // 2)
-    bands = [layers[start : start + per_band] for start in layers[::per_band]]
+    bands = [layers[start : start + per_band] for start in range(0, len(layers), per_band)]
     band_canvas = canvas.sized(height=(canvas.height - len(notes)) // len(bands) - 1)
     if len(bands) > 1:
         band_canvas = band_canvas.sized(width=MARGIN)  # the smallest tiles, alike in every band

@@ -1,5 +1,7 @@
 """The rows above every view: the tabs, the token in its text, and the layer and head."""
 
+from collections.abc import Sequence
+
 from rich.cells import cell_len
 from rich.style import Style
 from rich.text import Text
@@ -10,17 +12,20 @@ from glasschat.tui.drawing.palette import BOLD
 from glasschat.tui.drawing.text import one_line, progress_label, quoted_token
 from glasschat.tui.drawing.tokens import flowing_label
 from glasschat.tui.screens.inspector.state import InspectorState, cycled
-from glasschat.tui.screens.inspector.views import VIEWS, WALK, WORDS
+from glasschat.tui.screens.inspector.views import VIEW_KEYS, WALK, WORDS, View, views_of
 from glasschat.weights.common.progress import Progress
 
 LONGEST_LEAD_IN = 60
 
 
-def _tabs(current: int, canvas: Canvas) -> list[Text]:
+def _tabs(views: Sequence[View], current: int, canvas: Canvas) -> list[Text]:
     palette = canvas.palette
-    labels = [f"{number} {view.name}" for number, view in enumerate(VIEWS, 1)]
-    if len(" ".join(labels)) > canvas.width:
-        labels = [label if n == current else str(n + 1) for n, label in enumerate(labels)]
+    labels = [f"{key} {view.name}" for key, view in zip(VIEW_KEYS, views, strict=False)]
+    tight = [label.replace(" ", "", 1) for label in labels]
+    if len(" ".join(tight)) > canvas.width:
+        labels = [label if n == current else VIEW_KEYS[n] for n, label in enumerate(labels)]
+    elif len(" ".join(labels)) > canvas.width:
+        labels = tight
     spare = canvas.width - sum(map(len, labels))
     gap = max(1, min(4, spare // (len(labels) - 1)))
     faint = palette.muted + Style(dim=True)
@@ -81,19 +86,22 @@ def _stepper(name: str, number: int | None, count: int, canvas: Canvas, *, with_
 
 
 def header_lines(state: InspectorState, progress: Progress | None, canvas: Canvas) -> list[Text]:
-    view = VIEWS[state.view]
+    views = views_of(state.spec)
+    view = views[state.view]
     right = Text()
     if progress:
         right = Text.assemble((progress_label(progress), canvas.palette.accent))
     elif "layer" in view.actions:
         with_mean = view is not WALK
-        layer = _stepper("layer", state.layer, len(state.spec.layers), canvas, with_mean=with_mean)
-        head = _stepper("head", state.head, state.spec.heads, canvas, with_mean=with_mean)
-        right = Text.assemble(layer, " ", head)
+        number = state.layer if with_mean else state.walked_layer
+        right = _stepper("layer", number, len(state.spec.layers), canvas, with_mean=with_mean)
+        if "head" in view.actions and state.spec.heads:
+            head = _stepper("head", state.head, state.spec.heads, canvas, with_mean=with_mean)
+            right = Text.assemble(right, " ", head)
     if view is WORDS and state.words:
         left = Text.assemble((one_line(state.words), canvas.palette.heading))
     elif view.caption:
         left = canvas.muted(view.caption)
     else:
         left = _token_in_context(state, canvas.sized(width=canvas.width - right.cell_len - 2))
-    return [*_tabs(state.view, canvas), spread(left, right, canvas.width)]
+    return [*_tabs(views, state.view, canvas), spread(left, right, canvas.width)]

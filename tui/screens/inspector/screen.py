@@ -1,4 +1,4 @@
-"""The inspector: nine views of one token."""
+"""The inspector: several views of one token."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -18,12 +18,15 @@ from glasschat.tui.screens.inspector.header import header_lines
 from glasschat.tui.screens.inspector.state import InspectorState, cycled, parse_layer_and_head
 from glasschat.tui.screens.inspector.views import (
     ATTEND,
+    EXPERTS,
     MATRIX,
+    VIEW_KEYS,
     VIEWS,
     WALK,
     WORDS,
     CachedEngine,
     View,
+    views_of,
 )
 from glasschat.tui.screens.inspector.widgets import FigureView, Selected, ShadedText
 from glasschat.tui.session.engine import EngineConnection
@@ -55,7 +58,7 @@ class InspectorScreen(Page[None]):
     # None has priority, which would let it overtake the keys typed before it.
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("shift+tab", "next_view(-1)", show=False),
-        *(Binding(str(n + 1), f"view({n})", show=False) for n in range(len(VIEWS))),
+        *(Binding(key, f"view({n})", show=False) for n, key in enumerate(VIEW_KEYS)),
         Binding("space", "stop(1)", "next stop"),
         Binding("backspace", "stop(-1)", "previous", key_display="⌫"),
         Binding("enter", "type_words", "type words", key_display="enter"),
@@ -92,6 +95,7 @@ class InspectorScreen(Page[None]):
         assert info.spec is not None
         first_view = VIEWS.index(WALK if tour else ATTEND)
         self.state = InspectorState(info, info.spec, tokens, steps, position, first_view)
+        self._views = views_of(info.spec)
         self._connection = connection
         self._engine = CachedEngine(connection)
         self._tour = tour
@@ -104,7 +108,7 @@ class InspectorScreen(Page[None]):
 
     @property
     def view(self) -> View:
-        return VIEWS[self.state.view]
+        return self._views[self.state.view]
 
     def content(self) -> ComposeResult:
         self.heading.styles.margin = 0
@@ -116,8 +120,8 @@ class InspectorScreen(Page[None]):
         self._show_state()
 
     def on_resize(self, event: events.Resize) -> None:
-        # The matrix alone needs other numbers for another size.
-        if self.view is MATRIX and event.size != self._fetched_for:
+        # These alone need other numbers for another size.
+        if self.view in (MATRIX, EXPERTS) and event.size != self._fetched_for:
             self._show_state()
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
@@ -164,15 +168,18 @@ class InspectorScreen(Page[None]):
         self._figure.show_figure(figure.draw)
         if figure.token_styles:
             self._text.shade(figure.token_styles, state.position)
+        else:
+            self._text.clear(state.position)
 
     def on_selected(self, event: Selected) -> None:
         self._change(**event.fields)
 
     def action_view(self, number: int) -> None:
-        self._change(view=number)
+        if number < len(self._views):
+            self._change(view=number)
 
     def action_next_view(self, offset: int) -> None:
-        self._change(view=(self.state.view + offset) % len(VIEWS))
+        self._change(view=(self.state.view + offset) % len(self._views))
 
     def action_scroll_rows(self, rows: int) -> None:
         scrolled = self._text if self.view is ATTEND else self._figure
@@ -188,10 +195,12 @@ class InspectorScreen(Page[None]):
 
     def action_layer(self, offset: int) -> None:
         count = len(self.state.spec.layers)
-        self._change(layer=cycled(self.state.layer, offset, count, with_mean=self.view is not WALK))
+        with_mean = self.view is not WALK
+        number = self.state.layer if with_mean else self.state.walked_layer
+        self._change(layer=cycled(number, offset, count, with_mean=with_mean))
 
     def action_head(self, offset: int) -> None:
-        count = self.state.spec.heads
+        count = max(1, self.state.spec.heads)
         self._change(head=cycled(self.state.head, offset, count, with_mean=self.view is not WALK))
 
     def action_go_to(self) -> None:
@@ -223,7 +232,7 @@ class InspectorScreen(Page[None]):
         state = self.state
         if state.layer is None:
             self.say("Choose a layer with l, and a head with h, first.")
-        elif whole_layer or state.head is None:
+        elif whole_layer or state.head is None or state.layer not in state.spec.attention_layers:
             self._change(layers_off=state.layers_off ^ {state.layer})
         else:
             self._change(heads_off=state.heads_off ^ {(state.layer, state.head)})

@@ -33,6 +33,11 @@ class InspectorState:
     words: str = ""
 
     @property
+    def walked_layer(self) -> int:
+        """The walk can show no mean, and has most to show in a layer with attention."""
+        return min(self.spec.attention_layers, default=0) if self.layer is None else self.layer
+
+    @property
     def following(self) -> Step | None:
         return self.steps.get(self.position + 1)
 

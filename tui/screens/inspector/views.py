@@ -8,10 +8,11 @@ from rich.style import Style
 from rich.text import Text
 from textual.geometry import Size
 
+from glasschat.engine.inspection.results import why_no_attention_map
 from glasschat.engine.service import requests
 from glasschat.tui.drawing.canvas import Canvas
 from glasschat.tui.drawing.charts import side_by_side
-from glasschat.tui.drawing.internals import attention, heads, lens, model, pushes, words
+from glasschat.tui.drawing.internals import attention, experts, heads, lens, model, pushes, words
 from glasschat.tui.drawing.internals.shift import shift_charts
 from glasschat.tui.drawing.palette import BOLD, CURSOR, Palette
 from glasschat.tui.drawing.text import quoted_token
@@ -20,6 +21,7 @@ from glasschat.tui.drawing.walk_text import Journey
 from glasschat.tui.screens.inspector.state import InspectorState
 from glasschat.tui.session.engine import EngineConnection
 from glasschat.weights.common.errors import UsageError
+from glasschat.weights.spec import ModelSpec
 
 WORDS_EXAMPLES = {
     "lizard": "its nearest tokens",
@@ -35,6 +37,9 @@ WHAT_IF_KEYS = {
     "x": "hides an earlier token",
     "c": "clears every change",
 }
+
+
+type Drawing = Callable[[Canvas], Sequence[Text]]
 
 
 class CachedEngine:
@@ -55,19 +60,41 @@ class CachedEngine:
 class Figure(NamedTuple):
     """Fetched numbers, ready to be drawn at any size and in any theme."""
 
-    draw: Callable[[Canvas], Sequence[Text]]
+    draw: Drawing
     token_styles: Callable[[Palette], Sequence[Style]] | None = None  # to shade the text with
 
 
 async def fetch_walk(state: InspectorState, engine: CachedEngine, size: Size) -> Figure:
-    layer = state.layer or 0
+    layer = state.walked_layer
     head = state.head or 0
     walk = await engine.ask(requests.WalkThrough(state.subject, layer, head))
     journey = Journey(walk, state.spec, state.tokens, state.position, layer, head, state.following)
     return Figure(partial(stop_lines, journey, state.stop))
 
 
+def _notice(text: str) -> Figure:
+    return Figure(lambda canvas: canvas.prose(text))
+
+
+def _with_map_notes(state: InspectorState, draw: Callable[[Canvas], list[Text]]) -> Drawing:
+    """What a map of attention leaves out."""
+    mixers = state.spec.attention_layers
+    notes = []
+    if state.layer is None and len(mixers) < len(state.spec.layers):
+        notes.append(f"The mean is of the {len(mixers)} layers with attention.")
+    if any(mixer.sinks for mixer in mixers.values()):
+        notes.append("Each head's sink takes what is missing from 100%.")
+
+    def draw_with_notes(canvas: Canvas) -> list[Text]:
+        lines = canvas.note(" ".join(notes)) if notes else []
+        return draw(canvas.without(lines)) + lines
+
+    return draw_with_notes
+
+
 async def fetch_attention(state: InspectorState, engine: CachedEngine, size: Size) -> Figure:
+    if reason := why_no_attention_map(state.spec, state.layer):
+        return _notice(reason)
     weights = await engine.ask(requests.AttentionRow(state.subject, state.layer, state.head))
     skip_first = state.skip_first and len(weights) > 1
 
@@ -76,16 +103,19 @@ async def fetch_attention(state: InspectorState, engine: CachedEngine, size: Siz
         return [*styles[:-1], CURSOR]
 
     draw = partial(attention.top_sources, weights, state.tokens, skip_first=skip_first)
-    return Figure(draw, token_styles)
+    return Figure(_with_map_notes(state, draw), token_styles)
 
 
 async def fetch_matrix(state: InspectorState, engine: CachedEngine, size: Size) -> Figure:
+    if reason := why_no_attention_map(state.spec, state.layer):
+        return _notice(reason)
     span = attention.matrix_span(size.width, size.height)
     rows = await engine.ask(requests.AttentionMatrix(state.subject, state.layer, state.head, span))
     first = state.position + 1 - len(rows)
     pieces = [token.piece for token in state.tokens[first : state.position + 1]]
     rescale = state.rescale_matrix
-    return Figure(partial(attention.attention_grid, rows, pieces, first, skip_first=rescale))
+    draw = partial(attention.attention_grid, rows, pieces, first, skip_first=rescale)
+    return Figure(_with_map_notes(state, draw))
 
 
 async def fetch_heads(state: InspectorState, engine: CachedEngine, size: Size) -> Figure:
@@ -124,7 +154,9 @@ async def fetch_what_if(state: InspectorState, engine: CachedEngine, size: Size)
     hidden = tuple(sorted(position for position in state.hidden if position < state.position))
     changes = [f"layer {layer} head {head} off" for layer, head in heads_off]
     changes += [f"layer {layer} off" for layer in layers_off]
-    changes += [f"{quoted_token(state.tokens[n].piece)} at {n} hidden" for n in hidden]
+    hybrid = len(state.spec.attention_layers) < len(state.spec.layers)
+    how = "hidden from the layers with attention" if hybrid else "hidden"
+    changes += [f"{quoted_token(state.tokens[n].piece)} at {n} {how}" for n in hidden]
     if not changes:
         return Figure(_what_if_help)
     shift = await engine.ask(requests.WhatIf(state.subject, heads_off, layers_off, hidden))
@@ -161,6 +193,21 @@ async def fetch_words(state: InspectorState, engine: CachedEngine, size: Size) -
     return Figure(_words_help)
 
 
+async def fetch_experts(state: InspectorState, engine: CachedEngine, size: Size) -> Figure:
+    layers = state.spec.expert_layers
+    count = max(block.count for block in layers.values())
+    if state.layer is None:
+        (token,) = await engine.ask(requests.ExpertsUsed(state.subject, 1))
+        return Figure(partial(experts.experts_by_layer, token, count))
+    if state.layer not in layers:
+        return _notice(f"Layer {state.layer} has no experts. Choose another with l.")
+    rows = max(4, size.height - experts.MARGIN_ROWS)
+    used = await engine.ask(requests.ExpertsUsed(state.subject, rows))
+    first = state.position + 1 - len(used)
+    pieces = [token.piece for token in state.tokens[first : state.position + 1]]
+    return Figure(partial(experts.experts_by_token, used, pieces, first, state.layer, count))
+
+
 async def fetch_model(state: InspectorState, engine: CachedEngine, size: Size) -> Figure:
     return Figure(partial(model.model_lines, state.info, state.spec, len(state.tokens)))
 
@@ -188,3 +235,9 @@ VIEWS = (
     WORDS,
     View("Model", fetch_model, (), "The architecture, its parameters and its cache"),
 )
+EXPERTS = View("Experts", fetch_experts, ("move", "layer"))
+VIEW_KEYS = "1234567890"
+
+
+def views_of(spec: ModelSpec) -> tuple[View, ...]:
+    return (*VIEWS, EXPERTS) if spec.expert_layers else VIEWS
