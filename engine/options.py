@@ -12,7 +12,7 @@ from glasschat.weights.sources.names import local_path, parse_hub_id
 from glasschat.weights.spec import ModelSpec
 lazy from glasschat.weights.checkpoint import adapter_base
 
-DEFAULT_MODEL = "allenai/OLMo-2-0425-1B-Instruct"  # chosen by benchmarks/chat_models.py
+DEFAULT_MODEL = "ibm-granite/granite-4.0-350m"  # chosen by benchmarks/chat_models.py
 BACKENDS = ("auto", "cpu", "torch")
 PRECISIONS = ("auto", "exact", "q8", "q4")
 MIN_CONTEXT = 8

@@ -95,7 +95,7 @@ def test_the_verdict_on_memory_is_the_loaders(monkeypatch):
         ({"model": "hub/models--me--tiny/snapshots/abc/"}, "me/tiny", "Hugging Face", 0),
         ({"model": "studio-base"}, "Studio-base", "LM Studio", 0),
         ({"model": "small"}, "small:latest", "ollama", 0),
-        ({}, "allenai/OLMo-2-0425-1B-Instruct", "to download", 0),
+        ({}, "ibm-granite/granite-4.0-350m", "to download", 0),
         ({"model": "me/tiny", "revision": "v2"}, "me/tiny@v2", "to download", 1),
         ({"model": "./model"}, "model", "folder", 1),
         ({"model": "chat.gguf"}, "chat", "file", 1),

@@ -253,7 +253,7 @@ def test_a_models_constraint_outranks_a_default_of_either_kind(cli, folder, home
         ("Me/Model", {"model": "me/model@main"}),
         ("me/model", {"model": "me/model@v2"}),
         ("me/model@v2", {"model": "me/model", "revision": "v2"}),
-        ("OLMo-2-0425-1B-Instruct", {}),
+        ("granite-4.0-350m", {}),
     ],
 )
 def test_a_models_table_applies_however_it_is_named(home, monkeypatch, heading, flags):

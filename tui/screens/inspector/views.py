@@ -86,8 +86,8 @@ def _with_map_notes(state: InspectorState, draw: Callable[[Canvas], list[Text]])
         notes.append("Each head's sink takes what is missing from 100%.")
 
     def draw_with_notes(canvas: Canvas) -> list[Text]:
-        lines = canvas.note(" ".join(notes)) if notes else []
-        return draw(canvas.without(lines)) + lines
+        lines = [line for note in notes for line in canvas.note(note)]
+        return lines + draw(canvas.without(lines))
 
     return draw_with_notes
 
