@@ -103,7 +103,7 @@ def test_commands_show_experts_and_say_what_a_model_lacks(cli, checkpoints, fold
     assert sum(choice["share"] for choice in lines[2]["experts"]) == pytest.approx(1)
     favourite = f"{lines[2]['experts'][0]['expert']} at "
     assert f"Position 2 used {favourite}" in cli("inspect", "experts", *hybrid, "--layer", 1).out
-    assert favourite in cli("inspect", "experts", *hybrid).out.splitlines()[3]
+    assert favourite in cli("inspect", "experts", *hybrid).out.splitlines()[4]
     assert "Layer 9 has no experts" in cli("inspect", "experts", *hybrid, "--layer", 9).err
     assert "has no experts" in cli("inspect", "experts", "the", "-m", folder).err
     assert "Layer 0 is recurrent" in cli("inspect", "attention", *hybrid, "--layer", 0).err

@@ -18,6 +18,8 @@ SHARE_LIMITS = (0.1, 0.2, 0.4)
 MARGIN = 9
 LABEL_WIDTH = 24  # left free beside the grid
 WIDEST_CELL = 4
+NUMBER_WIDTH = 4
+CHOICE_WIDTH = len("255 at 12.3%, ")
 MARGIN_ROWS = 7  # for the axis, the scale and the notes
 
 
@@ -54,9 +56,14 @@ def _scale(canvas: Canvas) -> list[Text]:
     return canvas.prose(scale.append("the router's share", canvas.palette.muted))
 
 
+def _pitch(count: int, canvas: Canvas) -> int:
+    """The cells for each expert's column."""
+    return max(0, min(WIDEST_CELL, (canvas.width - MARGIN - LABEL_WIDTH) // count))
+
+
 def _grid(rows: Sequence[_Row], name: str, count: int, canvas: Canvas) -> list[Text]:
     """A column for each expert. If there are too many for that, their numbers are listed."""
-    pitch = min(WIDEST_CELL, (canvas.width - MARGIN - LABEL_WIDTH) // count)
+    pitch = _pitch(count, canvas)
     if pitch > 0:
         ticks = {MARGIN + 1 + n * pitch: str(n) for n in range(0, count, 1 if pitch > 2 else 4)}
         axis = f"{'expert':>{MARGIN - 1}} {tick_labels(ticks)[MARGIN:]}"
@@ -64,7 +71,7 @@ def _grid(rows: Sequence[_Row], name: str, count: int, canvas: Canvas) -> list[T
     else:
         lines = [canvas.muted(f"{name:>{MARGIN - 1}} │ experts of {count}, the likeliest first")]
     for row in rows:
-        numbers = Text("".join(f"{choice.expert:>4}" for choice in row.choices))
+        numbers = Text("".join(f"{choice.expert:>{NUMBER_WIDTH}}" for choice in row.choices))
         line = Text.assemble(
             (f"{row.number:>{MARGIN - 1}} │", canvas.palette.muted),
             _cells(row.choices, count, pitch, canvas) if pitch > 0 else numbers,
@@ -74,11 +81,18 @@ def _grid(rows: Sequence[_Row], name: str, count: int, canvas: Canvas) -> list[T
         line.stylize(row.target)
         line.truncate(canvas.width, overflow="ellipsis")
         lines.append(line)
-    return lines + _scale(canvas) if pitch > 0 else lines
+    return _scale(canvas) + lines if pitch > 0 else lines
 
 
 def experts_by_layer(used: TokenExperts, count: int, canvas: Canvas) -> list[Text]:
-    rows = [_Row(n, choices, choice_list(choices), selects(layer=n)) for n, choices in used.items()]
+    """Beside each layer, as many of its largest shares as fit."""
+    chosen = max(map(len, used.values()))
+    grid_width = _pitch(count, canvas) * count or NUMBER_WIDTH * chosen
+    listed = max(1, (canvas.width - MARGIN - grid_width - 1) // CHOICE_WIDTH)
+    rows = [
+        _Row(n, choices, choice_list(choices[:listed]), selects(layer=n))
+        for n, choices in used.items()
+    ]
     return _grid(rows, "layer", count, canvas)
 
 
