@@ -1,4 +1,4 @@
-"""Experts and hybrids beside a native llama.cpp: the second table of docs/performance.md."""
+"""Experts and hybrids beside a native llama.cpp: their table in docs/performance.md."""
 
 import argparse
 from dataclasses import replace
