@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks import app, texts, transformers_peer
-from benchmarks.accuracy import accuracy, divergence, logprobs
+from benchmarks.accuracy import accuracy
 from benchmarks.bandwidth import read_bandwidth
 from benchmarks.common import (
     GLASSCHAT,
@@ -178,30 +178,6 @@ def crowded(peer: Peer, size: str) -> None:
     ratio_row(f"{4 * THREADS} threads : {THREADS}", size, many, quiet, 0.4)
 
 
-def gguf_files(peer: Peer, size: str) -> None:
-    for kind in ("Q8_0", "Q4_K_M") if size == "1.7B" else ():
-        file = peer.gguf(size, kind)
-        speeds = interleaved(
-            2,
-            lambda f=file: bench(f, "auto", 0, NEW_TOKENS)[1],
-            lambda k=kind: peer.speed(size, k, new=NEW_TOKENS),
-        )
-        ratio_row(f"decode, the same {kind} file", size, *speeds, 1)
-        model = load(file, draft="off")
-        error = divergence(
-            logprobs(load(file, precision="exact", draft="off"), texts.PROSE), model, texts.PROSE
-        )
-        bulk = footprint(model.checkpoint, model.info.precision, 0) / file.stat().st_size
-        row(
-            f"KL from the {kind} file's own weights",
-            size,
-            f"{error:.4f}",
-            "",
-            f"{bulk:.0%} of its size",
-            "",
-        )
-
-
 SECTIONS = {
     f.__name__: f
     for f in (
@@ -213,7 +189,6 @@ SECTIONS = {
         memory,
         starting,
         crowded,
-        gguf_files,
     )
 }
 

@@ -20,8 +20,8 @@ async def main() -> None:
             picture = re.sub(r"@font-face \{.*?\}", "", app.app.export_screenshot(), flags=re.S)
             (DOCS / "images" / f"{name}.svg").write_text(picture)
 
-        await app.send("Reverse a string in Python. Reply with only a Markdown code block.")
-        await app.send("Now describe a lighthouse in two sentences.")
+        await app.send("Write a Python function that reverses a string. Reply with only the code.")
+        await app.send("Now describe a lighthouse at night, in two vivid sentences.")
         save("chat")
         await app.press("f7", "l")
         save("step")
