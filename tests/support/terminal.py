@@ -5,20 +5,23 @@ import sys
 import time
 from contextlib import suppress
 from pathlib import Path
+from threading import Lock
 
 import pexpect
 import psutil
 import pyte
 
 GLASSCHAT = str(Path(sys.executable).with_name("glasschat"))
+FORKING = Lock()  # filelock raises if two threads fork at once
 
 
 class Terminal:
     def __init__(self, *arguments, size=(100, 30), **variables):
         environment = os.environ | {"TERM": "xterm-256color", "LANG": "C.UTF-8"} | variables
-        self.child = pexpect.spawn(
-            GLASSCHAT, list(map(str, arguments)), env=environment, dimensions=size[::-1]
-        )
+        with FORKING:
+            self.child = pexpect.spawn(
+                GLASSCHAT, list(map(str, arguments)), env=environment, dimensions=size[::-1]
+            )
         self.child.delaybeforesend = None
         self.screen, self.output = pyte.Screen(*size), b""
         self._stream = pyte.ByteStream(self.screen)
