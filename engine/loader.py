@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING
 
 from glasschat.engine.api import Model
 from glasschat.engine.backends.base import Backend
+from glasschat.engine.backends.cpu.jit.isa import choose_isa
 from glasschat.engine.backends.cpu.quantise.layouts import keeps_blocks
 from glasschat.engine.backends.cpu.quantise.loading import loading_weights, needs_converting
 from glasschat.engine.cache import Cache
@@ -28,9 +28,9 @@ from glasschat.weights.checkpoint import Checkpoint, open_checkpoint
 from glasschat.weights.common.errors import CheckpointError, GlasschatError, UsageError
 from glasschat.weights.common.progress import Progress, Reporter
 from glasschat.weights.sources.catalogue import downloaded_folders
-
-if TYPE_CHECKING:
-    from glasschat.engine.generation.remote import RemoteModel
+lazy from glasschat.engine.backends.cpu.backend import CpuBackend
+lazy from glasschat.engine.backends.eager.backend import TorchBackend
+lazy from glasschat.engine.generation.remote import RemoteModel
 
 SHARING_MEMORY = ("cpu", "mps")  # torch devices that use the computer's own memory
 DRAFT_PRECISION = "q4"
@@ -40,8 +40,6 @@ LARGEST_DRAFT = 0.15  # as a share of the main model; a larger one costs more th
 def open_model(options: ModelOptions, report: Reporter) -> Model | RemoteModel:
     if options.server is None:
         return load_model(options, report)
-    from glasschat.engine.generation.remote import RemoteModel
-
     return RemoteModel(options)
 
 
@@ -87,8 +85,6 @@ def load_model(options: ModelOptions, report: Reporter) -> Model:
     if device is None:
         backend = _cpu_backend(checkpoint, precision, tokenizer, threads, report)
     else:
-        from glasschat.engine.backends.eager.backend import TorchBackend
-
         backend = TorchBackend(checkpoint, precision, device, threads, report)
     speculator, draft = None, None
     if options.draft != "off" and (device is None or options.draft != "auto"):
@@ -122,9 +118,6 @@ def _torch_device(options: ModelOptions) -> str | None:
 def _cpu_backend(
     checkpoint: Checkpoint, precision: str, tokenizer: Tokenizer, threads: int, report: Reporter
 ) -> Backend:
-    from glasschat.engine.backends.cpu.backend import CpuBackend
-    from glasschat.engine.backends.cpu.jit.isa import choose_isa
-
     isa = choose_isa()
     with loading_weights(checkpoint, precision, threads, tokenizer.document, report) as weights:
         return CpuBackend(checkpoint.spec, weights, isa, threads, report)

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Awaitable, Callable
+from itertools import takewhile
 from typing import ClassVar
 
 from rich.text import Text
@@ -11,6 +12,11 @@ from glasschat.tui import paths
 from glasschat.tui.drawing.text import one_line, size_label
 from glasschat.tui.screens.dialogs import Picker
 from glasschat.tui.session.scheduling import Intent
+
+
+def _common_start(texts: list[str]) -> str:
+    agreed = takewhile(lambda letters: len(set(letters)) == 1, zip(*texts, strict=False))
+    return "".join(letters[0] for letters in agreed)
 
 
 def _file_size(size: int) -> str:
@@ -72,7 +78,7 @@ class FilePicker(Picker[Intent]):
             self._type(completed)
             return
         texts = [entry.completed for entry in self._entries if entry.name != "../"]
-        common = os.path.commonprefix(texts)  # noqa: RUF071  # by character is what is meant
+        common = _common_start(texts)
         if len(common) > len(self.field.value) or len(texts) == 1:
             self._type(common)
         elif texts:

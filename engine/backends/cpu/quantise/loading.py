@@ -18,6 +18,7 @@ from glasschat.weights import converted, disk_cache
 from glasschat.weights.checkpoint import Checkpoint
 from glasschat.weights.common.progress import Progress, Reporter
 from glasschat.weights.tensors import Sliced
+lazy from glasschat.engine.backends.cpu.quantise.convert import convert
 
 CALIBRATION = Path(__file__).with_name("calibration.txt")
 # Raise it when converted weights come to mean something else, or are worth making again.
@@ -60,8 +61,6 @@ def loading_weights(
     report(Progress("Loading", 0, 0))
     if not disk_cache.read_into(path, weights.memory.data):
         report(Progress(f"Converting to {precision}", 0, len(weights.matrices)))
-        from glasschat.engine.backends.cpu.quantise.convert import convert
-
         convert(checkpoint, weights, encode_sample(CALIBRATION.read_text("utf-8")), threads, report)
         converted.store(path, weights.memory.data)
     yield weights
