@@ -54,7 +54,7 @@ class FromTheFile(TorchOperations):
 
 
 def exact_logits(checkpoint: Checkpoint, ids: list[int]) -> torch.Tensor:
-    work = Pass.stateless(embed(checkpoint, ids, 0))
+    work = Pass.stateless(embed(checkpoint, ids, range(len(ids))))
     x = torch.from_numpy(work.embeddings)
     return forward(FromTheFile(checkpoint, work), checkpoint.spec, x)
 

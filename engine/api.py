@@ -2,11 +2,13 @@
 
 import operator
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import Any, SupportsIndex
 
 from glasschat.engine.backends.base import LOGITS, Backend
 from glasschat.engine.cache import Cache, common_prefix
+from glasschat.engine.generation.batch import MOST_IN_BATCH, Batch
 from glasschat.engine.generation.context import (
     ChatContext,
     Context,
@@ -112,6 +114,18 @@ class Model:
         if self._chat and not isinstance(read, str | TokenIds) and not sampling.constrained:
             marked = self._chat.reply(read, source.prompt_ids)
         return Generation(source, sampling, tokens, marked)
+
+    def generate_batch(
+        self, prompts: Iterable[AnyPrompt], sampling: Sampling | None = None, **settings: Any
+    ) -> Batch:
+        """Replies that share each reading of the weights. Each is what `generate` would give."""
+        if isinstance(prompts, str | Path | Mapping):
+            raise UsageError("A batch is a list of prompts. For one prompt, use generate().")
+        listed = list(islice(prompts, MOST_IN_BATCH + 1))
+        if len(listed) > MOST_IN_BATCH:
+            raise UsageError(f"A batch holds at most {MOST_IN_BATCH} prompts. Split it.")
+        replies = [self.generate(p, sampling, cache=self.new_cache(), **settings) for p in listed]
+        return Batch(replies)
 
     def _read(self, prompt: AnyPrompt) -> Prompt | TokenIds:
         if isinstance(prompt, str):

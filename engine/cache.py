@@ -4,7 +4,9 @@ A follow-up turn, a regenerate, an edit, an undo and a branch are all the same t
 of ids that shares some prefix with the last one.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
 
 from glasschat.engine.backends.base import LOGITS
 from glasschat.engine.runner import Runner, Segment
@@ -17,11 +19,16 @@ RECENT_LOGITS = 24
 WORTH_A_PASS = 16  # tokens
 
 
+type Branch = tuple[int, ...]  # tokens that might follow some others
+
+
 def common_prefix(a: list[int], b: list[int]) -> int:
     length = min(len(a), len(b))
-    if a[:length] == b[:length]:
-        return length
-    return next(n for n, (x, y) in enumerate(zip(a, b, strict=False)) if x != y)
+    # Lists mostly part near their ends, and comparing slices is far quicker than a loop.
+    same, back = length, 16
+    while a[:same] != b[:same]:
+        same, back = max(0, length - back), back * 8
+    return next((n for n in range(same, length) if a[n] != b[n]), length)
 
 
 class Cache:
@@ -30,7 +37,8 @@ class Cache:
         self.state = state or runner.new_state()
         self.computed = 0  # tokens put through the decoder so far
         self.turn_starts: list[int] = []  # lengths that a later prompt may go back to
-        self._recent: dict[int, Floats] = {}  # by how many of `ids` came before them
+        # Logits, by how many of `ids` came before them, and by the tokens that left `ids` there.
+        self._recent: dict[tuple[int, Branch], Floats] = {}
         self._policy = SnapshotPolicy(runner.backend.state_pool.layout.nbytes)
         spec = runner.checkpoint.spec
         self._long_from = spec.long_context_from
@@ -47,36 +55,79 @@ class Cache:
 
     def crop(self, length: int) -> None:
         length = self.state.rewind(length)
-        self._recent = {n: logits for n, logits in self._recent.items() if n <= length}
+        self._recent = {key: logits for key, logits in self._recent.items() if key[0] <= length}
 
     def _is_long(self, length: int) -> bool:
         return length > (self._long_from or length)
 
     def recall(self, ids: list[int]) -> Floats | None:
         """The logits after `ids`, if they are still at hand."""
-        if (
-            len(ids) in self._recent
-            and self._is_long(len(ids)) == self.state.long_context
-            and self.ids[: len(ids)] == ids
-        ):
-            return self._recent[len(ids)]
-        return None
+        if self._is_long(len(ids)) != self.state.long_context:
+            return None
+        known = common_prefix(self.ids, ids)
+        return self._recent.get((known, tuple(ids[known:])))
+
+    def _remember(self, keys: Iterable[tuple[int, Branch]], rows: Sequence[Floats]) -> None:
+        recent = {key: logits for key, logits in self._recent.items() if not key[1]}
+        # A row would keep all of its pass's logits in memory.
+        recent.update(zip(keys, map(np.copy, rows) if len(rows) > 1 else rows, strict=True))
+        self._recent = dict(list(recent.items())[-RECENT_LOGITS:])
 
     def logits(
-        self, ids: list[int], report: Reporter = ignore_progress, guesses: Sequence[int] = ()
+        self,
+        ids: list[int],
+        report: Reporter = ignore_progress,
+        guesses: Sequence[int] = (),
+        branches: Sequence[Branch] = (),
     ) -> Floats:
-        """The logits after `ids`. Those after each of `guesses` are made too, for `recall`."""
+        """The logits after `ids`. Those after each of `guesses` are made too, for `recall`.
+
+        So are those after `branches`: other ways to go on, each one token longer than another,
+        than some of the guesses, or than nothing.
+        """
         if (known := self.recall(ids)) is not None:
             return known
-        if self._is_long(len(ids) + len(guesses)) != self._is_long(len(ids)):
-            guesses = ()
+        furthest = len(ids) + max(map(len, [guesses, *branches]))
+        if self._is_long(furthest) != self._is_long(len(ids)):
+            guesses = branches = ()
+        if branches:
+            return self._read_tree(ids, list(guesses), branches)
         results = self.passes([*ids, *guesses], len(ids) - 1, report)
         rows = [row for result in results for row in result[LOGITS]]
-        for length, row in enumerate(rows, len(ids)):
-            self._recent[length] = row
-        while len(self._recent) > RECENT_LOGITS:
-            del self._recent[next(iter(self._recent))]
+        self._remember([(len(ids) + n, ()) for n in range(len(rows))], rows)
         return rows[0]  # type: ignore[no-any-return]
+
+    def _read_tree(self, ids: list[int], trunk: list[int], branches: Sequence[Branch]) -> Floats:
+        def fork(path: Branch) -> tuple[int, Branch]:
+            shared = common_prefix(trunk, list(path))
+            return len(ids) + shared, path[shared:]
+
+        # Depth first, with the trunk last at every fork, since it is to stay in the cache.
+        paths = sorted([*(tuple(trunk[:n]) for n in range(len(trunk) + 1)), *branches], key=fork)
+        start = self._start(ids, len(ids) - 1)
+        self.crop(start)
+        unread = ids[start:]
+        tokens = unread + [path[-1] for path in paths[1:]]
+        depths = [*range(len(unread) - 1), *(len(unread) - 1 + len(path) for path in paths)]
+        (result,) = self.runner.run([Segment(self.state, start, tokens, len(paths), (), depths)])
+        self.computed += len(tokens)
+        self._remember(map(fork, paths), list(result[LOGITS]))
+        return result[LOGITS][0]  # type: ignore[no-any-return]
+
+    def segment_to(self, ids: list[int]) -> Segment:
+        """What it takes to have the logits after `ids`, for a pass that other caches share."""
+        start = self._start(ids, len(ids) - 1)
+        snapshots = self._snapshots(max(len(ids), len(self.ids)), len(ids))
+        return Segment(self.state, start, ids[start:], 1, snapshots)
+
+    def take_result(self, segment: Segment, logits: Floats) -> None:
+        """After a pass with a segment from `segment_to`."""
+        self._count(segment)
+        self._remember([(segment.end, ())], [logits.copy()])
+
+    def _count(self, segment: Segment) -> None:
+        self.state.keep_snapshots({*segment.snapshots, segment.end})
+        self.computed += len(segment.ids)
 
     def passes(
         self,
@@ -104,8 +155,7 @@ class Cache:
             outputs = max(0, stop - max(start, first_output))
             segment = Segment(self.state, start, ids[start:stop], outputs, snapshots)
             (result,) = self.runner.run([segment], taps if start >= first else frozenset())
-            self.state.keep_snapshots(snapshots | {stop})
-            self.computed += stop - start
+            self._count(segment)
             if stop > first:
                 yield result
             start = stop

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from glasschat.engine.backends.base import LOGITS, Backend, Pass, Span
+from glasschat.engine.backends.base import LOGITS, MOST_TREE_TOKENS, Backend, Pass, Span
 from glasschat.engine.backends.lookup import embed, embed_for_layers
 from glasschat.engine.model.taps import NO_EDITS, Edits, Taps
 from glasschat.engine.state.recurrent import RecurrentState
@@ -23,6 +23,8 @@ class Segment:
 
     If the state has these tokens there already, they are replayed and it stays as it is.
     Otherwise they take the place of whatever it has from there on.
+
+    With `depths` they are a tree, listed depth first, of which the state keeps the last branch.
     """
 
     state: SequenceState
@@ -30,10 +32,24 @@ class Segment:
     ids: list[int]
     outputs: int = 1  # how many of the last tokens need logits
     snapshots: Collection[int] = ()  # lengths at which to keep the recurrent state, beside the end
+    depths: Sequence[int] = ()  # how far each token is from the first
+
+    @property
+    def positions(self) -> Sequence[int]:
+        if self.depths:
+            return [self.position + depth for depth in self.depths]
+        return range(self.position, self.position + len(self.ids))
 
     @property
     def end(self) -> int:
-        return self.position + len(self.ids)
+        return max(self.positions) + 1
+
+    @property
+    def kept_ids(self) -> list[int]:
+        if not self.depths:
+            return self.ids
+        latest = dict(zip(self.depths, self.ids, strict=True))
+        return [latest[depth] for depth in range(self.depths[-1] + 1)]
 
 
 class Runner:
@@ -52,13 +68,18 @@ class Runner:
         snapshots = {0: pool.initial} if pool.layout.size else {}
         return SequenceState(self.backend.new_key_values(), snapshots, edits)
 
+    def tree_tokens(self, state: SequenceState) -> int:
+        """The most that a tree may have. Recurrent layers and edits go only along a line."""
+        takes_trees = self.backend.takes_trees and not state.snapshots and state.edits == NO_EDITS
+        return MOST_TREE_TOKENS if takes_trees else 0
+
     def run(
         self, segments: Sequence[Segment], taps: frozenset[str] = frozenset()
     ) -> list[dict[str, Floats]]:
         """For each segment, its logits and a row of each tap for each of its tokens."""
         # 1. Check everything before any state changes.
         self._check(segments, taps)
-        embeddings = np.concatenate([embed(self.checkpoint, s.ids, s.position) for s in segments])
+        embeddings = np.concatenate([embed(self.checkpoint, s.ids, s.positions) for s in segments])
         for_layers = embed_for_layers(self.checkpoint, [i for s in segments for i in s.ids])
         # 2. Make room in each state, and compute.
         spans = [self._span(segment) for segment in segments]
@@ -68,7 +89,7 @@ class Runner:
         self._refuse_non_numbers(segments, results)
         for segment, span in zip(segments, spans, strict=True):
             if not span.replay:
-                segment.state.ids += segment.ids
+                segment.state.ids += segment.kept_ids
             # Tokens that shared a state wrote to it in turn, so it stands for the last of them.
             written = enumerate(span.recurrent_states[1:], segment.position + 1)
             last_lengths = {state: length for length, state in written}
@@ -85,16 +106,17 @@ class Runner:
         for segment in segments:
             if segment.state.reachable(segment.position) != segment.position:
                 raise ValueError(f"the state cannot go on from position {segment.position}")
+            if segment.depths and (taps or len(segment.ids) > self.tree_tokens(segment.state)):
+                raise ValueError("this pass cannot take a tree of that size")
 
     def _span(self, segment: Segment) -> Span:
         state = segment.state
-        replay = state.ids[segment.position : segment.end] == segment.ids
+        replay = not segment.depths and state.ids[segment.position : segment.end] == segment.ids
         if not replay:
             state.rewind(segment.position)
             state.key_values.prepare(segment.position, segment.end)
         return Span(
-            position=segment.position,
-            tokens=len(segment.ids),
+            positions=segment.positions,
             outputs=segment.outputs,
             key_values=state.key_values,
             recurrent_states=self._recurrent_states(segment) if state.snapshots else (),

@@ -17,14 +17,14 @@ from glasschat.weights.tensors import Floats
 
 type Program = Callable[[Operations[Any], ModelSpec, Any], Any]
 LOGITS = "logits"
+MOST_TREE_TOKENS = 16
 
 
 @dataclass(frozen=True)
 class Span:
     """The neighbouring rows of a pass that belong to one sequence."""
 
-    position: int  # of the first token
-    tokens: int
+    positions: Sequence[int]  # of each token; they fall back only where a tree branches
     outputs: int  # how many of the last tokens need logits
     key_values: KeyValues | None = None
     # The state before the first token, then the one that each token writes to.
@@ -34,13 +34,21 @@ class Span:
     edits: Edits = NO_EDITS
 
     @property
+    def position(self) -> int:
+        return self.positions[0]
+
+    @property
+    def tokens(self) -> int:
+        return len(self.positions)
+
+    @property
     def end(self) -> int:
-        return self.position + self.tokens
+        return max(self.positions) + 1
 
     def cos_sin(self, rotary: Rotary) -> Floats:
         """For each token, the cosines and then the sines of its rotary angles."""
         frequencies = (self.long_context and rotary.long_frequencies) or rotary.frequencies
-        positions = np.arange(self.position, self.end, dtype=np.float32)[:, None]
+        positions = np.array(self.positions, np.float32)[:, None]
         # The product is float32, as it was in training.
         angles = (positions * np.array(frequencies, np.float32)).astype(np.float64)
         cos_sin = np.concatenate([np.cos(angles), np.sin(angles)], axis=1) * rotary.amplitude
@@ -62,7 +70,7 @@ class Pass:
     @classmethod
     def stateless(cls, embeddings: Floats, **fields: Any) -> Self:
         """A whole text, of which nothing is remembered."""
-        return cls(embeddings, [Span(0, len(embeddings), len(embeddings))], **fields)
+        return cls(embeddings, [Span(range(len(embeddings)), len(embeddings))], **fields)
 
     def rows_of_spans(self) -> Iterator[tuple[slice, Span]]:
         first = 0
@@ -111,6 +119,7 @@ class Backend(Protocol):
     precision: str
     threads: int
     batch: int  # the most tokens in one pass
+    takes_trees: bool  # whether a span may branch
     cache_bytes_per_token: int
     state_pool: StatePool[Any]
 

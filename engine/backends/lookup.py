@@ -1,5 +1,7 @@
 """Weights that are read from the checkpoint as they are, whatever the backend and precision."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from glasschat.weights.checkpoint import Checkpoint
@@ -13,14 +15,14 @@ def read_vector(checkpoint: Checkpoint, name: str) -> Floats:
     return vector + np.float32(checkpoint.spec.offset_of(name))
 
 
-def embed(checkpoint: Checkpoint, ids: list[int], position: int) -> Floats:
+def embed(checkpoint: Checkpoint, ids: list[int], positions: Sequence[int]) -> Floats:
     """Rows come straight from the file, so the table takes no memory and is never quantised."""
     spec = checkpoint.spec
     if not 0 <= min(ids) <= max(ids) < spec.vocab_size:
         raise UsageError("The text holds a token that this model does not know. Check --tokenizer.")
     rows = checkpoint.tensors["embedding.weight"].take(ids) * np.float32(spec.embedding_scale)
     if spec.learned_positions:
-        rows += checkpoint.tensors["positions.weight"].floats(position, position + len(ids))
+        rows += checkpoint.tensors["positions.weight"].take(list(positions))
     return rows
 
 

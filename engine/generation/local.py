@@ -86,6 +86,12 @@ class LocalSource:
         self._cache.turn_starts = [n for n in range(length - 1) if ids[n] in openings]
         self._cache.turn_starts.append(length - 1)
 
+    def unread(self, reply: Sequence[Token]) -> tuple[Cache, list[int]] | None:
+        """The cache, and the ids that it must reach for the next prediction, if it has not."""
+        ids, _ = self.context(reply)
+        self._mark_turns(ids, len(reply))
+        return (self._cache, ids) if self._cache.recall(ids) is None else None
+
     def expect(self, reply: Sequence[Token], forced: Sequence[int]) -> None:
         for token in forced:
             self._tokenizer.check_id(token)

@@ -97,7 +97,7 @@ def word_drift(model: Model, word: str, first: str, second: str) -> WordDrift:
             )
         ids = model.checked_document(sentence[: match.end()])
         (result,) = model.new_cache().passes(ids, len(ids) - 1, taps=frozenset(names))
-        start = embed(model.checkpoint, ids[-1:], len(ids) - 1)
+        start = embed(model.checkpoint, ids[-1:], [len(ids) - 1])
         paths.append([start, *(result[name] for name in names)])
     backwards = [model.tokenizer.piece(token) for token in reversed(ids)]
     covered = sum(length < len(word.encode()) for length in accumulate(map(len, backwards))) + 1

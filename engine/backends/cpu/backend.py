@@ -28,6 +28,7 @@ def _zeros(count: int) -> Floats:
 
 class CpuBackend:
     name = "cpu"
+    takes_trees = True
 
     def __init__(
         self, spec: ModelSpec, weights: PackedWeights, isa: Isa, threads: int, report: Reporter

@@ -31,6 +31,7 @@ def open_device(name: str) -> torch.device:
 class TorchBackend:
     name = "torch"
     batch = 256
+    takes_trees = False
 
     def __init__(
         self, checkpoint: Checkpoint, precision: str, device: str, threads: int, report: Reporter

@@ -10,6 +10,7 @@ from glasschat.engine.backends.cpu.jit.language import (
     I16,
     I32,
     LANES,
+    Operand,
     Pointer,
     Value,
     builder,
@@ -28,9 +29,9 @@ def _pairs(weights: Value, inputs: Value) -> Value:
     return intrinsic("llvm.x86.avx2.pmadd.ub.sw", kind, weights.bits_as(I8), inputs.bits_as(I8))
 
 
-def _widen(pairs: Value) -> Value:
+def _widen(pairs: Value, factors: Operand = 1) -> Value:
     kind = pairs.bits_as(I32).raw.type
-    return intrinsic("llvm.x86.avx2.pmadd.wd", kind, pairs, pairs.like(1))
+    return intrinsic("llvm.x86.avx2.pmadd.wd", kind, pairs, pairs.like(factors))
 
 
 def _in_order(register: Value) -> Value:
@@ -42,6 +43,15 @@ def _in_order(register: Value) -> Value:
 
 def dot(total: Value, weights: Value, inputs: Value) -> Value:
     return total + _widen(_pairs(weights, inputs))
+
+
+def scaled_dot(
+    codes: Sequence[Value], zero_term: Value, inputs: Iterator[Value], factors: Value
+) -> Value:
+    pairs = zero_term.bits_as(I16)
+    for weights, values in zip(codes, inputs, strict=True):
+        pairs += _pairs(weights, values)
+    return _widen(pairs, factors.bits_as(I16))
 
 
 def zero_term(bits: int, terms: Value) -> Value:

@@ -69,6 +69,9 @@ class Isa:
     float_sums: int = field(repr=False)
     integer_sums: int = field(repr=False)
     register_dot: Dot = field(repr=False)
+    # How many registers' worth of rows can have a whole step of codes in registers at once.
+    held_steps: int = field(default=1, repr=False)
+    adds_pairs: bool = field(default=False, repr=False)  # to 16 bits first: see `avx2.py`
     signed_weights: bool = field(default=False, repr=False)
     prefetch_bytes: int = field(default=512, repr=False)  # how far ahead, in each stream
 
@@ -82,7 +85,7 @@ class Isa:
 
     def pairs_can_overflow(self, bits: int) -> bool:
         """If so, each pair of inputs must be scaled to add up to no more than a byte holds."""
-        return bits == 8 and self.register_dot is avx2.dot
+        return bits == 8 and self.adds_pairs
 
     def dot(self, bits: int, total: Value, codes: Value, inputs: Value) -> Value:
         if self.code_shift(bits):
@@ -93,7 +96,7 @@ class Isa:
     def zero_term(self, bits: int, zero: int, inputs: Value) -> Value:
         """What `dots` starts from, to take `zero` off each code that meets these inputs."""
         terms = inputs * (self.code_shift(bits) - zero)
-        return avx2.zero_term(bits, terms) if self.register_dot is avx2.dot else terms.sum()
+        return avx2.zero_term(bits, terms) if self.adds_pairs else terms.sum()
 
     def dots(
         self,
@@ -104,13 +107,28 @@ class Isa:
         zero_terms: list[Value] | None,
     ) -> list[Value]:
         """The next `words` vectors of codes, times as many words of each row."""
-        if self.register_dot is avx2.dot:
+        if self.adds_pairs:
             return avx2.dots(bits, codes, rows, words, zero_terms)
         totals = zero_terms or [splat(I32, 0)] * len(rows)
         for word, vector in enumerate(islice(codes, words)):
             inputs = (row[word].broadcast() for row in rows)
             totals = [self.dot(bits, t, vector, x) for t, x in zip(totals, inputs, strict=True)]
         return totals
+
+    def as_factors(self, factors: Value) -> Value:
+        """As `scaled_dot` takes them."""
+        return factors * 0x10001 if self.adds_pairs else factors
+
+    def scaled_dot(
+        self, codes: Sequence[Value], zero_term: Value, inputs: Iterator[Value], factors: Value
+    ) -> Value:
+        """factors · Σ (code - zero) · input, for one register's rows and codes below 8 bits."""
+        if self.adds_pairs:
+            return avx2.scaled_dot(codes, zero_term, inputs, factors)
+        total = zero_term
+        for weights, values in zip(codes, inputs, strict=True):
+            total = self.register_dot(total, weights, values)
+        return total * factors
 
     def look_up(self, table: Sequence[int], codes: Value) -> Value:
         """Replace each byte, which is below 16, by that entry of a table of bytes."""
@@ -152,11 +170,11 @@ _AVX2 = ("avx2", "fma", "f16c")
 _AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512vnni")
 # Fastest first.
 ISAS = (
-    Isa("avx512-vnni", "x86_64", _AVX512, 16, 24, 24, _dot_vnni, prefetch_bytes=1536),
+    Isa("avx512-vnni", "x86_64", _AVX512, 16, 24, 24, _dot_vnni, 2, prefetch_bytes=1536),
     Isa("avx-vnni", "x86_64", (*_AVX2, "avxvnni"), 8, 6, 4, _dot_vnni),
-    Isa("avx2", "x86_64", _AVX2, 8, 6, 6, avx2.dot),
+    Isa("avx2", "x86_64", _AVX2, 8, 6, 6, avx2.dot, adds_pairs=True),
     Isa("portable", "x86_64", (), 16, 2, 2, _dot_portable, signed_weights=True),
-    Isa("arm-dot", "aarch64", ("dotprod",), 4, 6, 4, _dot_arm, signed_weights=True),
+    Isa("arm-dot", "aarch64", ("dotprod",), 4, 6, 4, _dot_arm, 2, signed_weights=True),
     Isa("arm-portable", "aarch64", (), 16, 6, 2, _dot_portable, signed_weights=True),
 )
 

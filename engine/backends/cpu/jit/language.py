@@ -173,6 +173,10 @@ def intrinsic(name: str, result: Any, *arguments: Value) -> Value:
     return Value(builder().call(function, raw))
 
 
+def square_root(x: Value) -> Value:
+    return intrinsic(f"llvm.sqrt.{f'v{x.lanes}' if x.lanes else ''}f32", x.raw.type, x)
+
+
 def call(address: Value, *arguments: Value) -> None:
     """Call compiled code that takes whole numbers and returns nothing."""
     signature = ir.FunctionType(VOID, [I64] * len(arguments))
@@ -197,6 +201,10 @@ class Pointer:
         slot.align, slot.type = VECTOR_BYTES, ADDRESS
         return Pointer(slot, element)
 
+    @property
+    def address(self) -> Value:
+        return Value(builder().ptrtoint(self.raw, I64))
+
     def of(self, element: Any) -> Pointer:
         return Pointer(self.raw, element)
 
@@ -211,10 +219,13 @@ class Pointer:
         """Store a number, or a whole vector."""
         builder().store(value.raw, (self + offset).raw, align=size_of(self.element))
 
+    def vector(self, lanes: int) -> Value:
+        kind = ir.VectorType(self.element, lanes)
+        return Value(builder().load(self.raw, typ=kind, align=size_of(self.element)))
+
     def load(self, offset: Operand = 0, lanes: int = LANES) -> Value:
         """A vector of `lanes` values, filled up with zeros."""
-        kind, align = ir.VectorType(self.element, lanes), size_of(self.element)
-        value = Value(builder().load((self + offset).raw, typ=kind, align=align))
+        value = (self + offset).vector(lanes)
         return value if lanes == LANES else value.shuffle([min(i, lanes) for i in range(LANES)])
 
     def store(self, offset: Operand, value: Value, lanes: int = LANES) -> None:

@@ -5,8 +5,10 @@ can work on apart, each with its own running softmax. The deal depends on positi
 result does not depend on how tokens were batched.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
+from glasschat.engine.backends.base import MOST_TREE_TOKENS
 from glasschat.engine.backends.cpu.jit.isa import Isa
 from glasschat.engine.backends.cpu.jit.language import (
     F16,
@@ -24,6 +26,7 @@ from glasschat.engine.backends.cpu.jit.language import (
     loop,
     maximum,
     minimum,
+    repeat_while,
     select,
     splat,
     vectors,
@@ -80,7 +83,7 @@ class Heads:
 
     @property
     def unit_tokens(self) -> int:
-        return max(1, UNIT_QUERIES // self.group)
+        return max(MOST_TREE_TOKENS, UNIT_QUERIES // self.group)
 
     def keys_address(self, work: Work, token: Value, block: Value, kv_head: Value) -> Value:
         """For a kernel whose operand "offset" is where its layer begins in a block."""
@@ -94,20 +97,23 @@ class Store(Kernel):
     operands = ("keys", "values", "offset")
 
     def emit(self, isa: Isa, work: Work) -> None:
-        heads = self.heads
-        position = work.of_token(TokenField.POSITION, work.unit)
-        element = F16 if heads.cache_dtype == "F16" else F32
-        slot, lane = position % BLOCK, position % LANES
-        for head in loop(heads.kv_count):
-            address = heads.keys_address(work, work.unit, position // BLOCK, head)
-            keys = Pointer.to(element, address) + (slot - lane) * heads.padded + lane
-            values = Pointer.to(element, address + heads.keys_bytes) + slot * LANES
-            key, value = (work.row(name) + head * heads.width for name in ("keys", "values"))
-            for column in loop(heads.width):
-                keys[column * LANES] = key[column].convert("fptrunc", element)
-            for at, lanes in vectors(heads.width):
-                loaded = value.load(at, lanes)
-                values[at * BLOCK] = loaded.convert("fptrunc", F16) if element == F16 else loaded
+        for head in loop(self.heads.kv_count):
+            _store(self.heads, work, work.unit, head)
+
+
+def _store(heads: Heads, work: Work, token: Value, head: Value) -> None:
+    position = work.of_token(TokenField.POSITION, token)
+    element = F16 if heads.cache_dtype == "F16" else F32
+    slot, lane = position % BLOCK, position % LANES
+    address = heads.keys_address(work, token, position // BLOCK, head)
+    keys = Pointer.to(element, address) + (slot - lane) * heads.padded + lane
+    values = Pointer.to(element, address + heads.keys_bytes) + slot * LANES
+    key, value = (work.row(name, token) + head * heads.width for name in ("keys", "values"))
+    for column in loop(heads.width):
+        keys[column * LANES] = key[column].convert("fptrunc", element)
+    for at, lanes in vectors(heads.width):
+        loaded = value.load(at, lanes)
+        values[at * BLOCK] = loaded.convert("fptrunc", F16) if element == F16 else loaded
 
 
 @dataclass(frozen=True)
@@ -115,7 +121,8 @@ class Attend(Kernel):
     """A unit is one part of the cache, for the query heads of one key head, for one group.
 
     A group is a few neighbouring tokens of one sequence: `groups` has its first row and its size.
-    If `probed`, positions can be hidden, and `scores` is written.
+    If it is a tree, its branches take turns in the cache, from `keys` and `values`, so each finds
+    there what it would alone. If `probed`, positions can be hidden, and `scores` is written.
     """
 
     heads: Heads
@@ -123,7 +130,7 @@ class Attend(Kernel):
     window: int | None
     cap: float | None
     probed: bool
-    operands = ("softmaxes", "queries", "offset", "groups", "scores")
+    operands = ("softmaxes", "queries", "keys", "values", "offset", "groups", "scores")
 
     def emit(self, isa: Isa, work: Work) -> None:
         _Unit(self, isa, work).run()
@@ -138,14 +145,20 @@ class _Unit:
         self.part, self.kv_head = work.unit % PARTS, work.unit // PARTS % heads.kv_count
         group = work.array("groups", I64) + work.unit // (PARTS * heads.kv_count) * 2
         self.first = group[0]
-        tokens = group[1]
-        self.rows = tokens * heads.group
-        self.start = work.of_token(TokenField.POSITION, self.first)
-        self.end = self.start + tokens
+        self.tokens = group[1]
+        self.rows = self.tokens * heads.group
+        self.start = self._position(index(0))
+        end = Variable(self.start)
+        for token in loop(self.tokens):
+            end.value = maximum(end.value, self._position(token) + 1)
+        self.end = end.value
         most = heads.unit_tokens * heads.group
         self.queries = Pointer.local(F32, most * heads.padded)
         self.states = Pointer.local(F32, most * heads.state_width)
         self.scores = Pointer.local(F32, TILE_ROWS * BLOCK)
+
+    def _position(self, token: Value) -> Value:
+        return self.work.of_token(TokenField.POSITION, self.first + token)
 
     def _token_and_head(self, row: Value) -> tuple[Value, Value]:
         group = self.heads.group
@@ -160,13 +173,33 @@ class _Unit:
             oldest = maximum(self.start - (window - 1), 0) // BLOCK if window else 0
             for block in loop(blocks, self.part, PARTS):
                 with when(block >= oldest):
-                    self._attend(block, select(block + PARTS < blocks, block + PARTS, block))
+                    following = select(block + PARTS < blocks, block + PARTS, block)
+                    for first, stop in self._turns(block):
+                        self._attend(block, following, first * heads.group, stop * heads.group)
             for row in loop(self.rows):
                 token, head = self._token_and_head(row)
                 out = self.work.row("softmaxes", token)
                 out += (head * PARTS + self.part) * heads.state_width
                 for at in loop(heads.state_width, step=LANES):
                     out.store(at, self.states.load(row * heads.state_width + at))
+
+    def _turns(self, block: Value) -> Iterator[tuple[Value, Value]]:
+        """The tokens that can read a block together: all, unless a tree branches in it."""
+        branching = (self.end - self.start < self.tokens) & (self.start < (block + 1) * BLOCK)
+        first = Variable(0)
+        with repeat_while(lambda: first.value < self.tokens):
+            stop = Variable(self.tokens)
+            with when(branching):
+                token = Variable(first.value)
+                with repeat_while(lambda: token.value < stop.value):
+                    position = self._position(token.value)
+                    with when((position // BLOCK).equals(block)):
+                        _store(self.heads, self.work, self.first + token.value, self.kv_head)
+                    token.value += 1
+                    with when(self._position(minimum(token.value, self.tokens - 1)) <= position):
+                        stop.value = token.value
+            yield first.value, stop.value
+            first.value = stop.value
 
     def _begin(self, row: Value) -> None:
         heads, (token, head) = self.heads, self._token_and_head(row)
@@ -177,7 +210,7 @@ class _Unit:
         for offset in range(0, heads.state_width, LANES):
             state.store(offset, splat(F32, MASKED if offset > heads.padded else 0))
 
-    def _attend(self, block: Value, following: Value) -> None:
+    def _attend(self, block: Value, following: Value, first_row: Value, stop: Value) -> None:
         heads, isa, form = self.heads, self.isa, FloatFormat(self.heads.cache_dtype)
         keys, upcoming = (
             heads.keys_address(self.work, self.first, number, self.kv_head)
@@ -193,7 +226,8 @@ class _Unit:
             start = Pointer.to(I8, address) + strip * spacing
             return Strips(form, start, count, spacing, upcoming - keys)
 
-        for first, size in token_tiles(self.rows, min(TILE_ROWS, isa.float_sums)):
+        for done, size in token_tiles(stop - first_row, min(TILE_ROWS, isa.float_sums)):
+            first = first_row + done
             queries = [self.queries + (first + row) * heads.padded for row in range(size)]
             states = [self.states + (first + row) * heads.state_width for row in range(size)]
             scores = [self.scores + row * BLOCK for row in range(size)]
@@ -212,7 +246,7 @@ class _Unit:
         """Turn a block's scores into weights, rescaling the sums so far if the peak rises."""
         kernel, heads, isa = self.kernel, self.heads, self.isa
         state = self.states + row * heads.state_width
-        own = self.start + row // heads.group - block * BLOCK  # the query's place in the block
+        own = self._position(row // heads.group) - block * BLOCK  # the query's place in the block
         offsets = range(0, BLOCK, LANES)
         if kernel.cap:
             for at in loop(BLOCK, step=LANES):

@@ -24,7 +24,7 @@ from glasschat.engine.backends.cpu.jit.language import (
     when,
 )
 from glasschat.engine.backends.cpu.kernels.block_formats import BlockFormat
-from glasschat.engine.backends.cpu.kernels.formats import GROUP
+from glasschat.engine.backends.cpu.kernels.formats import GROUP, step_values
 from glasschat.engine.backends.cpu.kernels.functions import byte_bound, nearest_integer
 from glasschat.engine.backends.cpu.kernels.kernel import Kernel, Work
 
@@ -64,7 +64,7 @@ class QuantiseBlocks(Kernel):
         out = work.row("result")
         row = work.row("x")
         for step in loop(self.steps):
-            self._round(isa, out + step * STEP_WORDS, _values(row, step))
+            self._round(isa, out + step * STEP_WORDS, step_values(row, step))
         limit = self._limit(out)
         count, further = further_steps(out, self.steps)
         added = Variable(0)
@@ -73,7 +73,7 @@ class QuantiseBlocks(Kernel):
             scale = first[InputField.SCALE]
             with when(scale > limit):
                 kept = [first.of(I8).load(at).convert("sitofp", F32) for at in (0, LANES)]
-                lost = [x - k * scale for x, k in zip(_values(row, step), kept, strict=True)]
+                lost = [x - k * scale for x, k in zip(step_values(row, step), kept, strict=True)]
                 second = further + added.value * STEP_WORDS
                 self._round(isa, second, lost)
                 second.of(I32)[InputField.STEP] = step.convert("trunc", I32)
@@ -107,10 +107,6 @@ class QuantiseBlocks(Kernel):
                 total.value += minimum(out[step * STEP_WORDS + InputField.SCALE], limit.value)
             limit.value = total.value * (STANDS_OUT / self.steps)
         return limit.value
-
-
-def _values(row: Pointer, step: Value) -> list[Value]:
-    return [row.load(step * GROUP + at) for at in (0, LANES)]
 
 
 def step_of(further: Pointer) -> Value:

@@ -1,10 +1,10 @@
 """How weights lie in memory, and how the tile reads them.
 
 A strip is 16 rows of a matrix, one to a lane. A step is the next few columns of a strip. Each
-format has `pack`, which lays steps out with NumPy, beside `unpack`, which reads one in a kernel.
+format has `pack`, which lays steps out, beside `unpack`, which reads one in a kernel.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,6 +20,7 @@ from glasschat.engine.backends.cpu.jit.language import (
     VECTOR_BYTES,
     Pointer,
     Value,
+    splat,
 )
 
 GROUP = 32  # columns in a step of integer weights
@@ -86,16 +87,13 @@ class IntegerFormat:
                     yield spread
                     spread, filled = [], 0
 
-    def pack(self, codes: NDArray[np.uint8]) -> NDArray[np.uint8]:
-        """→ [strip, bytes]."""
-        steps = codes.shape[1] // GROUP
-        words = codes.view(np.uint32).reshape(-1, LANES, steps, 8)
-        words = np.ascontiguousarray(words.transpose(3, 0, 2, 1))
-        planes = np.zeros((self.bits, *words.shape[1:]), np.uint32)
-        for vector, pieces in zip(words, self.pieces(), strict=True):
+    def pack(self, vectors: Sequence[Value], step: Pointer) -> None:
+        planes = [splat(I32, 0)] * self.bits
+        for vector, pieces in zip(vectors, self.pieces(), strict=True):
             for plane, at, source, length in pieces:
                 planes[plane] |= (vector >> source & _byte_mask(length)) << at
-        return planes.transpose(1, 2, 0, 3).reshape(words.shape[1], -1).view(np.uint8)
+        for number, vector in enumerate(planes):
+            step.of(I32).store(number * LANES, vector)
 
     def unpack(self, isa: Isa, step: Pointer) -> Iterator[Value]:
         for pieces in self.pieces():
@@ -109,8 +107,10 @@ class IntegerFormat:
             yield codes
 
 
+def step_values(row: Pointer, step: Value) -> list[Value]:
+    """The inputs that meet a step of integer weights."""
+    return [row.load(step * GROUP + at) for at in range(0, GROUP, LANES)]
+
+
 def _byte_mask(length: int) -> int:
     return ((1 << length) - 1) * 0x01010101
-
-
-Format = FloatFormat | IntegerFormat

@@ -4,7 +4,7 @@ A unit of work is one strip from each quarter of the matrix, for some of the tok
 goes from unit to unit so reads four long streams, which a core fetches faster than one.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -12,23 +12,19 @@ from glasschat.engine.backends.cpu.jit.isa import Isa
 from glasschat.engine.backends.cpu.jit.language import (
     F32,
     I8,
-    I32,
     I64,
     LANES,
+    VECTOR_BYTES,
     Pointer,
     Value,
+    index,
     loop,
     minimum,
 )
 from glasschat.engine.backends.cpu.kernels import block_inputs
 from glasschat.engine.backends.cpu.kernels.block_formats import BlockFormat
 from glasschat.engine.backends.cpu.kernels.block_tile import BLOCK_TOKEN_COUNTS, BlockTile
-from glasschat.engine.backends.cpu.kernels.formats import (
-    GROUP,
-    FloatFormat,
-    Format,
-    IntegerFormat,
-)
+from glasschat.engine.backends.cpu.kernels.formats import FloatFormat
 from glasschat.engine.backends.cpu.kernels.kernel import (
     STREAMS,
     UNIT_ROWS,
@@ -38,6 +34,12 @@ from glasschat.engine.backends.cpu.kernels.kernel import (
     row_stride,
 )
 from glasschat.engine.backends.cpu.kernels.routing import GroupField
+from glasschat.engine.backends.cpu.kernels.scaled_format import (
+    INPUT_WORDS,
+    ScaledFormat,
+    block_count,
+)
+from glasschat.engine.backends.cpu.kernels.scaled_tile import TILE_TOKENS, ScaledTile
 from glasschat.engine.backends.cpu.kernels.tile import (
     Strips,
     Sums,
@@ -48,19 +50,17 @@ from glasschat.engine.backends.cpu.kernels.tile import (
 
 UNIT_TOKENS = 48
 WIDE_FORMAT = FloatFormat("F16")
-MAX_ROTATION = 256
 
 
 @dataclass(frozen=True)
 class Layout:
     """How a matrix is packed.
 
-    A strip of floats, or of blocks, is just those. A strip of integers is: the `wide` columns kept
-    in float16, the steps, and a float32 scale for each row. The input that meets
-    it is laid out to match: the wide values, the bytes, and then their scale and sum.
+    A strip of floats, or of blocks, is just those. A converted strip ends in its `wide` columns,
+    kept in float16. The input that meets it is the wide values, the steps, and each block's scale.
     """
 
-    format: Format | BlockFormat
+    format: FloatFormat | ScaledFormat | BlockFormat
     columns: int
     wide: int = 0
 
@@ -73,23 +73,17 @@ class Layout:
         return self.padded_columns // self.format.columns
 
     @property
-    def rotation(self) -> int:
-        """The size of the blocks of columns that are mixed before rounding."""
-        return min(self.padded_columns & -self.padded_columns, MAX_ROTATION)
-
-    @property
-    def steps_start(self) -> int:
-        return self.wide // WIDE_FORMAT.columns * WIDE_FORMAT.step_bytes
-
-    @property
-    def steps_end(self) -> int:
-        return self.steps_start + self.steps * self.format.step_bytes
+    def wide_start(self) -> int:
+        assert isinstance(self.format, ScaledFormat)
+        return self.format.scales_start(self.steps) + VECTOR_BYTES
 
     @property
     def strip_bytes(self) -> int:
         if isinstance(self.format, BlockFormat):
             return self.steps // self.format.block_steps * self.format.block_bytes
-        return self.steps_end + (LANES * 4 if isinstance(self.format, IntegerFormat) else 0)
+        if isinstance(self.format, ScaledFormat):
+            return self.wide_start + self.wide // WIDE_FORMAT.columns * WIDE_FORMAT.step_bytes
+        return self.steps * self.format.step_bytes
 
     @property
     def input_width(self) -> int:
@@ -97,7 +91,7 @@ class Layout:
             return self.columns
         if isinstance(self.format, BlockFormat):
             return block_inputs.input_width(self.steps)
-        return self.wide + self.steps * GROUP // 4 + 2
+        return self.wide + self.steps * INPUT_WORDS + block_count(self.steps)
 
 
 @dataclass(frozen=True)
@@ -110,6 +104,11 @@ class Share:
     tokens: Value
     input_row: Callable[[Value], Value]  # of each of those tokens
     result_row: Callable[[Value], Value]
+
+    def batches(self, most: int) -> Iterator[tuple[Value, Value]]:
+        """(first, count) of as many tokens as a tile has room for."""
+        for first in loop(self.tokens, step=most):
+            yield first, minimum(self.tokens - first, most)
 
 
 @dataclass(frozen=True)
@@ -142,8 +141,11 @@ class Linear(Kernel):
         form = self.layout.format
         if isinstance(form, BlockFormat):
             self._emit_blocks(isa, work, form)
+        elif isinstance(form, ScaledFormat):
+            self._emit_scaled(isa, work, form)
         else:
-            self._emit_steps(isa, work, form)
+            share = self.share(work)
+            self._add_floats(isa, work, share, index(0), share.tokens, None)
 
     def _emit_blocks(self, isa: Isa, work: Work, form: BlockFormat) -> None:
         share = self.share(work)
@@ -152,8 +154,7 @@ class Linear(Kernel):
         start = share.strips + share.strip * strip_bytes
         tile = BlockTile(isa, form, self.layout.steps, start, apart * strip_bytes)
         totals = Pointer.local(F32, UNIT_TOKENS * UNIT_ROWS)
-        for earlier in loop(share.tokens, step=UNIT_TOKENS):  # an expert may have more
-            tokens = minimum(share.tokens - earlier, UNIT_TOKENS)
+        for earlier, tokens in share.batches(UNIT_TOKENS):
             for first, size in token_tiles(tokens, isa.integer_sums, BLOCK_TOKEN_COUNTS):
                 rows = self.input_rows(work, share, earlier + first, size)
                 tile.multiply(rows, totals + first * UNIT_ROWS)
@@ -170,55 +171,56 @@ class Linear(Kernel):
         at = strip * LANES
         result.store(at, total + share.bias.load(at) if self.biased else total)
 
-    def _emit_steps(self, isa: Isa, work: Work, form: Format) -> None:
+    def _emit_scaled(self, isa: Isa, work: Work, form: ScaledFormat) -> None:
         layout = self.layout
-        room = isa.integer_sums if isinstance(form, IntegerFormat) else isa.float_sums
         share = self.share(work)
+        spacing = work.number("stream_strips") * layout.strip_bytes
+        start = share.strips + share.strip * layout.strip_bytes
+        tile = ScaledTile(isa, form, layout.steps, start, spacing)
+        inputs = Pointer.local(I64, TILE_TOKENS)
+        totals = Pointer.local(F32, TILE_TOKENS * UNIT_ROWS)
+        for earlier, tokens in share.batches(TILE_TOKENS):
+            for token in loop(tokens):
+                (row,) = self.input_rows(work, share, earlier + token, 1)
+                inputs[token] = (row + layout.wide).address
+            tile.multiply(inputs, tokens, totals)
+            self._add_floats(isa, work, share, earlier, tokens, totals)
+
+    def _add_floats(
+        self,
+        isa: Isa,
+        work: Work,
+        share: Share,
+        earlier: Value,
+        tokens: Value,
+        rest: Pointer | None,
+    ) -> None:
+        """Multiply by the columns that are floats, add the totals of the `rest`, and store."""
+        layout = self.layout
+        if isinstance(layout.format, FloatFormat):
+            form, offset, steps = layout.format, 0, layout.steps
+        else:
+            form, offset, steps = WIDE_FORMAT, layout.wide_start, layout.wide // WIDE_FORMAT.columns
+        room = isa.float_sums
         apart = work.number("stream_strips")
-        for first, size in token_tiles(share.tokens, room if room < 12 else room // 2):
-            inputs = self.input_rows(work, share, first, size)
+        for first, size in token_tiles(tokens, room if room < 12 else room // 2):
+            inputs = self.input_rows(work, share, earlier + first, size)
             for stream, count in strip_tiles(STREAMS, size, room):
                 strip = share.strip + stream * apart
-                start = share.strips + strip * layout.strip_bytes
-                sums = self._tile(isa, form, start, count, apart * layout.strip_bytes, inputs)
-                for token, totals in enumerate(sums):
-                    result = work.row("result", share.result_row(first + token))
+                start = share.strips + strip * layout.strip_bytes + offset
+                weights = Strips(form, start, count, apart * layout.strip_bytes, isa.prefetch_bytes)
+                initial = rest and _load_tile(
+                    rest + first * UNIT_ROWS + stream * LANES, size, count
+                )
+                for token, totals in enumerate(multiply(isa, weights, inputs, steps, initial)):
+                    result = work.row("result", share.result_row(earlier + first + token))
                     for n, total in enumerate(totals):
                         self._store(share, result, strip + n * apart, total)
 
-    def _tile(
-        self,
-        isa: Isa,
-        form: Format,
-        start: Pointer,
-        count: int,
-        spacing: Value,
-        rows: list[Pointer],
-    ) -> Sums:
-        layout = self.layout
 
-        def strips(form: Format, offset: int) -> Strips:
-            return Strips(form, start + offset, count, spacing, isa.prefetch_bytes)
-
-        narrow = [row + layout.wide for row in rows]
-        sums = multiply(isa, strips(form, layout.steps_start), narrow, layout.steps)
-        if isinstance(form, IntegerFormat):
-            # A code stands for (2·code - top) times its row's scale.
-            top = (1 << form.bits) - 1 - 2 * isa.code_shift(form.bits)
-            ends = [start + n * spacing + layout.steps_end for n in range(count)]
-            scales = [end.of(F32).load() for end in ends]
-            for end in ends:
-                (end + isa.prefetch_bytes).prefetch()
-            for token, row in enumerate(rows):
-                scale, total = row[layout.input_width - 2], row.of(I32)[layout.input_width - 1]
-                sums[token] = [
-                    (dot * 2 - total * top).convert("sitofp", F32) * row_scales * scale
-                    for dot, row_scales in zip(sums[token], scales, strict=True)
-                ]
-        if layout.wide:
-            steps = layout.wide // WIDE_FORMAT.columns
-            sums = multiply(isa, strips(WIDE_FORMAT, 0), rows, steps, sums)
-        return sums
+def _load_tile(totals: Pointer, tokens: int, strips: int) -> Sums:
+    rows = (totals + token * UNIT_ROWS for token in range(tokens))
+    return [[row.load(strip * LANES) for strip in range(strips)] for row in rows]
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Rounding a token's activations to bytes, to meet integer weights."""
 
+from collections import Counter
 from dataclasses import dataclass
 
 from glasschat.engine.backends.cpu.jit.isa import Isa
@@ -16,13 +17,22 @@ from glasschat.engine.backends.cpu.jit.language import (
     index,
     loop,
     maximum,
+    minimum,
     splat,
+    square_root,
 )
-from glasschat.engine.backends.cpu.kernels.formats import IntegerFormat
+from glasschat.engine.backends.cpu.kernels.formats import GROUP, step_values
 from glasschat.engine.backends.cpu.kernels.functions import byte_bound, nearest_integer
 from glasschat.engine.backends.cpu.kernels.kernel import Kernel, Work
 from glasschat.engine.backends.cpu.kernels.linear import Layout
 from glasschat.engine.backends.cpu.kernels.routing import expert_of
+from glasschat.engine.backends.cpu.kernels.scaled_format import (
+    BLOCK_STEPS,
+    INPUT_WORDS,
+    ROUNDING_SLACK,
+    ScaledFormat,
+    rotation_sizes,
+)
 
 
 @dataclass(frozen=True)
@@ -45,19 +55,31 @@ class Quantise(Kernel):
         wide = work.array("wide", I32) + expert * layout.wide
         for slot in loop(layout.wide):
             out[slot] = row[wide[slot].convert("zext", I64)]
-        assert isinstance(layout.format, IntegerFormat)
-        block = layout.rotation
         mixed = Pointer.local(F32, layout.padded_columns)
-        for start in loop(layout.padded_columns, step=block):
-            offsets = [start + at for at in range(0, block, LANES)]
-            values = [row.load(at) * multipliers.load(at) for at in offsets]
-            for at, value in zip(offsets, _hadamard(isa, values), strict=True):
-                mixed.store(at, value)
-        paired = isa.pairs_can_overflow(layout.format.bits)
-        narrow = (out + layout.wide).of(I8)
-        scale, total = _round_to_bytes(narrow, mixed, layout.padded_columns, paired)
-        out[layout.input_width - 2] = scale
-        out.of(I32)[layout.input_width - 1] = total
+        done = 0
+        for size, count in Counter(rotation_sizes(layout.padded_columns)).items():
+            for start in loop(done + size * count, done, size):
+                offsets = [start + at for at in range(0, size, LANES)]
+                values = [row.load(at) * multipliers.load(at) for at in offsets]
+                for at, value in zip(offsets, _hadamard(isa, values), strict=True):
+                    mixed.store(at, value)
+            done += size * count
+        for first in loop(layout.steps, step=BLOCK_STEPS):
+            self._round_block(isa, out + layout.wide, mixed, first)
+
+    def _round_block(self, isa: Isa, out: Pointer, mixed: Pointer, first: Value) -> None:
+        form = self.layout.format
+        assert isinstance(form, ScaledFormat)
+        stop = minimum(first + BLOCK_STEPS, self.layout.steps)
+        scale = _scale(form, mixed + first * GROUP, stop - first)
+        out[first // BLOCK_STEPS + self.layout.steps * INPUT_WORDS] = scale
+        inverse = scale.like(1) / scale
+        for step in loop(stop, first):
+            words = out.of(I32) + step * INPUT_WORDS
+            low, high = (nearest_integer(x * inverse) for x in step_values(mixed, step))
+            (words + 1).of(I8).store(0, low.convert("trunc", I8))
+            (words + 1).of(I8).store(LANES, high.convert("trunc", I8))
+            words[0] = isa.zero_term(form.bits, form.zero, low + high)
 
 
 def _hadamard(isa: Isa, values: list[Value]) -> list[Value]:
@@ -74,16 +96,18 @@ def _hadamard(isa: Isa, values: list[Value]) -> list[Value]:
     return [value]
 
 
-def _round_to_bytes(out: Pointer, values: Pointer, count: int, paired: bool) -> tuple[Value, Value]:
-    """Returns the bytes' scale and their sum."""
+def _scale(form: ScaledFormat, values: Pointer, steps: Value) -> Value:
+    """The least at which every value fits in a byte, and no 16-bit sum can overflow."""
     largest = Variable(splat(I32, 0))
-    total = Variable(splat(I32, 0))
-    for at in loop(count, step=LANES):
-        largest.value = maximum(largest.value, byte_bound(values.load(at), paired))
-    scale = largest.value.fold(maximum).bits_as(F32) / 127
-    inverse = scale.like(1) / scale
-    for at in loop(count, step=LANES):
-        rounded = nearest_integer(values.load(at) * inverse)
-        out.store(at, rounded.convert("trunc", I8))
-        total.value += rounded
-    return scale, total.value.sum()
+    longest = Variable(splat(F32, 0))
+    for step in loop(steps):
+        low, high = step_values(values, step)
+        for half in (low, high):
+            largest.value = maximum(largest.value, byte_bound(half, paired=False))
+        squares = low * low + high * high
+        for distance in (1, 4, 8):  # to the other columns of the same sum
+            squares += squares.shuffle([lane ^ distance for lane in range(LANES)])
+        longest.value = maximum(longest.value, squares)
+    length = square_root(longest.value.fold(maximum))
+    fitting = largest.value.fold(maximum).bits_as(F32) / 127
+    return maximum(fitting, length / (form.longest_inputs - ROUNDING_SLACK))

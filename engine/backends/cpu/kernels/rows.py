@@ -16,12 +16,12 @@ from glasschat.engine.backends.cpu.jit.language import (
     Value,
     Variable,
     constants,
-    intrinsic,
     loop,
     maximum,
     minimum,
     select,
     splat,
+    square_root,
     vectors,
 )
 from glasschat.engine.backends.cpu.kernels.functions import ACTIVATIONS, soft_cap
@@ -121,7 +121,7 @@ class Norm(Kernel):
     def _normalise(self, work: Work, out: Pointer, row: Pointer) -> None:
         mean = self._mean(row, lambda x: x) if self.centred else 0
         variance = self._mean(row, lambda x: (x - mean) * (x - mean))
-        scale = variance.like(1) / intrinsic("llvm.sqrt.f32", F32, variance + self.epsilon)
+        scale = variance.like(1) / square_root(variance + self.epsilon)
         parameters = [work.array("weight")]
         if self.centred:
             parameters.append(work.array("bias"))

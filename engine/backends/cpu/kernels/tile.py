@@ -1,4 +1,4 @@
-"""The inner loop of attention's two products, and of all weights but quantised blocks.
+"""The inner loop of attention's two products, and of weights that are floats.
 
 A tile keeps tokens × strips running sums in registers. A token's inputs are broadcast against a
 vector of 16 rows, so no sum crosses lanes, and each is added up in the same order whatever the
@@ -7,13 +7,10 @@ tile's size. That is why logits do not depend on batch size, chunking or threads
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 
 from glasschat.engine.backends.cpu.jit.isa import Isa
 from glasschat.engine.backends.cpu.jit.language import (
     F32,
-    I32,
-    VECTOR_BYTES,
     Operand,
     Pointer,
     Value,
@@ -22,7 +19,7 @@ from glasschat.engine.backends.cpu.jit.language import (
     repeat_while,
     splat,
 )
-from glasschat.engine.backends.cpu.kernels.formats import Format, IntegerFormat
+from glasschat.engine.backends.cpu.kernels.formats import FloatFormat
 
 Sums = list[list[Value]]  # [token][strip]
 Pointers = Sequence[Pointer]
@@ -33,7 +30,7 @@ TOKEN_COUNTS = (12, 8, 7, 6, 5, 4, 3, 2, 1)
 class Strips:
     """`count` strips of weights. Each is read straight through, which memory is quickest at."""
 
-    format: Format
+    format: FloatFormat
     start: Pointer
     count: int
     spacing: Operand  # in bytes
@@ -71,15 +68,14 @@ def multiply(
     steps: Operand,
     initial: Sums | None = None,
 ) -> Sums:
-    """`initial` + inputs × weights. The sums of an integer format stay integers."""
+    """`initial` + inputs × weights"""
     form = weights.format
-    zero = splat(I32 if isinstance(form, IntegerFormat) else F32, 0)
-    sums = [[Variable(v) for v in row] for row in initial or [[zero] * weights.count] * len(inputs)]
+    zeros = [[splat(F32, 0)] * weights.count] * len(inputs)
+    sums = [[Variable(value) for value in row] for row in initial or zeros]
     for step in loop(steps):
         start = weights.start + step * form.step_bytes
         strips = [start + strip * weights.spacing for strip in range(weights.count)]
-        lines = range(0, form.step_bytes, VECTOR_BYTES)
-        ahead = [strip + weights.prefetch + line for line in lines for strip in strips]
+        ahead = [strip + weights.prefetch for strip in strips]
         totals = [[total.value for total in row] for row in sums]
         words = [row + step * form.words for row in inputs]
         totals = _step(isa, form, strips, ahead, words, totals)
@@ -90,18 +86,15 @@ def multiply(
 
 
 def _step(
-    isa: Isa, form: Format, strips: Pointers, ahead: Pointers, inputs: Pointers, sums: Sums
+    isa: Isa, form: FloatFormat, strips: Pointers, ahead: Pointers, inputs: Pointers, sums: Sums
 ) -> Sums:
-    integer = isinstance(form, IntegerFormat)
-    accumulate = (
-        partial(isa.dot, form.bits) if isinstance(form, IntegerFormat) else isa.multiply_add
-    )
     sums = list(sums)
     for word, vectors in enumerate(zip(*(form.unpack(isa, s) for s in strips), strict=True)):
         # Spread out: a burst of prefetches fills the CPU's queue and stalls the arithmetic.
         for line in ahead[len(ahead) * word // form.words : len(ahead) * (word + 1) // form.words]:
             line.prefetch()
         for token, row in enumerate(inputs):
-            x = row.of(I32 if integer else F32)[word].broadcast()
-            sums[token] = [accumulate(s, w, x) for s, w in zip(sums[token], vectors, strict=True)]
+            x = row[word].broadcast()
+            pairs = zip(sums[token], vectors, strict=True)
+            sums[token] = [isa.multiply_add(total, w, x) for total, w in pairs]
     return sums

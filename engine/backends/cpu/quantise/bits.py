@@ -2,19 +2,19 @@
 
 from glasschat.weights.spec import EXPERT_MATRICES, ModelSpec, part_of
 
-USUAL_BITS = {"q8": 8, "q4": 5}
+USUAL_BITS = {"q8": 7, "q4": 4}
 # In a model with experts, the other matrices are few, and every token goes through them.
-BITS_BESIDE_EXPERTS = {"q8": 8, "q4": 6}
+BITS_BESIDE_EXPERTS = {"q8": 7, "q4": 5}
 BITS = {
     # The largest matrices, which widen, suffer least from rounding.
-    "mlp_in": {"q8": 7, "q4": 4},
-    "experts_in": {"q8": 8, "q4": 4},  # 7 bits would leave q8 barely ahead of Q8_0
+    "mlp_in": {"q8": 6, "q4": 4},
+    "experts_in": {"q8": 7, "q4": 4},
     "experts_out": USUAL_BITS,
-    "head": {"q8": 8, "q4": 6},
+    "head": {"q8": 7, "q4": 5},
     # These are too small to save much on.
-    "layer_projection": {"q8": 8, "q4": 8},
-    "embedding_gate": {"q8": 8, "q4": 8},
-    "embedding_out": {"q8": 8, "q4": 8},
+    "layer_projection": {"q8": 7, "q4": 7},
+    "embedding_gate": {"q8": 7, "q4": 7},
+    "embedding_out": {"q8": 7, "q4": 7},
 }
 # Experts have short rows, so each wide column costs more, and further ones gain little.
 WIDE_IN_EXPERTS = 8
@@ -27,17 +27,24 @@ def _head_is_bulky(spec: ModelSpec) -> bool:
     return spec.vocab_size >= LARGE_VOCABULARY and share > 0.25
 
 
+def _is_late(spec: ModelSpec, name: str) -> bool:
+    """An error in the last few layers has nothing after it to put it right."""
+    return 8 * int(name.partition(".")[0]) >= 7 * len(spec.layers)
+
+
 def bits_of(spec: ModelSpec, name: str, precision: str) -> int:
-    if name == "head" and _head_is_bulky(spec):
+    part = part_of(name)
+    if (part == "head" and _head_is_bulky(spec)) or (part == "mlp_in" and _is_late(spec, name)):
         return USUAL_BITS[precision]
-    has_experts = any(layer.experts for layer in spec.layers)
-    usual = BITS_BESIDE_EXPERTS if has_experts else USUAL_BITS
-    return BITS.get(part_of(name), usual)[precision]
+    usual = BITS_BESIDE_EXPERTS if spec.expert_layers else USUAL_BITS
+    return BITS.get(part, usual)[precision]
 
 
 def wide_columns_of(name: str, columns: int) -> int:
     """How many columns stay in float16: an even number, and at most half."""
-    wanted = 16 if columns < 768 else 32
+    wanted = 12 if columns < 768 else 16 if columns < 4096 else 32
+    if name == "head":  # which reads the stream where its outliers are largest
+        wanted *= 2
     if part_of(name) in EXPERT_MATRICES:
         wanted = WIDE_IN_EXPERTS
     return min(wanted, columns // 4 * 2)

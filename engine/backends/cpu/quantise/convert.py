@@ -15,7 +15,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from glasschat.engine.backends.base import Pass
-from glasschat.engine.backends.cpu.kernels.formats import IntegerFormat
+from glasschat.engine.backends.cpu.kernels.scaled_format import ScaledFormat
 from glasschat.engine.backends.cpu.quantise.bands import Band, BandWorkers
 from glasschat.engine.backends.cpu.quantise.expert_samples import ExpertSamples
 from glasschat.engine.backends.cpu.quantise.packed import PackedWeights, by_expert, pack_floats
@@ -38,7 +38,8 @@ def convert(
 ) -> None:
     sample = sample[: checkpoint.spec.max_context]
     for_layers = embed_for_layers(checkpoint, sample)
-    work = Pass.stateless(embed(checkpoint, sample, 0), layer_embeddings=for_layers)
+    embeddings = embed(checkpoint, sample, range(len(sample)))
+    work = Pass.stateless(embeddings, layer_embeddings=for_layers)
     # Threads take a band each. Torch's own meet after every small step, and crawl on a busy CPU.
     before = torch.get_num_threads()
     torch.set_num_threads(1)
@@ -146,7 +147,7 @@ class _Converter(TorchOperations):
             )
         matrix = self._packed.matrices[name]
         whole = self._checkpoint.tensors[f"{name}.weight"]
-        if not isinstance(matrix.layout.format, IntegerFormat):
+        if not isinstance(matrix.layout.format, ScaledFormat):
             pack_floats(matrix, whole)
             self._advance(math.prod(whole.shape))
             return

@@ -2,8 +2,9 @@
 
 import math
 
-from glasschat.engine.backends.cpu.kernels.formats import GROUP, FloatFormat, IntegerFormat
+from glasschat.engine.backends.cpu.kernels.formats import GROUP, FloatFormat
 from glasschat.engine.backends.cpu.kernels.linear import Layout
+from glasschat.engine.backends.cpu.kernels.scaled_format import ScaledFormat
 from glasschat.engine.backends.cpu.quantise.bits import bits_of, wide_columns_of
 from glasschat.engine.backends.cpu.quantise.block_types import BLOCK_TYPES
 from glasschat.weights.checkpoint import Checkpoint
@@ -69,5 +70,5 @@ def _converted(checkpoint: Checkpoint, name: str, precision: str) -> Layout:
         return Layout(FloatFormat(tensor.dtype), columns)
     # A file that is q4 already is not rounded that coarsely a second time.
     rounding = "q8" if checkpoint.precision == "q4" else precision
-    form = IntegerFormat(bits_of(checkpoint.spec, name, rounding))
+    form = ScaledFormat(bits_of(checkpoint.spec, name, rounding))
     return Layout(form, columns, wide_columns_of(name, columns))

@@ -7,13 +7,15 @@ from pathlib import Path
 
 from glasschat.engine.backends.cpu.jit.isa import choose_isa
 from glasschat.engine.backends.cpu.kernels.formats import FloatFormat
+from glasschat.engine.backends.cpu.kernels.repack import Repack
 from glasschat.engine.backends.cpu.quantise.layouts import (
     block_source,
     choose_layouts,
     keeps_blocks,
 )
 from glasschat.engine.backends.cpu.quantise.packed import Matrix, PackedWeights, pack_floats
-from glasschat.engine.backends.cpu.quantise.repacking import repack, repack_kernel
+from glasschat.engine.backends.cpu.quantise.repacking import repack
+from glasschat.engine.backends.cpu.runtime.direct import compiled
 from glasschat.weights import converted, disk_cache
 from glasschat.weights.checkpoint import Checkpoint
 from glasschat.weights.common.progress import Progress, Reporter
@@ -22,7 +24,7 @@ lazy from glasschat.engine.backends.cpu.quantise.convert import convert
 
 CALIBRATION = Path(__file__).with_name("calibration.txt")
 # Raise it when converted weights come to mean something else, or are worth making again.
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 def converted_path(checkpoint: Checkpoint, precision: str) -> Path:
@@ -66,23 +68,12 @@ def loading_weights(
     yield weights
 
 
-def load_weights(
-    checkpoint: Checkpoint,
-    precision: str,
-    threads: int,
-    encode_sample: Callable[[str], list[int]],
-    report: Reporter,
-) -> PackedWeights:
-    with loading_weights(checkpoint, precision, threads, encode_sample, report) as weights:
-        return weights
-
-
 @contextmanager
 def _packing(
     checkpoint: Checkpoint, weights: PackedWeights, threads: int, report: Reporter
 ) -> Iterator[None]:
     if weights.precision != "exact":
-        repack_kernel(choose_isa())  # before other kernels keep the compiler busy
+        compiled(Repack(), choose_isa())  # before other kernels keep the compiler busy
     # The head is last and largest: starting on it keeps the threads evenly busy.
     parts = [(name, part) for name in reversed(weights.parts) for part in weights.parts[name]]
     pool = ThreadPoolExecutor(threads)

@@ -9,9 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from glasschat.engine.backends.cpu.jit.language import LANES
-from glasschat.engine.backends.cpu.kernels.formats import FloatFormat, IntegerFormat
+from glasschat.engine.backends.cpu.kernels.formats import FloatFormat
 from glasschat.engine.backends.cpu.kernels.kernel import UNIT_ROWS, round_up
 from glasschat.engine.backends.cpu.kernels.linear import Layout
+from glasschat.engine.backends.cpu.kernels.scaled_format import ScaledFormat
 from glasschat.engine.backends.cpu.quantise.layouts import Parts
 from glasschat.engine.backends.cpu.runtime.memory import allocate
 from glasschat.engine.backends.lookup import read_vector
@@ -55,7 +56,7 @@ def _counts(spec: ModelSpec, name: str) -> tuple[int, int]:
 
 def _array_sizes(spec: ModelSpec, name: str, rows: int, layout: Layout) -> tuple[int, int, int]:
     experts, inputs = _counts(spec, name)
-    multipliers = 4 * layout.padded_columns if isinstance(layout.format, IntegerFormat) else 0
+    multipliers = 4 * layout.padded_columns if isinstance(layout.format, ScaledFormat) else 0
     strips = round_up(rows // experts, UNIT_ROWS) // LANES * layout.strip_bytes
     return inputs * multipliers, round_up(inputs * 4 * layout.wide, 64), experts * strips
 

@@ -1,21 +1,20 @@
 """Repacking quantised blocks into strips. No weight changes, so nothing is calibrated or stored."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from glasschat.engine.backends.cpu.jit.compiler import Entry, link
 from glasschat.engine.backends.cpu.jit.isa import Isa
 from glasschat.engine.backends.cpu.jit.language import LANES
 from glasschat.engine.backends.cpu.kernels.formats import GROUP
 from glasschat.engine.backends.cpu.kernels.repack import CHUNK_WORDS, Repack
 from glasschat.engine.backends.cpu.quantise.block_types import BLOCK_TYPES, BlockType, Field
 from glasschat.engine.backends.cpu.quantise.packed import Matrix, by_expert, pad_to
-from glasschat.engine.backends.cpu.runtime.memory import address
+from glasschat.engine.backends.cpu.runtime.direct import run_kernel
 from glasschat.weights.tensors import Tensor
 
 BAND_BYTES = 1 << 20  # read at a time, so that they are still in the cache when repacked
@@ -96,27 +95,19 @@ def _tables(kind: BlockType) -> _Tables:
     return _Tables(starts, np.array(targets, np.uint32), np.array(moves, np.uint32))
 
 
-@cache
-def repack_kernel(isa: Isa) -> Callable[[int, int, int, int], None]:
-    return Entry(link([Repack()], isa)[Repack()])
-
-
 def repack(matrix: Matrix, tensor: Tensor, isa: Isa) -> None:
     """`tensor` holds the matrix's rows, all in one of `BLOCK_TYPES`."""
     (run,) = tensor.block_runs()
     kind = BLOCK_TYPES[run.kind]
     tables = _tables(kind)
     row_blocks = matrix.layout.steps // kind.format.block_steps
-    numbers = {
+    operands: dict[str, NDArray[Any] | int] = {
         "row_blocks": row_blocks,
         "block_bytes": kind.size,
-        "chunks": address(tables.chunks),
         "chunk_count": len(tables.chunks),
-        "targets": address(tables.targets),
         "target_count": len(tables.targets),
-        "moves": address(tables.moves),
+        **tables._asdict(),
     }
-    kernel = repack_kernel(isa)
     row_bytes = row_blocks * kind.size
     height = max(1, BAND_BYTES // (row_bytes * LANES)) * LANES
     for expert, weights in by_expert(matrix, tensor):
@@ -124,6 +115,4 @@ def repack(matrix: Matrix, tensor: Tensor, isa: Isa) -> None:
             rows = weights.blocks(first, min(first + height, expert.rows))
             strips = expert.strips_of(first, len(rows))
             rows = np.ascontiguousarray(pad_to(rows, len(strips) * LANES, row_bytes))
-            numbers |= {"strips": address(strips), "rows": address(rows)}
-            operands = np.array([(numbers[name], 0) for name in Repack.operands], np.int64)
-            kernel(0, address(operands), 0, len(strips))
+            run_kernel(Repack(), isa, len(strips), strips=strips, rows=rows, **operands)

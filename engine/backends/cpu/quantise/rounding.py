@@ -3,8 +3,8 @@
 1. The few columns that matter most stay in float16. They carry activations thousands of times
    larger than the rest, which would swamp any rounding.
 2. The other columns are scaled, so that the error is shared evenly between weights and inputs.
-3. A Hadamard rotation mixes columns, after which a row is bell-shaped and one scale serves it.
-4. That scale is the one, of several tried, with the least squared error.
+3. A Hadamard rotation mixes columns, after which a row is bell-shaped, with no outliers.
+4. Every 32 weights get the factor, of all that there are, with the least squared error.
 """
 
 from functools import cache
@@ -14,16 +14,17 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from glasschat.engine.backends.cpu.jit.isa import choose_isa
 from glasschat.engine.backends.cpu.jit.language import LANES
-from glasschat.engine.backends.cpu.kernels.formats import IntegerFormat
 from glasschat.engine.backends.cpu.kernels.linear import WIDE_FORMAT
+from glasschat.engine.backends.cpu.kernels.rounding import (
+    RoundStrips,
+)
+from glasschat.engine.backends.cpu.kernels.scaled_format import ScaledFormat, rotation_sizes
 from glasschat.engine.backends.cpu.quantise.bands import Band
 from glasschat.engine.backends.cpu.quantise.packed import Matrix, pad_to
+from glasschat.engine.backends.cpu.runtime.direct import run_kernel
 from glasschat.weights import tensors
-
-# The best even spacing of 2^bits levels for a normal distribution, in standard deviations.
-SPACING = {4: 0.3352, 5: 0.1881, 6: 0.1041, 7: 0.0569, 8: 0.0308}
-SPACINGS_TRIED = (0.84, 0.92, 1.0, 1.1, 1.25)
 
 
 def weigh_columns(matrix: Matrix, weight_power: Tensor, input_power: Tensor) -> Tensor:
@@ -36,6 +37,9 @@ def weigh_columns(matrix: Matrix, weight_power: Tensor, input_power: Tensor) -> 
     weight_power = weight_power + 0.01 * weight_power.mean() + 1e-20
     signs = torch.randint(2, narrow.shape, generator=torch.Generator().manual_seed(0)) * 2 - 1
     balance = (input_power / weight_power) ** 0.25 * signs
+    # A rotation grows both sides by the root of its size.
+    sizes = torch.tensor(rotation_sizes(layout.padded_columns))
+    narrow *= sizes.repeat_interleave(sizes)[: layout.columns].rsqrt()
     matrix.wide_columns[0] = wide.numpy()
     multipliers = narrow / balance
     matrix.multipliers[0] = pad_to(multipliers.numpy(), layout.padded_columns)
@@ -45,18 +49,24 @@ def weigh_columns(matrix: Matrix, weight_power: Tensor, input_power: Tensor) -> 
 def pack_band(matrix: Matrix, shared: Tensor | float, factors: Tensor, band: Band) -> None:
     first, stored = band
     layout = matrix.layout
-    form = layout.format
-    assert isinstance(form, IntegerFormat)
+    assert isinstance(layout.format, ScaledFormat)
     strips = matrix.strips_of(first, len(stored))
     count = len(strips) * LANES
     rows = torch.from_numpy(pad_to(tensors.widen(stored), count, layout.columns)) - shared
     kept = WIDE_FORMAT.pack(rows[:, torch.from_numpy(matrix.wide_columns[0])].half().numpy())
-    strips[:, : layout.steps_start] = kept.reshape(len(strips), -1).view(np.uint8)
+    strips[:, layout.wide_start :] = kept.reshape(len(strips), -1).view(np.uint8)
     padding = (0, layout.padded_columns - layout.columns)
-    rotated = _rotate(functional.pad(rows * factors, padding), layout.rotation)
-    codes, scales = _round(rotated, form.bits)
-    strips[:, layout.steps_end :] = scales.numpy().reshape(len(strips), -1).view(np.uint8)
-    strips[:, layout.steps_start : layout.steps_end] = form.pack(codes.numpy())
+    rotated = _rotate(functional.pad(rows * factors, padding))
+    run_kernel(
+        RoundStrips(layout.format),
+        choose_isa(),
+        len(strips),
+        strips=strips,
+        strip_bytes=layout.strip_bytes,
+        scales_start=layout.format.scales_start(layout.steps),
+        weights=rotated.view(len(strips), LANES, -1).transpose(1, 2).contiguous().numpy(),
+        steps=layout.steps,
+    )
 
 
 @cache
@@ -66,21 +76,7 @@ def _hadamard(size: int) -> Tensor:
     return torch.kron(torch.tensor([[1.0, 1.0], [1.0, -1.0]]), _hadamard(size // 2))
 
 
-def _rotate(rows: Tensor, block: int) -> Tensor:
-    """The inverse of what the `Quantise` kernel does to the inputs, so the product is unchanged."""
-    return (rows.reshape(-1, block) @ (_hadamard(block) / block)).reshape(rows.shape)
-
-
-def _round(rows: Tensor, bits: int) -> tuple[Tensor, Tensor]:
-    """Codes, and for each row half the spacing of its levels."""
-    half = 1 << bits - 1
-    usual = rows.square().mean(1, keepdim=True).sqrt() * SPACING[bits] + 1e-30
-    covering = rows.abs().amax(1, keepdim=True) / (half - 0.25) + 1e-30
-    spacings = torch.stack([usual * factor for factor in SPACINGS_TRIED] + [covering])
-
-    def levels(spacing: Tensor) -> Tensor:
-        return (rows / spacing).floor_().clamp_(-half, half - 1)
-
-    errors = [levels(s).add_(0.5).mul_(s).sub_(rows).square_().sum(1, True) for s in spacings]
-    best = spacings.gather(0, torch.stack(errors).argmin(0, keepdim=True))[0]
-    return levels(best).add_(half).to(torch.uint8), best / 2
+def _rotate(rows: Tensor) -> Tensor:
+    """As the `Quantise` kernel does to the inputs, so the product is unchanged."""
+    runs = rows.split(rotation_sizes(rows.shape[1]), dim=1)
+    return torch.cat([run @ _hadamard(run.shape[1]) for run in runs], dim=1)

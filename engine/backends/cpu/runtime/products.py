@@ -4,11 +4,11 @@ import numpy as np
 
 from glasschat.engine.backends.cpu.kernels.block_formats import BlockFormat
 from glasschat.engine.backends.cpu.kernels.block_inputs import QuantiseBlocks
-from glasschat.engine.backends.cpu.kernels.formats import IntegerFormat
 from glasschat.engine.backends.cpu.kernels.kernel import STREAMS, UNIT_ROWS
 from glasschat.engine.backends.cpu.kernels.linear import UNIT_TOKENS, ExpertLinear, Linear
 from glasschat.engine.backends.cpu.kernels.quantise import Quantise
 from glasschat.engine.backends.cpu.kernels.routing import GroupField, SortByExpert
+from glasschat.engine.backends.cpu.kernels.scaled_format import ScaledFormat
 from glasschat.engine.backends.cpu.quantise.packed import Matrix, PackedWeights
 from glasschat.engine.backends.cpu.runtime.stages import (
     UNUSED,
@@ -84,7 +84,7 @@ def _rounded(stages: StageList, matrix: Matrix, x: Rows, routing: Routing | None
     if isinstance(layout.format, BlockFormat):
         kernel = QuantiseBlocks(layout.format, layout.steps)
         return stages.compute(kernel, layout.input_width, x.buffer.rows_per_token, x=x)
-    if not isinstance(layout.format, IntegerFormat):
+    if not isinstance(layout.format, ScaledFormat):
         return x
     by_expert = routing if len(matrix.multipliers) > 1 else None
     return stages.compute(

@@ -50,6 +50,7 @@ class Recorder:
         self._shape = shape
         self._state = RecurrentLayout(spec)
         self._routings: dict[Rows, Routing] = {}
+        self._keys_and_values: dict[int, tuple[Rows, Rows]] = {}
         self.tables = PassTables(
             shape.capacity, blocks.group_tokens, with_hidden=bool(shape.score_blocks)
         )
@@ -125,6 +126,7 @@ class Recorder:
         return self._map(rows.Rotate(x.width, head_width, pairs), x, cos_sin=cos_sin)
 
     def remember(self, keys: Rows, values: Rows, layer: int) -> None:
+        self._keys_and_values[layer] = keys, values
         kernel = attention.Store(self._blocks.heads[layer])
         offset = self._blocks.offsets[layer]
         self.calls.add_for_each_row(Call(kernel, keys=keys, values=values, offset=offset))
@@ -140,10 +142,13 @@ class Recorder:
         if tapped:
             self.scores[f"{layer}.scores"] = scores, heads.count
         softmaxes = Rows.new(heads.count * attention.PARTS * heads.state_width)
+        keys, values = self._keys_and_values[layer if mixer.cache_of is None else mixer.cache_of]
         call = Call(
             attention.Attend(heads, mixer.scale, mixer.window, mixer.cap, probed),
             softmaxes=softmaxes,
             queries=queries,
+            keys=keys,
+            values=values,
             offset=self._blocks.offsets[layer],
             groups=self.tables.query_groups,
             scores=scores if probed else UNUSED,

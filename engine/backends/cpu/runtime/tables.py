@@ -39,7 +39,7 @@ class PassTables:
 
     def _describe_tokens(self, rows: slice, span: Span) -> None:
         table = self.tokens[rows]
-        table[:, TokenField.POSITION] = range(span.position, span.end)
+        table[:, TokenField.POSITION] = span.positions
         if isinstance(span.key_values, BlockKeyValues):
             table[:, TokenField.BLOCKS] = span.key_values.table_address
         if span.recurrent_states:
