@@ -18,7 +18,7 @@ from glasschat.engine.generation.context import (
 )
 from glasschat.engine.generation.local import LocalSource
 from glasschat.engine.generation.loop import Generation
-from glasschat.engine.generation.speculation import Speculator
+from glasschat.engine.guessing.speculator import Speculator
 from glasschat.engine.model.taps import Edit, Edits
 from glasschat.engine.options import ModelInfo
 from glasschat.engine.runner import Runner

@@ -4,7 +4,9 @@ A follow-up turn, a regenerate, an edit, an undo and a branch are all the same t
 of ids that shares some prefix with the last one.
 """
 
+import time
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -17,6 +19,8 @@ from glasschat.weights.tensors import Floats
 
 RECENT_LOGITS = 24
 WORTH_A_PASS = 16  # tokens
+GRADUAL_SECONDS = 0.06
+FEWEST_GRADUAL_TOKENS = 8  # fewer take hardly less time
 
 
 type Branch = tuple[int, ...]  # tokens that might follow some others
@@ -124,6 +128,22 @@ class Cache:
         """After a pass with a segment from `segment_to`."""
         self._count(segment)
         self._remember([(segment.end, ())], [logits.copy()])
+
+    def read_gradually(self, ids: list[int]) -> Iterator[None]:
+        """As `logits`, in passes short enough for the caller to turn to something else."""
+        size = FEWEST_GRADUAL_TOKENS
+        while self.recall(ids) is None:
+            started = time.perf_counter()
+            segment = self.segment_to(ids)
+            if len(segment.ids) <= size:
+                self.logits(ids)
+                return
+            part = replace(segment, ids=segment.ids[:size], outputs=0)
+            self.runner.run([part])
+            self._count(part)
+            fitting = size * GRADUAL_SECONDS / (time.perf_counter() - started)
+            size = int(min(max(fitting, FEWEST_GRADUAL_TOKENS), self.runner.backend.batch))
+            yield
 
     def _count(self, segment: Segment) -> None:
         self.state.keep_snapshots({*segment.snapshots, segment.end})

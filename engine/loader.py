@@ -18,7 +18,8 @@ from glasschat.engine.footprint import (
     footprint,
     usual_precision,
 )
-from glasschat.engine.generation.speculation import Speculator
+from glasschat.engine.guessing.draft import Draft
+from glasschat.engine.guessing.speculator import Speculator
 from glasschat.engine.machine import usable_cores
 from glasschat.engine.options import ModelInfo, ModelOptions
 from glasschat.engine.runner import Runner
@@ -144,7 +145,7 @@ def _speculator(
         check_fits(draft, DRAFT_PRECISION, 0, on_torch=False)
         small = _cpu_backend(draft, DRAFT_PRECISION, tokenizer, backend.threads, report_draft)
         cache = Cache(Runner(draft, small))
-        return Speculator(cache, share(draft), draft.spec.max_context), draft.name
+        return Speculator(tokenizer, Draft(cache, share(draft))), draft.name
 
     if wanted != "auto":
         could_fit = partial(check_could_fit, context=0)
@@ -161,4 +162,4 @@ def _speculator(
                 draft = open_checkpoint(name)
                 if share(draft) <= LARGEST_DRAFT and not holds_up(draft) and same_vocabulary(draft):
                     return load(draft)
-    return Speculator(None, 0, 0), None
+    return Speculator(tokenizer), None

@@ -1,10 +1,10 @@
 """Predictions from our own decoder: fit the window, reuse the cache, sample."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from glasschat.engine.cache import Cache
 from glasschat.engine.generation.context import Window
-from glasschat.engine.generation.speculation import Speculator
+from glasschat.engine.guessing.speculator import Speculator
 from glasschat.engine.sampling.report import describe
 from glasschat.engine.sampling.sampler import Sampled, Sampler
 from glasschat.engine.steps import Step, Token
@@ -92,6 +92,15 @@ class LocalSource:
         self._mark_turns(ids, len(reply))
         return (self._cache, ids) if self._cache.recall(ids) is None else None
 
+    def read_ahead(self) -> Iterator[None]:
+        """Get ready for a reply's first token, pausing often."""
+        ids, _ = self.context(())
+        self._mark_turns(ids, 0)
+        yield from self._cache.read_gradually(ids)
+        draft = self._speculator and self._speculator.draft
+        if draft and draft.can_read(ids):
+            yield from draft.cache.read_gradually(ids)
+
     def expect(self, reply: Sequence[Token], forced: Sequence[int]) -> None:
         for token in forced:
             self._tokenizer.check_id(token)
@@ -104,9 +113,9 @@ class LocalSource:
         self._mark_turns(ids, len(reply))
         logits = cache.recall(ids)
         if logits is None and self._speculator and ahead > 0:
-            most = min(ahead, self._window.size - len(ids) - 1)
+            deepest = min(ahead, self._window.size - len(ids) - 1)
             logits = self._speculator.logits(
-                cache, self._sampler, ids, reply_ids, most, self._report
+                cache, self._sampler, ids, reply_ids, deepest, self._report
             )
         if logits is None:
             logits = cache.logits(ids, self._report)

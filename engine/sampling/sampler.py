@@ -70,6 +70,10 @@ class Sampler:
             )
         return ids[0]
 
+    def draw_for(self, index: int) -> float:
+        """The number that will pick the reply's token of that index. 0 picks the favourite."""
+        return uniform(self._seed, index, "draw") if self.settings.temperature else 0.0
+
     def permits(self, reply: Sequence[int], token: int) -> bool:
         return self._constraint is None or bool(self._constraint.allowed(reply)[token])
 
@@ -109,7 +113,7 @@ class Sampler:
             pools.append(pool)
         token, draw = int(pool.ids[0]), None
         if self.settings.temperature:
-            value = random("draw")
+            value = self.draw_for(len(reply))
             places, sums = leading(pool.scores, pool.probabilities, value)
             # Rounding can leave the sum short of the draw; never land on an impossible token then.
             last = int(np.searchsorted(sums, sums[-1]))

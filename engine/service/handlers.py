@@ -50,6 +50,8 @@ class Handlers:
         match request:
             case ask.Write():
                 yield from self._write(request)
+            case ask.ReadAhead(place):
+                yield from self._model.source(*place, None, self._report).read_ahead()
             case ask.LookAhead(place, tokens):
                 greedy = place._replace(sampling=replace(place.sampling, temperature=0))
                 for token in tokens:

@@ -77,6 +77,13 @@ class Write(Request[Written | Upcoming]):
 
 
 @dataclass(frozen=True)
+class ReadAhead(Request[None]):
+    """Fill the cache up to a place. It ends early if any other request is waiting."""
+
+    place: Place
+
+
+@dataclass(frozen=True)
 class CheckSettings(Request[None]):
     sampling: Sampling
 

@@ -20,7 +20,7 @@ from glasschat.engine.service.main import (
     fatal_errors,
     stack_report,
 )
-from glasschat.engine.service.requests import Finished, Request, Write
+from glasschat.engine.service.requests import Finished, ReadAhead, Request, Write
 from glasschat.weights.common.errors import GlasschatError
 from glasschat.weights.common.progress import Progress
 
@@ -96,9 +96,11 @@ class Worker:
         try:
             self._check_wanted()
             for event in self._handle(request):
-                if event is not None or not isinstance(request, Write):
+                if event is not None or not isinstance(request, Write | ReadAhead):
                     self._events.send((self._job, event))
                 self._check_wanted()
+                if isinstance(request, ReadAhead) and not self._queue.empty():
+                    break
         except _CancelledError:
             pass
         except SettingError as error:

@@ -139,10 +139,8 @@ class ReplyWriter:
         if info.spec is None:  # a server's numbers differ from run to run
             return True
         kept = reply.steps[index]
-        # Only the settings that shape the prompt: a constraint might refuse the earlier tokens.
-        sampling = self._state.sampling
-        plain = Sampling(think=sampling.think, max_tokens=sampling.max_tokens)
-        fresh = await self.peek(reply, index, plain)
+        # A constraint might refuse the earlier tokens.
+        fresh = await self.peek(reply, index, self._state.prompt_settings)
         if fresh is None or fresh.entropy is None or kept.entropy is None:
             return False
         pairs = [(fresh.entropy, kept.entropy)]
@@ -152,6 +150,10 @@ class ReplyWriter:
     def _writing_context(self, reply: Node) -> object:
         state = self._state
         return reply, state.engine.client, state.conversation.system, state.sampling.think
+
+    def wrote_last(self, reply: Node) -> bool:
+        """If so, it is what the engine's cache holds."""
+        return self._last_written == self._writing_context(reply)
 
     async def branch(self, reply: Node, index: int) -> tuple[Node, tuple[int | str, ...]]:
         """A reply that may grow after token `index`, and what to write into it first.
@@ -163,7 +165,7 @@ class ReplyWriter:
         if not knows_tokens(reply, info):
             text = "".join(step.text for step in reply.steps[:index]) if reply.steps else reply.text
             return self.new_reply(reply.parent), (text,) if text else ()
-        if index and self._last_written != self._writing_context(reply):
+        if index and not self.wrote_last(reply):
             same_model = await self.reproduces(reply, index - 1)
         else:
             same_model = _wrote(reply, info)

@@ -11,6 +11,7 @@ from glasschat.tui.session.drafting import Drafter
 from glasschat.tui.session.engine import EngineConnection, StartEngine
 from glasschat.tui.session.navigator import Navigator
 from glasschat.tui.session.notices import Notifier
+from glasschat.tui.session.reading_ahead import AheadReader
 from glasschat.tui.session.replies import ReplyWriter
 from glasschat.tui.session.scheduling import Intent, IntentQueue
 from glasschat.tui.session.sender import Sender
@@ -47,6 +48,7 @@ class Session:
         self.stepper = Stepper(state, replies, navigator)
         self.drafter = Drafter(state, storage, replies, navigator)
         self.sender = Sender(state, storage, replies, navigator, self.drafter)
+        self.reader = AheadReader(state, replies)
         self.tuner = Tuner(state, settings, storage, replies, navigator)
         self.switcher = Switcher(
             state, settings, launch, storage, replies, navigator, self.tuner, self._load_ended
@@ -77,6 +79,7 @@ class Session:
         await self.switcher.remembering.join()
         await self.replies.suspend()
         self.state.engine.close()
+        self.reader.stop()
 
     # What happens by itself takes its turn in the queue, too.
 

@@ -94,6 +94,12 @@ class State:
     def sampling(self) -> Sampling:
         return self.sampling_with(self.changes)
 
+    @property
+    def prompt_settings(self) -> Sampling:
+        """Only those that shape the prompt."""
+        sampling = self.sampling
+        return Sampling(think=sampling.think, max_tokens=sampling.max_tokens)
+
     def sampling_with(self, changes: Mapping[str, Any]) -> Sampling:
         info = self.engine.info
         return (info.sampling if info else Sampling()).with_changes(changes)

@@ -1,0 +1,74 @@
+"""What guesses cost and how often they are right, learned as a reply is written."""
+
+from collections import defaultdict, deque
+from collections.abc import Hashable
+from statistics import median
+
+from glasschat.engine.backends.base import MOST_TREE_TOKENS
+
+FIRST_EXTRA_COST = 0.1  # of one more token in a pass, until it is measured
+LEAST_EXTRA_COST = 0.02
+SAMPLES = 7
+PRIOR_HITS = 4
+FADING = 0.99
+MOST_SURE = 0.97
+
+
+class PassCosts:
+    """The time of a pass by its number of tokens, where a pass of one takes 1.
+
+    The machine's speed is followed apart from that, since it changes much more quickly.
+    """
+
+    def __init__(self) -> None:
+        self._speeds: deque[float] = deque(maxlen=5)  # each as the seconds for a cost of 1
+        self._samples: dict[int, deque[float]] = defaultdict(lambda: deque(maxlen=SAMPLES))
+        self._costs = self._estimate()
+
+    @property
+    def ready(self) -> bool:
+        return len(self._speeds) > 1
+
+    @property
+    def unit_seconds(self) -> float:
+        return median(self._speeds)
+
+    def of(self, tokens: int) -> float:
+        return self._costs[tokens]
+
+    def extra(self, tokens: int) -> float:
+        """Of one token more than that. Looking further on keeps one slow size from barring all."""
+        further = self._costs[tokens + 1 : tokens + 4]
+        slopes = ((cost - self._costs[tokens]) / n for n, cost in enumerate(further, 1))
+        return max(LEAST_EXTRA_COST, min(slopes, default=1.0))
+
+    def record(self, tokens: int, seconds: float) -> None:
+        if self.ready:
+            self._samples[tokens].append(seconds / self.unit_seconds)
+            self._costs = self._estimate()
+        self._speeds.append(seconds / self._costs[tokens])
+
+    def _estimate(self) -> list[float]:
+        """A size that has seldom been tried is taken to go on as the smaller ones do."""
+        costs = [0.0, median([1.0, *self._samples[1]])]
+        for tokens in range(2, MOST_TREE_TOKENS + 1):
+            slope = (costs[-1] - costs[1]) / (tokens - 2) if tokens > 2 else FIRST_EXTRA_COST
+            expected = costs[-1] + max(1.15 * slope, LEAST_EXTRA_COST)
+            costs.append(median([expected, *self._samples[tokens]]))
+        return costs
+
+
+class Record:
+    """How each kind of guess has lately done, against the odds that were claimed for it."""
+
+    def __init__(self) -> None:
+        self._tally: dict[Hashable, tuple[float, float]] = {}
+
+    def corrected(self, kind: Hashable, claimed: float) -> float:
+        hits, expected = self._tally.get(kind, (0.0, 0.0))
+        return min(MOST_SURE, claimed * (hits + PRIOR_HITS) / (expected + PRIOR_HITS))
+
+    def add(self, kind: Hashable, claimed: float, *, hit: bool) -> None:
+        hits, expected = self._tally.get(kind, (0.0, 0.0))
+        fading = FADING**claimed
+        self._tally[kind] = fading * hits + hit, fading * expected + claimed
