@@ -28,11 +28,11 @@ def divergence(expected: np.ndarray, rounded, text: str) -> float:
 
 @cache
 def _chat_text() -> str:
-    return texts.chat_text(load(smol("360M")))
+    return texts.chat_text(load(smol("360M"), precision="exact"))
 
 
 def accuracy(peer: Peer, name: str) -> None:
-    samples = [texts.PROSE, texts.CODE, _chat_text()]
+    samples = [texts.UNSEEN_PROSE, texts.UNSEEN_CODE, _chat_text()]
     exact = load(repository(name), precision="exact", draft="off")
     expected = [logprobs(exact, text) for text in samples]
     del exact

@@ -5,7 +5,7 @@ import platform
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from statistics import median
 
@@ -55,13 +55,21 @@ def ratio_row(measure: str, size: str, ours: float, theirs: float, target: float
     )
 
 
-def run(*command: object) -> str:
+def ratios(ours: Sequence[float], theirs: Sequence[float]) -> tuple[float, str]:
+    """The median of the pairs' ratios, and that with their range."""
+    each = [a / b for a, b in zip(ours, theirs, strict=True)]
+    spread = f" ({min(each):.2f} to {max(each):.2f})" if len(each) > 1 else ""
+    return median(each), f"{median(each):.2f}x{spread}"
+
+
+def run(*command: object, both: bool = False) -> str:
+    """Its standard output, and its standard error too if there is none, or if `both`."""
     done = subprocess.run(
         list(map(str, command)), stdin=subprocess.DEVNULL, capture_output=True, text=True
     )
     if done.returncode:
         sys.exit(f"{command} failed:\n{done.stderr[-2000:]}")
-    return done.stdout + done.stderr * (not done.stdout)
+    return done.stdout + done.stderr * (both or not done.stdout)
 
 
 def run_measured(*command: object, until: str = "") -> tuple[float, float, str]:

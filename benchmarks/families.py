@@ -1,6 +1,5 @@
 """Experts and hybrids beside a native llama.cpp: their table in docs/performance.md."""
 
-import argparse
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -21,7 +20,7 @@ from benchmarks.common import (
     verdict,
 )
 from benchmarks.gguf_writer import Kind
-from benchmarks.peer import Peer
+from benchmarks.peer import Peer, peer_parser
 from benchmarks.random_gguf import write_random
 from glasschat.engine import load
 from glasschat.engine.backends.cpu.quantise.layouts import choose_layouts
@@ -156,11 +155,7 @@ SECTIONS = {section.__name__: section for section in (files, decode, prefill, ro
 def main() -> None:
     sections = [*SECTIONS, "accuracy"]
     names = [*GRANITES, *RANDOM]
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("programs", type=Path, help="the folder of llama-bench and its fellows")
-    parser.add_argument(
-        "--files", type=Path, default=Path("build/gguf"), help="where 35 GB of GGUF files are kept"
-    )
+    parser = peer_parser(__doc__)
     parser.add_argument("--models", nargs="+", choices=names, default=names)
     parser.add_argument("--only", nargs="+", choices=sections, default=sections)
     options = parser.parse_args()

@@ -1,11 +1,9 @@
 """Quantised GGUF files beside a native llama.cpp: the start, memory, accuracy and speed."""
 
-import argparse
 import os
 import tempfile
 import time
 from contextlib import AbstractContextManager
-from pathlib import Path
 from unittest.mock import patch
 
 import numpy as np
@@ -23,7 +21,7 @@ from benchmarks.common import (
     run,
     verdict,
 )
-from benchmarks.peer import Peer
+from benchmarks.peer import Peer, peer_parser
 from glasschat.engine import load
 from glasschat.engine.backends.base import LOGITS, Pass
 from glasschat.engine.backends.eager.operations import TorchOperations
@@ -63,7 +61,7 @@ def empty_home(folder: str) -> AbstractContextManager:
     return patch.dict(os.environ, GLASSCHAT_HOME=folder)
 
 
-def start(programs: Path, peer: Peer, size: str, kind: str) -> None:
+def start(peer: Peer, size: str, kind: str) -> None:
     file = peer.gguf(size, kind)
 
     def first() -> float:
@@ -73,7 +71,9 @@ def start(programs: Path, peer: Peer, size: str, kind: str) -> None:
     def theirs() -> float:
         started = time.perf_counter()
         quickest = "-c", 512, "--no-warmup", "-t", THREADS
-        run(programs / "llama-completion", "-m", file, *quickest, "-n", 1, "-st", "-p", "Hello")
+        run(
+            peer.programs / "llama-completion", "-m", file, *quickest, "-n", 1, "-st", "-p", "Hello"
+        )
         return time.perf_counter() - started
 
     first_token(file)  # fills the caches, the system's too
@@ -83,7 +83,7 @@ def start(programs: Path, peer: Peer, size: str, kind: str) -> None:
         row(f"{which} start, seconds", kind, *figures, f"3x: {verdict(seconds <= 3 * peers)}")
 
 
-def fidelity(programs: Path, peer: Peer, size: str, kind: str) -> None:
+def fidelity(peer: Peer, size: str, kind: str) -> None:
     file = peer.gguf(size, kind)
     model = load(file, draft="off")
     held = footprint(model.checkpoint, model.info.precision, 0) / 1e6
@@ -102,7 +102,7 @@ def fidelity(programs: Path, peer: Peer, size: str, kind: str) -> None:
     row("KL from the file's own weights", kind, f"{divergence:.5f}", "", "", target)
 
 
-def speed(programs: Path, peer: Peer, size: str, kind: str) -> None:
+def speed(peer: Peer, size: str, kind: str) -> None:
     ours = bench(peer.gguf(size, kind), "auto", 128, 32)
     theirs = peer.speed(size, kind, prompt=128), peer.speed(size, kind, new=32)
     for measure, our, their in zip(("prefill 128", "decode"), ours, theirs, strict=True):
@@ -113,11 +113,7 @@ SECTIONS = {"start": start, "fidelity": fidelity, "speed": speed}
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("programs", type=Path, help="the folder of llama-bench and its fellows")
-    parser.add_argument(
-        "--files", type=Path, default=Path("build/gguf"), help="where GGUF files are kept"
-    )
+    parser = peer_parser(__doc__)
     parser.add_argument("--size", choices=SIZES, default="1.7B")
     parser.add_argument("--kinds", nargs="+", default=USUAL_KINDS, help="llama-quantize's names")
     parser.add_argument("--only", nargs="+", choices=SECTIONS, default=["start", "fidelity"])
@@ -126,7 +122,7 @@ def main() -> None:
     heading("measure", "type", "glasschat", "peer", "result", "target")
     for section in options.only:
         for kind in options.kinds:
-            SECTIONS[section](options.programs, peer, options.size, kind)
+            SECTIONS[section](peer, options.size, kind)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """A native llama.cpp, driven through its own programs."""
 
+import argparse
 import json
 import re
 import socket
@@ -8,14 +9,14 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from urllib.request import Request, urlopen
+from urllib.request import urlopen
 
 from benchmarks.common import THREADS, repository, run, run_measured
 from benchmarks.gguf_writer import write_gguf
 from glasschat.weights.checkpoint import open_checkpoint
 
 PAIRS = {"q8": "Q8_0", "q4": "Q4_0", "exact": "BF16"}
-CHUNK, CHUNKS = 512, 3
+CHUNK, CHUNKS = 512, 1
 LONGEST_WARM_UP = 512  # tokens
 SHORT_WARM_UP = 8
 LARGE = 2 * 10**9  # bytes of a file
@@ -46,7 +47,7 @@ def serving(*command: object) -> Iterator[tuple[str, subprocess.Popen]]:
 
 class Peer:
     def __init__(self, programs: Path, files: Path) -> None:
-        self._programs, self.files = programs, files
+        self.programs, self.files = programs, files
         files.mkdir(parents=True, exist_ok=True)
 
     def path(self, name: str, kind: str) -> Path:
@@ -57,12 +58,12 @@ class Peer:
         if not path.exists() and kind == "F16":
             write_gguf(open_checkpoint(repository(name)).files[0].parent, path)
         elif not path.exists():
-            run(self._programs / "llama-quantize", self.gguf(name, "F16"), path, kind)
+            run(self.programs / "llama-quantize", self.gguf(name, "F16"), path, kind)
         return path
 
     def _bench(self, name: str, kind: str) -> tuple[object, ...]:
         return (
-            self._programs / "llama-bench",
+            self.programs / "llama-bench",
             "-m",
             self.gguf(name, kind),
             "-t",
@@ -94,7 +95,7 @@ class Peer:
         (source := self.files / "text.txt").write_text(text)
         base = self.files / "base.logits"
         common = (
-            self._programs / "llama-perplexity",
+            self.programs / "llama-perplexity",
             "-t",
             THREADS,
             "-c",
@@ -109,29 +110,11 @@ class Peer:
         )
         return [float(re.search(r"Mean +KLD: +([\d.]+)", report)[1]) for report in reports]
 
-    def server(self, name: str, *flags: object):
-        return serving(
-            self._programs / "llama-server",
-            "-m",
-            self.gguf(name, "Q8_0"),
-            "-t",
-            THREADS,
-            "-fa",
-            "on",
-            *flags,
-        )
 
-
-def server_reply(url: str, prompt: str, sampling) -> tuple[int, float]:
-    """Tokens written, and seconds from the first to the last. It computes no probabilities."""
-    settings = {
-        name: getattr(sampling, name)
-        for name in ("temperature", "top_k", "top_p", "min_p", "seed", "max_tokens")
-    }
-    settings["samplers"] = ["temperature", "top_k", "top_p", "min_p"]
-    body = json.dumps({"messages": [{"role": "user", "content": prompt}], **settings}).encode()
-    with urlopen(
-        Request(f"{url}/v1/chat/completions", body, {"Content-Type": "application/json"})
-    ) as answer:
-        timings = json.load(answer)["timings"]
-    return timings["predicted_n"], timings["predicted_ms"] / 1000
+def peer_parser(description: str) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("programs", type=Path, help="the folder of llama.cpp's programs")
+    parser.add_argument(
+        "--files", type=Path, default=Path("build/gguf"), help="where the peers' models are kept"
+    )
+    return parser

@@ -1,12 +1,16 @@
-"""Prompts and texts to measure on. None is the calibration text."""
+"""Prompts and texts to measure on. None is the calibration text, or among the built-in phrases."""
 
+import bisect
+import calendar
 import colorsys
 import fractions
 import inspect
 import shlex
+import zipapp
 from pydoc_data.topics import topics
 
-PROMPTS = {
+# For choosing settings, ours and the peers'.
+TUNING_PROMPTS = {
     "question": "Why do leaves change colour in autumn?",
     "advice": "I have a job interview on Monday and I am nervous. How should I prepare?",
     "code": "Write a Python class for a stack with push, pop and peek, with docstrings.",
@@ -26,11 +30,33 @@ PROMPTS = {
 PROSE = topics["customization"] + topics["specialnames"]
 CODE = inspect.getsource(fractions) + inspect.getsource(shlex)
 
+# These have had no part in any choice.
+PROMPTS = {
+    "question": "How does a refrigerator keep food cold?",
+    "history": "Who were the Vikings, and where did they travel?",
+    "advice": "My neighbour plays loud music late at night. What can I do about it?",
+    "story": "Write a short story about a clockmaker who finds a letter inside a watch.",
+    "poem": "Write a poem about a city in the rain.",
+    "code": "Write a Python function that converts Roman numerals to integers.",
+    "SQL": "Write SQL to create tables for a library, and a query for the overdue books.",
+    "code change": f"Add type hints to this code:\n\n{inspect.getsource(zipapp.get_interpreter)}",
+    "summary": f"Summarise this in a few sentences:\n\n{topics['truth'][:900]}",
+    "rewrite": (
+        "Rewrite this more politely:\n\nYour parcel came nine days late and the box was crushed. "
+        "Two of the six glasses are broken. I rang your office three times and nobody picked up. "
+        "Send replacements this week or give me my money back."
+    ),
+    "arithmetic": "A tank holds 240 litres and leaks 15 litres an hour. When is it a quarter full?",
+    "Italian": "Quali sono le cose più belle da vedere a Lisbona? Rispondi in italiano.",
+}
+UNSEEN_PROSE = topics["execmodel"]
+UNSEEN_CODE = inspect.getsource(bisect) + inspect.getsource(calendar.TextCalendar)
+
 
 def chat_text(model) -> str:
     """The prompts and their replies as plain text: llama-perplexity reads no control tokens."""
     turns = []
     for prompt in PROMPTS.values():
-        reply = model.generate([{"role": "user", "content": prompt}], seed=0, max_tokens=400)
+        reply = model.generate([{"role": "user", "content": prompt}], seed=0, max_tokens=100)
         turns.append(f"User: {prompt}\nAssistant: {''.join(step.text for step in reply)}\n")
     return "\n".join(turns)

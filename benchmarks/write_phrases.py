@@ -22,8 +22,9 @@ machine learning, climate change, sleep, the internet, evolution, chess, the Fre
 electric cars, meditation, earthquakes, the stock market, Shakespeare, gravity, coffee, databases,
 the immune system, ancient Egypt, solar power, football, encryption, the Moon, language, whales,
 free trade, the printing press, anxiety, probability, rainforests, architecture, the Cold War, bees,
-quantum physics, social media, nutrition, copyright, the brain, taxes, photography, Buddhism, oceans,
-operating systems, farming, philosophy, batteries, Japan, cinema, statistics, remote work, dinosaurs
+quantum physics, social media, nutrition, copyright, the brain, taxes, photography, Buddhism,
+oceans, operating systems, farming, philosophy, batteries, Japan, cinema, statistics, remote work,
+dinosaurs
 """
 ABOUT_A_SUBJECT = (
     "Explain {} simply.",
@@ -39,8 +40,8 @@ ABOUT_A_SUBJECT = (
 GOALS = """
 save money, learn the guitar, bake bread, run a marathon, plan a trip to Italy, ask for a raise,
 train a puppy, study for an exam, fix a slow computer, start a small business, make new friends,
-cook rice, write a thesis, eat better, move house, apologise to a friend, grow herbs, buy a used car,
-give a talk, stop putting things off, set up a home network, organise a party, paint a room
+cook rice, write a thesis, eat better, move house, apologise to a friend, grow herbs, buy a used
+car, give a talk, stop putting things off, set up a home network, organise a party, paint a room
 """
 ABOUT_A_GOAL = (
     "How do I {}?",
@@ -49,8 +50,9 @@ ABOUT_A_GOAL = (
     "Write an email to a colleague about how to {}.",
 )
 CHARACTERS = """
-a lost dog, an old sailor, a young wizard, two sisters, a detective, a dragon, a shy student, a king,
-an astronaut, a village baker, a haunted house, a long journey, the first snow, a secret garden
+a lost dog, an old sailor, a young wizard, two sisters, a detective, a dragon, a shy student, a
+king, an astronaut, a village baker, a haunted house, a long journey, the first snow, a secret
+garden
 """
 ABOUT_A_CHARACTER = (
     "Write a story about {}.",
@@ -60,8 +62,9 @@ ABOUT_A_CHARACTER = (
 )
 TASKS = """
 sort a list, read a CSV file, check for a prime number, do a binary search, count words, parse JSON,
-fetch a web page, reverse a linked list, compute a factorial, validate an email address, walk a tree,
-multiply matrices, remove duplicates, manage a bank account, find the shortest path, format a date
+fetch a web page, reverse a linked list, compute a factorial, validate an email address, walk a
+tree, multiply matrices, remove duplicates, manage a bank account, find the shortest path, format a
+date
 """
 ABOUT_A_TASK = (
     "Write a Python function to {}.",

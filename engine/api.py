@@ -75,7 +75,7 @@ class Model:
         self.tokenizer = tokenizer
         self.backend = backend
         self.runner = Runner(checkpoint, backend)
-        self._speculator = speculator
+        self.speculator = speculator
         self._special = special
         self._chat = None
         if source := checkpoint.text.chat_template:
@@ -172,7 +172,7 @@ class Model:
             cache or self.cache,
             sampler,
             self.tokenizer,
-            self._speculator,
+            self.speculator,
             report,
             drop_first_space=self.tokenizer.adds_space and _opens_turn(prompt),
         )

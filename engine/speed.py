@@ -5,6 +5,7 @@ import time
 from typing import NamedTuple
 
 from glasschat.engine.api import Model
+from glasschat.engine.generation.batch import read_together
 from glasschat.engine.sampling.report import describe
 from glasschat.engine.sampling.sampler import Sampler
 from glasschat.engine.sampling.settings import Sampling
@@ -24,8 +25,12 @@ def measure_speed(
     new_tokens: int = 128,
     depth: int = 0,
     sampling: Sampling | None = None,
+    sequences: int = 1,
 ) -> Speed:
-    """Both are measured on top of `depth` tokens already in the cache, as llama-bench does."""
+    """Both are measured on top of `depth` tokens already in the cache, as llama-bench does.
+
+    Decoding counts the tokens of all `sequences`, which part ways after `depth`.
+    """
     if (needed := depth + max(prompt_tokens, new_tokens)) > model.info.context:
         raise UsageError(
             f"This test needs {needed:,} tokens of context, and there are {model.info.context:,}. "
@@ -42,9 +47,13 @@ def measure_speed(
     prefill = prompt_tokens / (time.perf_counter() - started)
 
     cache.crop(depth)
-    del ids[depth + 1 :]
+    caches = [cache, *(cache.fork() for _ in range(1, sequences))]
+    texts = {own: [*ids[:depth], (ids[depth] + n) % tokenizer.size] for n, own in enumerate(caches)}
     started = time.perf_counter()
     for _ in range(new_tokens):
-        sampled = sampler.sample(cache.logits(ids), ids, ids[depth + 1 :])
-        ids.append(describe(sampled.model, sampled.token, REPORTED, tokenizer, sampled).id)
-    return Speed(prefill, new_tokens / (time.perf_counter() - started))
+        if sequences > 1:
+            read_together(texts.items())
+        for own, text in texts.items():
+            sampled = sampler.sample(own.logits(text), text, text[depth + 1 :])
+            text.append(describe(sampled.model, sampled.token, REPORTED, tokenizer, sampled).id)
+    return Speed(prefill, sequences * new_tokens / (time.perf_counter() - started))

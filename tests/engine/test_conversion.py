@@ -8,12 +8,12 @@ import torch
 
 from glasschat.engine.backends.cpu.backend import CpuBackend
 from glasschat.engine.backends.cpu.jit.isa import choose_isa
-from glasschat.engine.backends.cpu.kernels.formats import IntegerFormat
 from glasschat.engine.backends.cpu.kernels.linear import Layout
+from glasschat.engine.backends.cpu.kernels.scaled_format import ScaledFormat
 from glasschat.engine.backends.cpu.quantise.loading import (
     FORMAT_VERSION,
     converted_path,
-    load_weights,
+    loading_weights,
 )
 from glasschat.engine.backends.cpu.quantise.packed import PackedWeights
 from glasschat.engine.backends.cpu.quantise.rounding import pack_band
@@ -65,7 +65,8 @@ def checkpoint_of(weights, stamp):
 
 
 def convert(checkpoint, precision, report=ignore_progress, threads=2):
-    return load_weights(checkpoint, precision, threads, lambda text: SAMPLE, report)
+    with loading_weights(checkpoint, precision, threads, lambda text: SAMPLE, report) as weights:
+        return weights
 
 
 def tapped(checkpoint, backend, ids):
@@ -122,7 +123,7 @@ def test_the_format_version_changes_with_the_format():
     """Users' copies are keyed by the version. If the checksum changes, raise the version too."""
     checkpoint = checkpoint_of(random_weights(), "format")
     layouts = {
-        name: {0: Layout(IntegerFormat(4 + number % 5), columns, 8)}
+        name: {0: Layout(ScaledFormat(4 + number % 4), columns, 8)}
         for number, (name, (_, columns)) in enumerate(SPEC.matrix_shapes().items())
     }
     weights = PackedWeights(checkpoint, "q8", layouts)
@@ -135,5 +136,6 @@ def test_the_format_version_changes_with_the_format():
         first = matrix.expert(0)
         pack_band(first, 0.0, torch.ones(columns), (0, rows))
         # But for the last bits of a scale.
-        first.strips[:, matrix.layout.steps_end :].view(np.uint32)[:] &= 0xFFF00000
+        wide_start = matrix.layout.wide_start
+        first.strips[:, wide_start - 64 : wide_start].view(np.uint32)[:] &= 0xFFF00000
     assert (FORMAT_VERSION, zlib.crc32(weights.memory)) == (1, 3266067639)

@@ -1,6 +1,5 @@
 """The loop, the cache behind it, and the context window."""
 
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -8,8 +7,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from glasschat.engine import Message, UsageError, load
-from glasschat.engine.generation import speculation
-from glasschat.engine.generation.speculation import ngram_guess
 from tests.support import tiny
 
 ENDLESS = {"ban": ["<|im_end|>", "<|im_start|>", "<|endoftext|>"], "seed": 3}
@@ -224,40 +221,3 @@ def test_a_long_text_is_scored_in_overlapping_windows(narrow, folder):
 def test_an_empty_prompt_is_refused(model, prompt):
     with pytest.raises(UsageError, match="prompt is empty"):
         model.generate(prompt)
-
-
-def test_ngram_guesses_follow_the_longest_match():
-    assert ngram_guess([1, 2, 3, 9, 7, 2, 3, 8, 1, 2, 3]) == (9, 3)
-    assert ngram_guess([1, 2, 3]) is None
-
-
-@pytest.mark.parametrize("precision", ["exact", "q8"])
-@pytest.mark.parametrize("variant", ["llama", "phi3"])
-@pytest.mark.parametrize("guesser", ["n-grams", "draft model"])
-def test_speculation_changes_no_step(checkpoints, precision, variant, guesser, monkeypatch):
-    folder = checkpoints(variant)
-    plain, guessing = (
-        load(folder, precision=precision, context=200, draft=draft)
-        for draft in ("off", "auto" if guesser == "n-grams" else str(folder))
-    )
-    passes, run = [], guessing.backend.run
-    monkeypatch.setattr(guessing.backend, "run", lambda *work: passes.append(1) or run(*work))
-    # On this clock only the main model takes time, so every good guess pays.
-    monkeypatch.setattr(speculation, "time", SimpleNamespace(perf_counter=lambda: len(passes)))
-    if guesser == "draft model":
-        monkeypatch.setattr(speculation, "ngram_guess", lambda ids: None)
-        guessing._speculator._draft_size = 0.01
-        guessing._speculator._draft_costs[0] = 0.01
-    written = 0
-    for settings in (
-        {"temperature": 0},
-        {"top_k": 2, "repeat_penalty": 1.1},
-        {"regex": "(ab){200}"},
-    ):
-        expected, actual = (
-            list(model.generate("the cat " * 9, max_tokens=300, **ENDLESS, **settings))
-            for model in (plain, guessing)
-        )
-        assert actual == expected
-        written += len(actual)
-    assert len(passes) < 0.9 * written

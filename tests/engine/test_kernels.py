@@ -1,5 +1,6 @@
 """The compiled code: every instruction set, its promise of identical bits, and its caches."""
 
+import functools
 import subprocess
 import sys
 
@@ -12,11 +13,13 @@ from glasschat.engine import UsageError, load
 from glasschat.engine.backends.cpu.jit import compiler
 from glasschat.engine.backends.cpu.jit.isa import ISAS, runnable_isas
 from glasschat.engine.backends.cpu.kernels import attention, recurrent, routing, rows, scheduler
-from glasschat.engine.backends.cpu.kernels.formats import FloatFormat, IntegerFormat
+from glasschat.engine.backends.cpu.kernels.formats import FloatFormat
 from glasschat.engine.backends.cpu.kernels.linear import ExpertLinear, Layout, Linear
 from glasschat.engine.backends.cpu.kernels.quantise import Quantise
+from glasschat.engine.backends.cpu.kernels.rounding import RoundStrips
+from glasschat.engine.backends.cpu.kernels.scaled_format import ScaledFormat
 from glasschat.engine.backends.cpu.quantise.loading import converted_path
-from glasschat.engine.backends.cpu.runtime.memory import address
+from glasschat.engine.backends.cpu.runtime.direct import run_kernel
 from glasschat.weights.layers import DeltaNet
 from tests.support import tiny
 
@@ -50,25 +53,56 @@ def test_each_instruction_set_matches_the_reference(isa, tmp_path, monkeypatch):
         )
 
 
-@pytest.mark.parametrize("bits", [7, 8])
+def rounded_product(isa, bits, weights, x):
+    """Of 64 rows whose columns have been rotated already, by the kernels that a model uses."""
+    layout = Layout(ScaledFormat(bits), weights.shape[1])
+    strips = np.zeros((4, layout.strip_bytes), np.uint8)
+    run_kernel(
+        RoundStrips(layout.format),
+        isa,
+        4,
+        strips=strips,
+        strip_bytes=layout.strip_bytes,
+        scales_start=layout.format.scales_start(layout.steps),
+        weights=np.ascontiguousarray(np.float32(weights).reshape(4, 16, -1).swapaxes(1, 2)),
+        steps=layout.steps,
+    )
+    rounded, result = np.zeros((2, 1024), np.float32)
+    ones = np.ones(layout.columns, np.float32)
+    unused = {"wide": 0, "experts": 0, "bias": 0}
+    run_kernel(
+        Quantise(layout), isa, 1, result=rounded, x=np.float32(x), multipliers=ones, **unused
+    )
+    operands = {"result": result, "x": rounded, "strips": strips, "stream_strips": 1}
+    run_kernel(Linear(layout, biased=False), isa, 1, **operands, **unused)
+    return result[:64]
+
+
+@pytest.mark.parametrize("bits", [4, 5, 6, 7])
 @pytest.mark.parametrize("isa", runnable_isas(), ids=lambda isa: isa.name)
-def test_the_largest_codes_and_inputs_do_not_overflow(isa, bits):
-    layout, top = Layout(IntegerFormat(bits), 64), (1 << bits) - 1
-    codes = np.repeat(np.array([top, 0], np.uint8), 32 * 64).reshape(64, 64)
-    strips = np.hstack([layout.format.pack(codes), np.ones((4, 16), np.float32).view(np.uint8)])
-    spike, ones, rounded, result = np.zeros((4, 64), np.float32)
-    ones[:] = 1
-
-    def run(kernel, **named):
-        operands = [named.get(name, 0) for name in kernel.operands]
-        table = np.array([(o if isinstance(o, int) else address(o), 0) for o in operands])
-        compiler.Entry(compiler.link([kernel], isa)[kernel])(0, address(table), 0, 1)
-
+def test_weights_that_line_up_with_their_inputs_do_not_overflow(isa, bits):
+    """A spike is spread evenly by the rotation, which gives the greatest sums that there are."""
+    weights = np.repeat([1.0, -1.0], 32 * 320).reshape(64, 320)
+    spikes = np.zeros(320)
     for sign in (1, -1):
-        spike[0] = sign  # which the rotation spreads, at full size, over every column
-        run(Quantise(layout), result=rounded, x=spike, multipliers=ones)
-        run(Linear(layout, biased=False), result=result, x=rounded, strips=strips, stream_strips=1)
-        np.testing.assert_allclose(result, sign * (2.0 * codes - top).sum(1), rtol=0.01)
+        spikes[[0, 256]] = sign
+        product = rounded_product(isa, bits, weights, spikes)
+        np.testing.assert_allclose(product, sign * weights.sum(1), rtol=1.1 / 2**bits + 0.01)
+
+
+@pytest.mark.parametrize("bits", [4, 5, 6, 7])
+def test_rounding_beats_one_scale_for_the_largest_of_each_32(bits):
+    random = np.random.default_rng(bits)
+    weights = random.normal(size=(64, 320))
+    groups = weights.reshape(64, -1, 32)
+    spacings = np.abs(groups).max(2, keepdims=True) / (2 ** (bits - 1) - 1)
+    plain_error = np.mean((np.round(groups / spacings) * spacings - groups) ** 2)
+    # A spike at each place in turn reads out the rounded weights through the whole rotation.
+    columns = [rounded_product(runnable_isas()[0], bits, weights, x) for x in np.eye(320)]
+    hadamard = functools.reduce(np.kron, [[[1, 1], [1, -1]]] * 8)
+    expected = np.hstack([weights[:, :256] @ hadamard, weights[:, 256:] @ hadamard[:64, :64]])
+    errors = (np.array(columns).T - expected) ** 2 / np.repeat([256, 64], [256, 64])
+    assert 0.5 * plain_error < errors.mean() < (1.15 if bits == 7 else 1) * plain_error
 
 
 @pytest.mark.parametrize("isa", ISAS, ids=lambda isa: isa.name)
@@ -77,7 +111,7 @@ def test_every_instruction_set_compiles_for_its_target(isa):
         f"{isa.architecture}-unknown-linux-gnu",
         attention.Heads(4, 2, 24, "F16" if isa.has_half_and_fma else "F32"),
     )
-    layouts = [Layout(IntegerFormat(8), 72, 16), Layout(IntegerFormat(4), 64, 16)]
+    layouts = [Layout(ScaledFormat(7), 72, 16), Layout(ScaledFormat(4), 64, 16)]
     kernels = [
         *(
             Linear(layout, biased=True)
@@ -88,6 +122,7 @@ def test_every_instruction_set_compiles_for_its_target(isa):
             )
         ),
         *map(Quantise, layouts),
+        RoundStrips(ScaledFormat(7)),
         attention.Store(heads),
         attention.Attend(heads, 0.2, 16, 30.0, probed=True),
         attention.Merge(heads, has_sinks=True),
@@ -133,6 +168,44 @@ def test_logits_are_the_same_bits_however_they_were_reached(threaded_models, mov
             cache.logits(IDS[:length], guesses=IDS[length : length + guesses]), expected[length - 1]
         )
         assert np.array_equal(cache.recall(IDS[: length + guesses]), expected[length + guesses - 1])
+
+
+BRANCHES = st.lists(st.lists(st.integers(0, 2), min_size=1, max_size=3).map(tuple), max_size=3)
+
+
+@given(
+    length=st.sampled_from([1, 2, 125, 126, 127, 128, 129, 510, 600]),
+    unread=st.integers(1, 3),
+    trunk=st.lists(st.integers(0, 2), max_size=3),
+    ends=BRANCHES,
+    model_number=st.integers(0, 2),
+)
+def test_every_guess_in_a_tree_gets_the_bits_that_it_would_alone(
+    threaded_models, length, unread, trunk, ends, model_number
+):
+    models, _ = threaded_models
+    check_tree(models[model_number], IDS[:length], unread, trunk, ends)
+
+
+@pytest.mark.parametrize("variant", ["gpt2", "gemma2", "gemma4", "gpt-oss", "granite-moe"])
+def test_trees_hold_for_learned_positions_windows_shared_caches_and_experts(checkpoints, variant):
+    model = load(checkpoints(variant), backend="cpu")
+    check_tree(model, IDS[:126], 2, [1, 2, 1], [(0, 1, 2), (1, 0), (1, 2, 2), (2,)])
+
+
+def check_tree(model, ids, unread, trunk, ends):
+    paths = {end[:n] for end in (*ends, tuple(trunk)) for n in range(1, len(end) + 1)}
+    branches = [path for path in paths if list(path) != trunk[: len(path)]]
+    cache, alone = model.new_cache(), model.cache
+    if len(ids) > unread:
+        cache.logits(ids[:-unread])
+    cache.logits(ids, guesses=trunk, branches=branches)
+    assert cache.ids == ids + trunk
+    for path in ((), *paths):
+        assert np.array_equal(cache.recall([*ids, *path]), alone.logits([*ids, *path]))
+    # Neither the trunk nor a branch goes on from another's keys.
+    for path in (trunk, *branches[:1]):
+        assert np.array_equal(cache.logits([*ids, *path, 5]), alone.logits([*ids, *path, 5]))
 
 
 def test_a_second_process_compiles_nothing_and_imports_no_torch(folder, tmp_path, monkeypatch):

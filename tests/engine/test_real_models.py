@@ -2,7 +2,6 @@
 
 import inspect
 import textwrap
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,12 +9,13 @@ import torch
 from transformers import AutoTokenizer
 
 from glasschat.engine import Message, load
-from glasschat.engine.generation import speculation
+from glasschat.engine.guessing.repeats import Repeats
 from glasschat.engine.inspection import embeddings
 from glasschat.engine.inspection.attention import attention_matrix, profile_heads
 from glasschat.engine.inspection.results import Subject
 from glasschat.engine.inspection.trace import Trace
 from tests.support import tiny
+from tests.support.guessing import clock_by_passes, only_the_draft_guesses
 
 CHAT = [
     {"role": "user", "content": "Héllo! What is 12 × 12? 🙂"},
@@ -160,19 +160,23 @@ def test_quantised_error_is_within_its_promise(smol):
 
 @pytest.mark.parametrize("temperature", [0, 0.9])
 def test_a_draft_model_changes_nothing_but_the_passes(temperature, monkeypatch):
-    """The guesses follow a clock that counts the main model's passes, and n-grams make none."""
     prompt = [Message("user", "List the planets, then list them again in the same order.")]
     plain, drafted = (load(tiny.SMOL, backend="cpu", draft=draft) for draft in ("off", tiny.SMOL))
-    sizes, run = [], drafted.backend.run
-    monkeypatch.setattr(
-        drafted.backend, "run", lambda work: sizes.append(work.spans[0].outputs) or run(work)
-    )
-    monkeypatch.setattr(speculation, "time", SimpleNamespace(perf_counter=lambda: len(sizes)))
-    monkeypatch.setattr(speculation, "ngram_guess", lambda ids: None)
+    spans = clock_by_passes(drafted, monkeypatch)
+    only_the_draft_guesses(monkeypatch)
     replies = [
         list(m.generate(prompt, seed=5, temperature=temperature, max_tokens=90))
         for m in (plain, drafted)
     ]
     assert replies[0] == replies[1]
-    assert max(sizes) > 1
-    assert len(sizes) < 0.75 * len(replies[1])
+    assert len(spans) < 0.5 * len(replies[1])
+
+
+def test_common_phrases_save_passes_on_a_text_that_repeats_nothing(smol, monkeypatch):
+    prompt = [Message("user", "Why do leaves change colour in autumn?")]
+    monkeypatch.setattr(Repeats, "blend", lambda self, matches, usual: usual)
+    model = load(tiny.SMOL, backend="cpu")
+    spans = clock_by_passes(model, monkeypatch)
+    steps = list(model.generate(prompt, seed=1, max_tokens=80))
+    assert steps == list(smol.generate(prompt, seed=1, max_tokens=80))
+    assert len(spans) < 0.8 * len(steps)

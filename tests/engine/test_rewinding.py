@@ -1,7 +1,6 @@
 """Recurrent layers cannot forget a token, so going back starts from a snapshot."""
 
 import itertools
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,9 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from glasschat.engine import Message, load
-from glasschat.engine.generation import speculation
 from glasschat.engine.state import snapshots
 from tests.support import tiny
+from tests.support.guessing import clock_by_passes
 
 IDS = tiny.random_ids(4096)
 ENDLESS = {"ban": ["<|im_end|>", "<|im_start|>", "<|endoftext|>"], "seed": 3}
@@ -122,12 +121,7 @@ def test_a_template_that_drops_thoughts_goes_back_only_to_where_one_opened(tmp_p
 def test_wrong_guesses_change_no_step_and_make_nothing_be_read_again(hybrid_folder, monkeypatch):
     plain = load(hybrid_folder, draft="off")
     guessing = load(hybrid_folder, draft=str(hybrid_folder))  # at q4, so it is sometimes wrong
-    spans = []
-    run = guessing.backend.run
-    monkeypatch.setattr(guessing.backend, "run", lambda work: spans.extend(work.spans) or run(work))
-    # On this clock only the main model takes time, so every good guess pays.
-    monkeypatch.setattr(speculation, "time", SimpleNamespace(perf_counter=lambda: len(spans)))
-    guessing._speculator._draft_size = guessing._speculator._draft_costs[0] = 0.01
+    spans = clock_by_passes(guessing, monkeypatch)
     expected, actual = (
         list(model.generate("the cat", max_tokens=200, **ENDLESS)) for model in (plain, guessing)
     )

@@ -19,12 +19,21 @@ lazy from glasschat.engine.speed import measure_speed
     show_default=True,
     help="Tokens already in the cache.",
 )
+@click.option(
+    "--sequences",
+    type=click.IntRange(1, 64),
+    default=1,
+    show_default=True,
+    help="How many to decode at once.",
+)
 @options.json_option
 @options.model_options
-def bench(prompt_tokens: int, new_tokens: int, depth: int, as_json: bool, **flags: Any) -> None:
+def bench(
+    prompt_tokens: int, new_tokens: int, depth: int, sequences: int, as_json: bool, **flags: Any
+) -> None:
     """Measure speed, with probabilities on and without speculation."""
     model = load_plainly(options.setup_from(flags))
-    speed = measure_speed(model, prompt_tokens, new_tokens, depth)
+    speed = measure_speed(model, prompt_tokens, new_tokens, depth, sequences=sequences)
     if as_json:
         emit(
             **speed._asdict(),

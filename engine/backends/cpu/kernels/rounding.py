@@ -48,11 +48,26 @@ class RoundStrips(Kernel):
                 _Step(self.format, weights + step * STEP_VALUES, scale).write(strip, step)
 
     def _scale(self, weights: Pointer, steps: Value) -> Value:
-        """The largest factor just reaches the row's largest weight."""
-        largest = Variable(splat(F32, 1e-30))
-        for at in loop(steps * STEP_VALUES, step=LANES):
-            largest.value = maximum(largest.value, absolute(weights.load(at)))
-        return largest.value / ((self.format.zero - 0.5) * FACTORS[-1])
+        """The largest factor just reaches the largest weight, and leaves no step too long."""
+        spacing = Variable(splat(F32, 1e-30))
+        for step in loop(steps):
+            own = weights + step * STEP_VALUES
+            spacing.value = maximum(spacing.value, _least_spacing(self.format, own))
+            for at in loop(STEP_VALUES, step=LANES):
+                reaching = absolute(own.load(at)) * (1 / (self.format.zero - 0.5))
+                spacing.value = maximum(spacing.value, reaching)
+        return spacing.value / FACTORS[-1]
+
+
+def _least_spacing(form: ScaledFormat, weights: Pointer) -> Value:
+    """Of a step's levels, at which its codes are within their limit of length."""
+    if form.longest_weights >= 4 * form.zero:
+        return splat(F32, 0)
+    squares = [splat(F32, 0)] * 2  # one sum has each word's first two columns
+    for column in range(GROUP):
+        weight = weights.load(column * LANES)
+        squares[column // 2 % 2] += weight * weight
+    return square_root(maximum(*squares)) / (form.longest_weights - ROUNDING_SLACK)
 
 
 class _Step:
@@ -60,19 +75,6 @@ class _Step:
         self._format = form
         self._weights = weights
         self._scale = scale
-        squares = [splat(F32, 0)] * 2  # one sum has each word's first two columns
-        for column in range(GROUP):
-            weight = weights.load(column * LANES)
-            squares[column // 2 % 2] += weight * weight
-        self._length = square_root(maximum(*squares))
-
-    def _reciprocal(self, factor: Value) -> Value:
-        """Of the levels' spacing. Weights that would be too long are shrunk."""
-        form = self._format
-        spacing = self._spacing(factor)
-        if form.longest_weights < 4 * form.zero:
-            spacing = maximum(spacing, self._length / (form.longest_weights - ROUNDING_SLACK))
-        return spacing.like(1) / spacing
 
     def _spacing(self, factor: Value) -> Value:
         return self._scale * factor.convert("sitofp", F32)
@@ -81,20 +83,26 @@ class _Step:
         zero = self._format.zero
         return nearest_integer(minimum(maximum(weight * reciprocal, -zero), zero - 1))
 
+    def _error(self, spacing: Value) -> Value:
+        reciprocal = spacing.like(1) / spacing
+        total = Variable(splat(F32, 0))
+        for at in loop(STEP_VALUES, step=LANES):
+            weight = self._weights.load(at)
+            error = self._level(weight, reciprocal).convert("sitofp", F32) * spacing - weight
+            total.value += error * error
+        return total.value
+
     def _best_factor(self) -> Value:
+        least_spacing = _least_spacing(self._format, self._weights)
         best = Variable(splat(I32, FACTORS[-1]))
-        least = Variable(splat(F32, float("inf")))
-        for number in loop(FACTORS.stop, FACTORS.start):
+        least_error = Variable(self._error(self._spacing(best.value)))
+        for number in loop(FACTORS[-1], FACTORS.start):
             factor = number.convert("trunc", I32).broadcast()
             spacing = self._spacing(factor)
-            reciprocal = self._reciprocal(factor)
-            total = Variable(splat(F32, 0))
-            for at in loop(STEP_VALUES, step=LANES):
-                weight = self._weights.load(at)
-                error = self._level(weight, reciprocal).convert("sitofp", F32) * spacing - weight
-                total.value += error * error
-            best.value = select(total.value < least.value, factor, best.value)
-            least.value = minimum(least.value, total.value)
+            error = self._error(spacing)
+            better = (error < least_error.value) & (spacing >= least_spacing)
+            best.value = select(better, factor, best.value)
+            least_error.value = select(better, error, least_error.value)
         return best.value
 
     def write(self, strip: Pointer, step: Value) -> None:
@@ -103,7 +111,8 @@ class _Step:
         place, shift = form.factors_place(strip, step)
         earlier = place.load() & (shift.like(1) << shift) - 1
         place.store(0, earlier | (factor - FACTORS.start) << shift)
-        reciprocal = self._reciprocal(factor)
+        spacing = self._spacing(factor)
+        reciprocal = spacing.like(1) / spacing
         words = [splat(I32, 0)] * form.codes.words
         for column in range(GROUP):
             code = self._level(self._weights.load(column * LANES), reciprocal) + form.zero

@@ -1,0 +1,119 @@
+"""Real replies at the default temperature, where every engine may guess as well as it can."""
+
+import sys
+import time
+from contextlib import ExitStack
+from functools import partial
+from typing import NamedTuple
+
+from benchmarks import texts
+from benchmarks.common import repository, row, smol, verdict
+from benchmarks.contenders import DRAFT, SAMPLING, Contender, Replier, Reply
+from glasschat.engine import Message, load
+from glasschat.engine.guessing.speculator import Speculator
+
+MAX_TOKENS = 128
+TRIAL_TOKENS = 48
+TRIAL_PROMPTS = [texts.TUNING_PROMPTS[kind] for kind in ("advice", "code", "rewrite")]
+LEAST_GAIN = 0.95
+
+
+class Case(NamedTuple):
+    precision: str
+    with_draft: bool
+    target: float
+
+
+CASES = {
+    "1.7B": [Case("q8", True, 3), Case("q8", False, 2)],
+    "360M": [Case("q8", False, 2), Case("exact", False, 2)],
+    "granite-moe": [Case("q8", False, 1.5)],
+}
+
+
+def _speed(replies: list[Reply]) -> float:
+    return sum(reply.tokens for reply in replies) / sum(reply.seconds for reply in replies)
+
+
+def _our_reply(model, speculator: Speculator | None, prompt: str, sampling: dict) -> Reply:
+    """Guessing knows nothing of earlier replies, as in a new process."""
+    model.speculator = speculator and Speculator(model.tokenizer, speculator.draft)
+    times = [time.perf_counter() for _ in model.generate([Message("user", prompt)], **sampling)]
+    return Reply(len(times) - 1, times[-1] - times[0])
+
+
+def _finalists(
+    peers: list[Contender], name: str, cases: list[Case], sampling: dict
+) -> list[Contender]:
+    """The fastest without guessing, and the fastest for each way of guessing."""
+    precision = cases[0].precision
+    speeds = {}
+
+    def try_out(peer: Contender) -> None:
+        with peer.replying(name, precision) as reply:
+            replies = [reply(p, sampling | {"max_tokens": TRIAL_TOKENS}) for p in TRIAL_PROMPTS]
+        speeds[peer] = _speed(replies)
+        guessed = sum(reply.guessed for reply in replies)
+        print(name, precision, peer, speeds[peer], f"{guessed=}", file=sys.stderr, flush=True)
+
+    for peer in peers:
+        for variant in peer.at_16_bits() if precision == "exact" else [peer]:
+            try_out(variant)
+    ways = ["none", "lookup", *["draft"] * any(case.with_draft for case in cases)]
+    plain_by_engine = {peer.engine: peer for peer in sorted(speeds, key=speeds.get)}
+    for plain in plain_by_engine.values():
+        for peer in plain.ways_to_guess():
+            if peer.guessing in ways:
+                try_out(peer)
+    return [max((peer for peer in speeds if peer.guessing == way), key=speeds.get) for way in ways]
+
+
+def _compare(peers: list[Contender], name: str, cases: list[Case]) -> None:
+    precision = cases[0].precision
+    draft = smol(DRAFT) if any(case.with_draft for case in cases) else "auto"
+    model = load(repository(name), precision=precision, draft=draft)
+    defaults = model.info.sampling.with_changes({"seed": 1, "max_tokens": MAX_TOKENS})
+    sampling = {setting: getattr(defaults, setting) for setting in SAMPLING}
+    speculators = {True: model.speculator, False: Speculator(model.tokenizer)}
+    repliers: dict[object, Replier] = {
+        case: partial(_our_reply, model, speculators[case.with_draft]) for case in cases
+    }
+    repliers["off"] = partial(_our_reply, model, None)
+    finalists = _finalists(peers, name, cases, sampling)
+    with ExitStack() as stack:
+        for peer in finalists:
+            repliers[peer] = stack.enter_context(peer.replying(name, precision))
+        results: dict[object, list[Reply]] = {who: [] for who in repliers}
+        for kind, prompt in texts.PROMPTS.items():
+            for who, reply in repliers.items():
+                results[who].append(reply(prompt, sampling))
+            speeds = (f"{_speed(replies[-1:]):.1f}" for replies in results.values())
+            print(name, precision, kind, *speeds, file=sys.stderr, flush=True)
+    for case in cases:
+        allowed = [peer for peer in finalists if case.with_draft or peer.guessing != "draft"]
+        peer = max(allowed, key=lambda peer: _speed(results[peer]))
+        _rows(name, case, results[case], results["off"], peer, results[peer])
+
+
+def _compared(ours: list[Reply], theirs: list[Reply]) -> tuple[float, float, str]:
+    """The ratio over all prompts, the least for any one, and both in words."""
+    each = [_speed([a]) / _speed([b]) for a, b in zip(ours, theirs, strict=True)]
+    overall = _speed(ours) / _speed(theirs)
+    return overall, min(each), f"{overall:.2f}x ({min(each):.2f} to {max(each):.2f})"
+
+
+def _rows(name: str, case: Case, ours, plain, peer: Contender, theirs) -> None:
+    measure = f"replies, {case.precision}" + " with a draft" * case.with_draft
+    guessed = sum(reply.guessed for reply in theirs) / sum(reply.tokens for reply in theirs)
+    described = f"{_speed(theirs):.1f}, {peer.engine}, {guessed:.0%} guessed"
+    ratio, _, shown = _compared(ours, theirs)
+    target = f"{case.target:g}x: {verdict(ratio >= case.target)}"
+    row(measure, name, f"{_speed(ours):.1f}", described, shown, target)
+    _, least, shown = _compared(ours, plain)
+    target = f"each {LEAST_GAIN}x: {verdict(least >= LEAST_GAIN)}"
+    row(measure, name, f"{_speed(ours):.1f}", f"{_speed(plain):.1f}, `--draft off`", shown, target)
+
+
+def compare(peers: list[Contender], name: str) -> None:
+    for precision in dict.fromkeys(case.precision for case in CASES.get(name, ())):
+        _compare(peers, name, [case for case in CASES[name] if case.precision == precision])
