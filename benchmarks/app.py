@@ -117,11 +117,9 @@ def streaming(model: str, rounds: int) -> tuple[float, float, float]:
             app.wait_for("· cpu")
             speed = app.reply_speed(STORY, tokens)
             app.rest(1)
-            before = sum(sum(process.cpu_times()[:2]) for process in app.processes())
+            before = _cpu_seconds(app)
             app.rest(3)
-            idle.append(
-                (sum(sum(process.cpu_times()[:2]) for process in app.processes()) - before) / 3
-            )
+            idle.append((_cpu_seconds(app) - before) / 3)
             return speed
 
     def outside() -> float:
@@ -279,6 +277,40 @@ def long_chats() -> None:
     )
 
 
+def _cpu_seconds(app: App) -> float:
+    return sum(sum(process.cpu_times()[:2]) for process in app.processes())
+
+
+def _rest_until_idle(app: App) -> None:
+    before = -1.0
+    while (now := _cpu_seconds(app)) - before > 0.05:
+        before = now
+        app.rest(1)
+
+
+def reading_ahead() -> None:
+    for size, precision in (("360M", "exact"), ("1.7B", "q8")):
+        with fresh_home():
+            _fill(1, 28)  # about 2,000 tokens
+            with closing(App("-m", smol(size), "--max-tokens", 8, "--continue")) as app:
+                app.wait_for("· cpu")
+                app.rest(0.5)
+                timing_row(f"typing while the chat is read, {size}", _echo(app), 50)
+                waits = []
+                for number in range(5):
+                    app.paste(f"Say more about point {number}, please.")
+                    _rest_until_idle(app)
+                    waits.append(app.latency("\r", "▶"))
+                    _rest_until_idle(app)
+                before = _cpu_seconds(app)
+                app.rest(5)
+                idle = (_cpu_seconds(app) - before) / 5
+        step = 1000 / bench(smol(size), precision, 0, 16, 2000)[1]
+        timing_row(f"enter to first token, {size}, reopened chat", waits[0], 3 * step)
+        timing_row(f"the same, in later turns, {size}", median(waits[1:]), 3 * step)
+        row(f"idle after reading ahead, {size}", f"{idle:.1%}", f"1%: {verdict(idle < 0.01)}")
+
+
 def long_reply() -> None:
     """A model with room for 10,000 tokens: the real weights, with the config's limit raised."""
     with fresh_home():
@@ -364,6 +396,7 @@ if __name__ == "__main__":
             inspection,
             many_conversations,
             long_chats,
+            reading_ahead,
             long_reply,
             endurance,
         )

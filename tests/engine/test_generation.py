@@ -1,6 +1,5 @@
 """The loop, the cache behind it, and the context window."""
 
-
 import numpy as np
 import pytest
 from hypothesis import given

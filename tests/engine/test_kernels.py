@@ -12,7 +12,14 @@ from hypothesis import strategies as st
 from glasschat.engine import UsageError, load
 from glasschat.engine.backends.cpu.jit import compiler
 from glasschat.engine.backends.cpu.jit.isa import ISAS, runnable_isas
-from glasschat.engine.backends.cpu.kernels import attention, recurrent, routing, rows, scheduler
+from glasschat.engine.backends.cpu.kernels import (
+    attention,
+    cache_blocks,
+    recurrent,
+    routing,
+    rows,
+    scheduler,
+)
 from glasschat.engine.backends.cpu.kernels.formats import FloatFormat
 from glasschat.engine.backends.cpu.kernels.linear import ExpertLinear, Layout, Linear
 from glasschat.engine.backends.cpu.kernels.quantise import Quantise
@@ -109,7 +116,7 @@ def test_rounding_beats_one_scale_for_the_largest_of_each_32(bits):
 def test_every_instruction_set_compiles_for_its_target(isa):
     triple, heads = (
         f"{isa.architecture}-unknown-linux-gnu",
-        attention.Heads(4, 2, 24, "F16" if isa.has_half_and_fma else "F32"),
+        cache_blocks.Heads(4, 2, 24, cache_blocks.cache_type(isa, "q8")),
     )
     layouts = [Layout(ScaledFormat(7), 72, 16), Layout(ScaledFormat(4), 64, 16)]
     kernels = [
@@ -123,7 +130,7 @@ def test_every_instruction_set_compiles_for_its_target(isa):
         ),
         *map(Quantise, layouts),
         RoundStrips(ScaledFormat(7)),
-        attention.Store(heads),
+        cache_blocks.Store(heads),
         attention.Attend(heads, 0.2, 16, 30.0, probed=True),
         attention.Merge(heads, has_sinks=True),
         ExpertLinear(layouts[0], biased=True, height=72, choices_per_input=2),

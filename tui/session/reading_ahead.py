@@ -26,6 +26,10 @@ class AheadReader:
         self._task: asyncio.Task[None] | None = None
         state.notifier.observe(self._follow)
 
+    @property
+    def running(self) -> bool:
+        return self._task is not None and not self._task.done()
+
     def _parent(self) -> Node | None:
         """The message that the one being typed will follow, if there is any use in reading."""
         state = self._state

@@ -4,7 +4,7 @@ import numpy as np
 
 from glasschat.engine.backends.base import Pass
 from glasschat.engine.backends.cpu.jit.isa import Isa
-from glasschat.engine.backends.cpu.kernels.attention import BLOCK
+from glasschat.engine.backends.cpu.kernels.cache_blocks import BLOCK, cache_type
 from glasschat.engine.backends.cpu.quantise.packed import PackedWeights
 from glasschat.engine.backends.cpu.runtime.key_values import BlockKeyValues, BlockLayout
 from glasschat.engine.backends.cpu.runtime.memory import allocate
@@ -39,8 +39,7 @@ class CpuBackend:
         self._spec = spec
         self._weights = weights
         self._isa = isa
-        halved = weights.precision != "exact" and isa.has_half_and_fma
-        self._blocks = BlockLayout(spec, "F16" if halved else "F32")
+        self._blocks = BlockLayout(spec, cache_type(isa, weights.precision))
         self.cache_bytes_per_token = self._blocks.nbytes // BLOCK
         self.state_pool = StatePool(RecurrentLayout(spec), _zeros)
         self._pool = shared_pool(isa, threads)

@@ -57,6 +57,7 @@ BYTE_SHUFFLES = {
     8: "llvm.x86.avx2.pshuf.b",
     4: "llvm.aarch64.neon.tbl1.v16i8",
 }
+SHORT_DOTS = {16: "llvm.x86.avx512.pmaddw.d.512", 8: "llvm.x86.avx2.pmadd.wd"}
 
 
 @dataclass(frozen=True)
@@ -78,6 +79,18 @@ class Isa:
     @property
     def has_half_and_fma(self) -> bool:
         return self.architecture == "aarch64" or "fma" in self.features
+
+    @property
+    def multiplies_shorts(self) -> bool:
+        return "avx2" in self.features
+
+    def short_dot(self, a: Value, b: Value) -> Value:
+        """Each 32-bit lane gets the two products of its 16-bit integers, added up."""
+        name = SHORT_DOTS[self.register_lanes]
+        parts = zip(*(split(vector, self.register_lanes) for vector in (a, b)), strict=True)
+        return joined(
+            [intrinsic(name, x.raw.type, x.bits_as(I16), y.bits_as(I16)) for x, y in parts]
+        )
 
     def code_shift(self, bits: int) -> int:
         """What `dot` takes off each code: without an unsigned product, whole bytes go signed."""

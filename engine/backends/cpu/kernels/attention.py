@@ -1,19 +1,20 @@
-"""Attention over the cache: store the new keys and values, attend, and merge.
+"""Attention over the cache: attend, and merge.
 
-The cache comes in blocks of 128 positions. Blocks are dealt in turn to four parts, which threads
-can work on apart, each with its own running softmax. The deal depends on position alone, so the
-result does not depend on how tokens were batched.
+The cache's blocks are dealt in turn to four parts, which threads can work on apart, each with its
+own running softmax. The deal depends on position alone, so the result does not depend on how
+tokens were batched.
 """
 
+import operator
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import reduce
 
-from glasschat.engine.backends.base import MOST_TREE_TOKENS
 from glasschat.engine.backends.cpu.jit.isa import Isa
 from glasschat.engine.backends.cpu.jit.language import (
-    F16,
     F32,
     I8,
+    I16,
     I32,
     I64,
     LANES,
@@ -32,88 +33,26 @@ from glasschat.engine.backends.cpu.jit.language import (
     vectors,
     when,
 )
-from glasschat.engine.backends.cpu.kernels.formats import FloatFormat
-from glasschat.engine.backends.cpu.kernels.functions import exp, soft_cap
-from glasschat.engine.backends.cpu.kernels.kernel import Kernel, TokenField, Work, round_up
-from glasschat.engine.backends.cpu.kernels.tile import Strips, multiply, strip_tiles, token_tiles
+from glasschat.engine.backends.cpu.kernels.cache_blocks import (
+    BLOCK,
+    SHORT_LENGTH,
+    Heads,
+    store_head,
+    to_shorts,
+)
+from glasschat.engine.backends.cpu.kernels.functions import exp, nearest_integer, soft_cap
+from glasschat.engine.backends.cpu.kernels.kernel import Kernel, TokenField, Work
+from glasschat.engine.backends.cpu.kernels.tile import (
+    Strips,
+    Sums,
+    multiply,
+    strip_tiles,
+    token_tiles,
+)
 
-BLOCK = 128
 PARTS = 4
 TILE_ROWS = 6
-UNIT_QUERIES = 48
 MASKED = -1e30
-
-
-@dataclass(frozen=True)
-class Heads:
-    """A block holds keys and then values for each layer and key head, both as strips.
-
-    Keys have a position to a lane and a step for every few columns. For values it is the reverse.
-    """
-
-    count: int
-    kv_count: int
-    width: int
-    cache_dtype: str
-
-    @property
-    def group(self) -> int:
-        return self.count // self.kv_count
-
-    @property
-    def padded(self) -> int:
-        return round_up(self.width, LANES)
-
-    @property
-    def item_bytes(self) -> int:
-        return 2 if self.cache_dtype == "F16" else 4
-
-    @property
-    def keys_bytes(self) -> int:
-        return BLOCK * self.padded * self.item_bytes
-
-    @property
-    def layer_bytes(self) -> int:
-        return 2 * self.keys_bytes * self.kv_count
-
-    @property
-    def state_width(self) -> int:
-        """A running softmax: the weighted values, then vectors of the weights' sum and peak."""
-        return self.padded + 2 * LANES
-
-    @property
-    def unit_tokens(self) -> int:
-        return max(MOST_TREE_TOKENS, UNIT_QUERIES // self.group)
-
-    def keys_address(self, work: Work, token: Value, block: Value, kv_head: Value) -> Value:
-        """For a kernel whose operand "offset" is where its layer begins in a block."""
-        start = Pointer.to(I64, work.of_token(TokenField.BLOCKS, token))[block]
-        return start + work.number("offset") + kv_head * (2 * self.keys_bytes)
-
-
-@dataclass(frozen=True)
-class Store(Kernel):
-    heads: Heads
-    operands = ("keys", "values", "offset")
-
-    def emit(self, isa: Isa, work: Work) -> None:
-        for head in loop(self.heads.kv_count):
-            _store(self.heads, work, work.unit, head)
-
-
-def _store(heads: Heads, work: Work, token: Value, head: Value) -> None:
-    position = work.of_token(TokenField.POSITION, token)
-    element = F16 if heads.cache_dtype == "F16" else F32
-    slot, lane = position % BLOCK, position % LANES
-    address = heads.keys_address(work, token, position // BLOCK, head)
-    keys = Pointer.to(element, address) + (slot - lane) * heads.padded + lane
-    values = Pointer.to(element, address + heads.keys_bytes) + slot * LANES
-    key, value = (work.row(name, token) + head * heads.width for name in ("keys", "values"))
-    for column in loop(heads.width):
-        keys[column * LANES] = key[column].convert("fptrunc", element)
-    for at, lanes in vectors(heads.width):
-        loaded = value.load(at, lanes)
-        values[at * BLOCK] = loaded.convert("fptrunc", F16) if element == F16 else loaded
 
 
 @dataclass(frozen=True)
@@ -156,6 +95,9 @@ class _Unit:
         self.queries = Pointer.local(F32, most * heads.padded)
         self.states = Pointer.local(F32, most * heads.state_width)
         self.scores = Pointer.local(F32, TILE_ROWS * BLOCK)
+        # For a cache of integers:
+        self.query_scales = Pointer.local(F32, most)
+        self.weight_scales = Pointer.local(F32, TILE_ROWS)
 
     def _position(self, token: Value) -> Value:
         return self.work.of_token(TokenField.POSITION, self.first + token)
@@ -194,7 +136,7 @@ class _Unit:
                 with repeat_while(lambda: token.value < stop.value):
                     position = self._position(token.value)
                     with when((position // BLOCK).equals(block)):
-                        _store(self.heads, self.work, self.first + token.value, self.kv_head)
+                        store_head(self.heads, self.work, self.first + token.value, self.kv_head)
                     token.value += 1
                     with when(self._position(minimum(token.value, self.tokens - 1)) <= position):
                         stop.value = token.value
@@ -204,19 +146,26 @@ class _Unit:
     def _begin(self, row: Value) -> None:
         heads, (token, head) = self.heads, self._token_and_head(row)
         query, state = self.work.row("queries", token), self.states + row * heads.state_width
-        for at, lanes in vectors(heads.width):
-            scaled = query.load(head * heads.width + at, lanes) * self.kernel.scale
-            self.queries.store(row * heads.padded + at, scaled)
+        query += head * heads.width
+        own = self.queries + row * heads.padded
+        if heads.scaled:
+            self.query_scales[row] = to_shorts(query, heads.width, own.of(I16)) * self.kernel.scale
+        else:
+            for at, lanes in vectors(heads.width):
+                own.store(at, query.load(at, lanes) * self.kernel.scale)
         for offset in range(0, heads.state_width, LANES):
             state.store(offset, splat(F32, MASKED if offset > heads.padded else 0))
 
     def _attend(self, block: Value, following: Value, first_row: Value, stop: Value) -> None:
-        heads, isa, form = self.heads, self.isa, FloatFormat(self.heads.cache_dtype)
+        heads, isa, form = self.heads, self.isa, self.heads.format
         keys, upcoming = (
             heads.keys_address(self.work, self.first, number, self.kv_head)
             for number in (block, following)
         )
         filled = minimum(self.end - block * BLOCK, BLOCK)
+
+        for at in range(0, 2 * BLOCK if heads.scaled else 0, LANES):
+            (heads.scales(upcoming) + at).prefetch()
 
         key_steps = -(-heads.width // form.columns)
         value_steps = (filled + (form.columns - 1)) // form.columns
@@ -236,11 +185,29 @@ class _Unit:
                     some = strips(keys, strip, count, heads.padded)
                     _store_tile(scores, strip, multiply(isa, some, queries, key_steps))
             for row in loop(size):
-                self._weigh(first + row, self.scores + row * BLOCK, block)
+                own = self.scores + row * BLOCK
+                if heads.scaled:
+                    _scale_scores(own, heads.scales(keys), self.query_scales[first + row])
+                self._weigh(first + row, own, block)
+                if heads.scaled:
+                    self.weight_scales[row] = _round_weights(own, heads.scales(keys) + BLOCK)
             for strip, count in strip_tiles(heads.padded // LANES, size, isa.float_sums):
                 values = strips(keys + heads.keys_bytes, strip, count, BLOCK)
                 so_far = [[s.load((strip + n) * LANES) for n in range(count)] for s in states]
-                _store_tile(states, strip, multiply(isa, values, scores, value_steps, so_far))
+                _store_tile(states, strip, self._add_values(so_far, values, scores, value_steps))
+
+    def _add_values(
+        self, so_far: Sums, values: Strips, weights: list[Pointer], steps: Value
+    ) -> Sums:
+        if not self.heads.scaled:
+            return multiply(self.isa, values, weights, steps, so_far)
+        return [
+            [
+                self.isa.multiply_add(total, more.convert("sitofp", F32), self.weight_scales[row])
+                for total, more in zip(so_far[row], sums, strict=True)
+            ]
+            for row, sums in enumerate(multiply(self.isa, values, weights, steps))
+        ]
 
     def _weigh(self, row: Value, scores: Pointer, block: Value) -> None:
         """Turn a block's scores into weights, rescaling the sums so far if the peak rises."""
@@ -290,7 +257,24 @@ class _Unit:
                 work.row("scores", token).store(place, masked)
 
 
-def _store_tile(rows: list[Pointer], strip: Operand, sums: list[list[Value]]) -> None:
+def _scale_scores(scores: Pointer, key_scales: Pointer, query_scale: Value) -> None:
+    for at in range(0, BLOCK, LANES):
+        sums = scores.of(I32).load(at).convert("sitofp", F32)
+        scores.store(at, sums * key_scales.load(at) * query_scale)
+
+
+def _round_weights(weights: Pointer, value_scales: Pointer) -> Value:
+    """In place, to integers whose sum fits in 16 bits. Returns their scale."""
+    offsets = range(0, BLOCK, LANES)
+    scaled = [weights.load(at) * value_scales.load(at) for at in offsets]
+    scale = maximum(reduce(operator.add, scaled).sum(), 1e-25) * (1 / SHORT_LENGTH)
+    inverse = scale.like(1) / scale
+    for at, weight in zip(offsets, scaled, strict=True):
+        weights.of(I16).store(at, nearest_integer(weight * inverse).convert("trunc", I16))
+    return scale
+
+
+def _store_tile(rows: list[Pointer], strip: Operand, sums: Sums) -> None:
     for row, totals in zip(rows, sums, strict=True):
         for n, total in enumerate(totals):
             row.store((index(strip) + n) * LANES, total)

@@ -38,6 +38,10 @@ class FloatFormat:
 
     words = columns
     step_bytes = VECTOR_BYTES
+    element = F32  # of its inputs' words, and of its sums
+
+    def accumulate(self, isa: Isa, total: Value, weights: Value, inputs: Value) -> Value:
+        return isa.multiply_add(total, weights, inputs)
 
     def pack(self, rows: NDArray[Any]) -> NDArray[Any]:
         """→ [strip, vector, row], as a view to be copied into place."""
@@ -54,6 +58,22 @@ class FloatFormat:
             yield from (isa.widen_half(step.of(I16).load(at)) for at in (0, LANES))
         else:
             yield step.of(F32).load()
+
+
+@dataclass(frozen=True)
+class ShortFormat:
+    """16-bit integers, two columns to a lane. x86 multiplies twice as many at once as floats."""
+
+    columns = 2
+    words = 1
+    step_bytes = VECTOR_BYTES
+    element = I32
+
+    def accumulate(self, isa: Isa, total: Value, weights: Value, inputs: Value) -> Value:
+        return total + isa.short_dot(weights, inputs)
+
+    def unpack(self, isa: Isa, step: Pointer) -> Iterator[Value]:
+        yield step.of(I32).load()
 
 
 @dataclass(frozen=True)

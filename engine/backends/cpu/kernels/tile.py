@@ -10,7 +10,6 @@ from dataclasses import dataclass
 
 from glasschat.engine.backends.cpu.jit.isa import Isa
 from glasschat.engine.backends.cpu.jit.language import (
-    F32,
     Operand,
     Pointer,
     Value,
@@ -19,9 +18,10 @@ from glasschat.engine.backends.cpu.jit.language import (
     repeat_while,
     splat,
 )
-from glasschat.engine.backends.cpu.kernels.formats import FloatFormat
+from glasschat.engine.backends.cpu.kernels.formats import FloatFormat, ShortFormat
 
 Sums = list[list[Value]]  # [token][strip]
+Format = FloatFormat | ShortFormat
 Pointers = Sequence[Pointer]
 TOKEN_COUNTS = (12, 8, 7, 6, 5, 4, 3, 2, 1)
 
@@ -30,7 +30,7 @@ TOKEN_COUNTS = (12, 8, 7, 6, 5, 4, 3, 2, 1)
 class Strips:
     """`count` strips of weights. Each is read straight through, which memory is quickest at."""
 
-    format: FloatFormat
+    format: Format
     start: Pointer
     count: int
     spacing: Operand  # in bytes
@@ -70,7 +70,7 @@ def multiply(
 ) -> Sums:
     """`initial` + inputs × weights"""
     form = weights.format
-    zeros = [[splat(F32, 0)] * weights.count] * len(inputs)
+    zeros = [[splat(form.element, 0)] * weights.count] * len(inputs)
     sums = [[Variable(value) for value in row] for row in initial or zeros]
     for step in loop(steps):
         start = weights.start + step * form.step_bytes
@@ -86,7 +86,7 @@ def multiply(
 
 
 def _step(
-    isa: Isa, form: FloatFormat, strips: Pointers, ahead: Pointers, inputs: Pointers, sums: Sums
+    isa: Isa, form: Format, strips: Pointers, ahead: Pointers, inputs: Pointers, sums: Sums
 ) -> Sums:
     sums = list(sums)
     for word, vectors in enumerate(zip(*(form.unpack(isa, s) for s in strips), strict=True)):
@@ -94,7 +94,7 @@ def _step(
         for line in ahead[len(ahead) * word // form.words : len(ahead) * (word + 1) // form.words]:
             line.prefetch()
         for token, row in enumerate(inputs):
-            x = row[word].broadcast()
+            x = row.of(form.element)[word].broadcast()
             pairs = zip(sums[token], vectors, strict=True)
-            sums[token] = [isa.multiply_add(total, w, x) for total, w in pairs]
+            sums[token] = [form.accumulate(isa, total, w, x) for total, w in pairs]
     return sums

@@ -16,6 +16,7 @@ BITS = {
     "embedding_gate": {"q8": 7, "q4": 7},
     "embedding_out": {"q8": 7, "q4": 7},
 }
+WIDE_COLUMNS = {"q8": 24, "q4": 16}  # in a row of the usual length
 # Experts have short rows, so each wide column costs more, and further ones gain little.
 WIDE_IN_EXPERTS = 8
 LARGE_VOCABULARY = 100_000
@@ -40,11 +41,9 @@ def bits_of(spec: ModelSpec, name: str, precision: str) -> int:
     return BITS.get(part, usual)[precision]
 
 
-def wide_columns_of(name: str, columns: int) -> int:
+def wide_columns_of(name: str, columns: int, precision: str) -> int:
     """How many columns stay in float16: an even number, and at most half."""
-    wanted = 12 if columns < 768 else 16 if columns < 4096 else 32
-    if name == "head":  # which reads the stream where its outliers are largest
-        wanted *= 2
+    wanted = 16 if columns < 768 else WIDE_COLUMNS[precision] if columns < 4096 else 32
     if part_of(name) in EXPERT_MATRICES:
         wanted = WIDE_IN_EXPERTS
     return min(wanted, columns // 4 * 2)

@@ -71,4 +71,4 @@ def _converted(checkpoint: Checkpoint, name: str, precision: str) -> Layout:
     # A file that is q4 already is not rounded that coarsely a second time.
     rounding = "q8" if checkpoint.precision == "q4" else precision
     form = ScaledFormat(bits_of(checkpoint.spec, name, rounding))
-    return Layout(form, columns, wide_columns_of(name, columns))
+    return Layout(form, columns, wide_columns_of(name, columns, rounding))

@@ -5,7 +5,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from glasschat.engine.backends.cpu.kernels.attention import BLOCK, UNIT_QUERIES, Heads
+from glasschat.engine.backends.cpu.kernels.cache_blocks import BLOCK, UNIT_QUERIES, CacheType, Heads
 from glasschat.engine.backends.cpu.runtime.memory import address, allocate
 from glasschat.engine.state.key_values import KeyValues
 from glasschat.weights.spec import ModelSpec
@@ -14,12 +14,12 @@ from glasschat.weights.spec import ModelSpec
 class BlockLayout:
     """Where each attention layer's keys and values lie in a block."""
 
-    def __init__(self, spec: ModelSpec, dtype: str) -> None:
+    def __init__(self, spec: ModelSpec, cache_type: CacheType) -> None:
         self.heads: dict[int, Heads] = {}
         self.offsets: dict[int, int] = {}
         self.nbytes = 0
         for n, mixer in spec.attention_layers.items():
-            self.heads[n] = Heads(mixer.heads, mixer.kv_heads, mixer.head_width, dtype)
+            self.heads[n] = Heads(mixer.heads, mixer.kv_heads, mixer.head_width, cache_type)
             if mixer.cache_of is None:
                 self.offsets[n] = self.nbytes
                 self.nbytes += self.heads[n].layer_bytes

@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 from glasschat.engine.backends.base import LOGITS, Pass
 from glasschat.engine.backends.cpu.jit.compiler import link
 from glasschat.engine.backends.cpu.jit.isa import Isa
-from glasschat.engine.backends.cpu.kernels.attention import BLOCK, MASKED
+from glasschat.engine.backends.cpu.kernels.attention import MASKED
+from glasschat.engine.backends.cpu.kernels.cache_blocks import BLOCK
 from glasschat.engine.backends.cpu.kernels.kernel import row_stride
 from glasschat.engine.backends.cpu.kernels.scheduler import Job
 from glasschat.engine.backends.cpu.runtime.memory import address, allocate

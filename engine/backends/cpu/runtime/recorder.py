@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 
 from glasschat.engine.backends.base import LOGITS, Program
-from glasschat.engine.backends.cpu.kernels import attention, recurrent, routing, rows
+from glasschat.engine.backends.cpu.kernels import attention, cache_blocks, recurrent, routing, rows
 from glasschat.engine.backends.cpu.kernels.kernel import Kernel
 from glasschat.engine.backends.cpu.quantise.packed import PackedWeights
 from glasschat.engine.backends.cpu.runtime.key_values import BlockLayout
@@ -127,7 +127,7 @@ class Recorder:
 
     def remember(self, keys: Rows, values: Rows, layer: int) -> None:
         self._keys_and_values[layer] = keys, values
-        kernel = attention.Store(self._blocks.heads[layer])
+        kernel = cache_blocks.Store(self._blocks.heads[layer])
         offset = self._blocks.offsets[layer]
         self.calls.add_for_each_row(Call(kernel, keys=keys, values=values, offset=offset))
         self.remembering_stages = len(self.calls.stages)
@@ -137,7 +137,7 @@ class Recorder:
         heads = self._blocks.heads[layer]
         tapped = f"{layer}.scores" in self._shape.taps
         probed = tapped or self._shape.hides
-        positions = self._shape.score_blocks * attention.BLOCK
+        positions = self._shape.score_blocks * cache_blocks.BLOCK
         scores = Rows.new(heads.count * positions, kept=tapped)
         if tapped:
             self.scores[f"{layer}.scores"] = scores, heads.count

@@ -3,7 +3,7 @@
 import numpy as np
 
 from glasschat.engine.backends.base import Pass, Span
-from glasschat.engine.backends.cpu.kernels.attention import BLOCK
+from glasschat.engine.backends.cpu.kernels.cache_blocks import BLOCK
 from glasschat.engine.backends.cpu.kernels.kernel import TokenField, round_up
 from glasschat.engine.backends.cpu.runtime.key_values import BlockKeyValues
 from glasschat.engine.backends.cpu.runtime.memory import address
