@@ -78,36 +78,34 @@ class Cache:
         self._recent = dict(list(recent.items())[-RECENT_LOGITS:])
 
     def logits(
-        self,
-        ids: list[int],
-        report: Reporter = ignore_progress,
-        guesses: Sequence[int] = (),
-        branches: Sequence[Branch] = (),
+        self, ids: list[int], report: Reporter = ignore_progress, guesses: Sequence[int] = ()
     ) -> Floats:
-        """The logits after `ids`. Those after each of `guesses` are made too, for `recall`.
-
-        So are those after `branches`: other ways to go on, each one token longer than another,
-        than some of the guesses, or than nothing.
-        """
+        """The logits after `ids`. Those after each of `guesses` are made too, for `recall`."""
         if (known := self.recall(ids)) is not None:
             return known
-        furthest = len(ids) + max(map(len, [guesses, *branches]))
-        if self._is_long(furthest) != self._is_long(len(ids)):
-            guesses = branches = ()
-        if branches:
-            return self._read_tree(ids, list(guesses), branches)
+        if self._is_long(len(ids) + len(guesses)) != self._is_long(len(ids)):
+            guesses = ()
         results = self.passes([*ids, *guesses], len(ids) - 1, report)
         rows = [row for result in results for row in result[LOGITS]]
         self._remember([(len(ids) + n, ()) for n in range(len(rows))], rows)
         return rows[0]  # type: ignore[no-any-return]
 
-    def _read_tree(self, ids: list[int], trunk: list[int], branches: Sequence[Branch]) -> Floats:
+    def logits_with_tree(self, ids: list[int], tree: Sequence[Branch]) -> Floats:
+        """As `logits`. Each guess comes after its parent, and the likelier of two comes first."""
+        trunk: Branch = ()
+        for path in tree:
+            trunk = path if path[:-1] == trunk else trunk
+        lengths = len(ids), len(ids) + max(map(len, tree), default=0)
+        same_angles = all(self._is_long(length) == self.state.long_context for length in lengths)
+        if len(trunk) == len(tree) or not same_angles:
+            return self.logits(ids, guesses=trunk)
+
         def fork(path: Branch) -> tuple[int, Branch]:
-            shared = common_prefix(trunk, list(path))
+            shared = common_prefix(list(trunk), list(path))
             return len(ids) + shared, path[shared:]
 
         # Depth first, with the trunk last at every fork, since it is to stay in the cache.
-        paths = sorted([*(tuple(trunk[:n]) for n in range(len(trunk) + 1)), *branches], key=fork)
+        paths = sorted([(), *tree], key=fork)
         start = self._start(ids, len(ids) - 1)
         self.crop(start)
         unread = ids[start:]

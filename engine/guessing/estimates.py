@@ -9,8 +9,10 @@ from glasschat.engine.backends.base import MOST_TREE_TOKENS
 FIRST_EXTRA_COST = 0.1  # of one more token in a pass, until it is measured
 LEAST_EXTRA_COST = 0.02
 SAMPLES = 7
-PRIOR_HITS = 4
-FADING = 0.99
+PRIOR_HITS = 3
+FADING = 0.98
+TRIAL_SHARE = 0.008  # of each pass
+MOST_SAVED = 2.0
 MOST_SURE = 0.97
 
 
@@ -59,16 +61,40 @@ class PassCosts:
 
 
 class Record:
-    """How each kind of guess has lately done, against the odds that were claimed for it."""
+    """How one source's guesses have lately done, against the odds that it claimed for them.
+
+    Each kind of guess is taken to do as all do, until it has a record of its own.
+    """
 
     def __init__(self) -> None:
-        self._tally: dict[Hashable, tuple[float, float]] = {}
+        self._tally: dict[Hashable, tuple[float, float]] = {}  # hits, and how many were expected
+
+    def _ratio(self, kind: Hashable, prior: float) -> float:
+        hits, expected = self._tally.get(kind, (0.0, 0.0))
+        return (hits + prior * PRIOR_HITS) / (expected + PRIOR_HITS)
 
     def corrected(self, kind: Hashable, claimed: float) -> float:
-        hits, expected = self._tally.get(kind, (0.0, 0.0))
-        return min(MOST_SURE, claimed * (hits + PRIOR_HITS) / (expected + PRIOR_HITS))
+        return min(MOST_SURE, claimed * self._ratio(kind, self._ratio(None, 1)))
 
     def add(self, kind: Hashable, claimed: float, *, hit: bool) -> None:
-        hits, expected = self._tally.get(kind, (0.0, 0.0))
         fading = FADING**claimed
-        self._tally[kind] = fading * hits + hit, fading * expected + claimed
+        for key in (kind, None):
+            hits, expected = self._tally.get(key, (0.0, 0.0))
+            self._tally[key] = fading * hits + hit, fading * expected + claimed
+
+
+class Allowance:
+    """Time for trying what seems not to pay. Without it, one bad estimate would stand for good."""
+
+    def __init__(self) -> None:
+        self._saved = 0.0
+
+    def earn(self) -> None:
+        self._saved = min(self._saved + TRIAL_SHARE, MOST_SAVED)
+
+    def spend(self, cost: float) -> bool:
+        """If there is enough."""
+        if self._saved < cost:
+            return False
+        self._saved = 0.0
+        return True

@@ -17,7 +17,7 @@ FORMAT_VERSION = 1
 MOST_TOKENS = 300_000  # which only a very small vocabulary reaches
 LONGEST_CONTEXT = 3
 FOLLOWERS = 4
-DISCOUNT = 0.85  # taken from each count, and left to the next shorter context
+DISCOUNT = 0.95  # taken from each count, and left to the next shorter context
 TOKEN_BITS = 21
 ROW = np.dtype(
     [("followers", np.int32, FOLLOWERS), ("shares", np.float32, FOLLOWERS), ("left", np.float32)]
@@ -54,9 +54,10 @@ class Phrases:
         if not len(self._keys):
             return {}
         keys = list(accumulate(last[: -LONGEST_CONTEXT - 1 : -1], _extend, initial=0))[:0:-1]
+        places = self._keys[:-1].searchsorted(np.array(keys, np.int64)).tolist()
         odds: Odds = {}
         weight = 1.0
-        for key, place in zip(keys, self._keys[:-1].searchsorted(keys).tolist(), strict=True):
+        for key, place in zip(keys, places, strict=True):
             if self._keys[place] != key:
                 continue
             followers, shares, left = self._rows[place].item()

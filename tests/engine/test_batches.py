@@ -28,8 +28,8 @@ def test_each_reply_in_a_batch_is_the_one_that_it_would_be_alone(checkpoints, va
     steps = list(batch)
     assert [[step for n, step in steps if n == own] for own in range(5)] == expected
     assert all(reply.reason in ("stop", "length") for reply in batch.replies)
-    assert len(sizes) <= 6 + max(map(len, expected))
-    assert max(sizes) > 1
+    assert max(sizes) >= 3
+    assert len(sizes) < 0.7 * len(steps)
 
 
 def test_a_batch_that_is_no_list_of_prompts_or_too_long_is_refused(folder):

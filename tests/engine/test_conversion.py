@@ -133,9 +133,5 @@ def test_the_format_version_changes_with_the_format():
         columns = matrix.layout.columns
         # Sums of these are exact, so every machine rounds them alike.
         rows = np.float32(np.arange(16 * columns) ** 2 % 61 - 30).reshape(16, columns)
-        first = matrix.expert(0)
-        pack_band(first, 0.0, torch.ones(columns), (0, rows))
-        # But for the last bits of a scale.
-        wide_start = matrix.layout.wide_start
-        first.strips[:, wide_start - 64 : wide_start].view(np.uint32)[:] &= 0xFFF00000
-    assert (FORMAT_VERSION, zlib.crc32(weights.memory)) == (1, 3266067639)
+        pack_band(matrix.expert(0), 0.0, torch.ones(columns), (0, rows))
+    assert (FORMAT_VERSION, zlib.crc32(weights.memory)) == (2, 2418806744)

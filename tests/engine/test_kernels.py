@@ -98,7 +98,7 @@ def test_weights_that_line_up_with_their_inputs_do_not_overflow(isa, bits):
 
 
 @pytest.mark.parametrize("bits", [4, 5, 6, 7])
-def test_rounding_beats_one_scale_for_the_largest_of_each_32(bits):
+def test_factors_of_four_bits_round_about_as_well_as_a_float_for_each_32(bits):
     random = np.random.default_rng(bits)
     weights = random.normal(size=(64, 320))
     groups = weights.reshape(64, -1, 32)
@@ -109,7 +109,7 @@ def test_rounding_beats_one_scale_for_the_largest_of_each_32(bits):
     hadamard = functools.reduce(np.kron, [[[1, 1], [1, -1]]] * 8)
     expected = np.hstack([weights[:, :256] @ hadamard, weights[:, 256:] @ hadamard[:64, :64]])
     errors = (np.array(columns).T - expected) ** 2 / np.repeat([256, 64], [256, 64])
-    assert 0.5 * plain_error < errors.mean() < (1.15 if bits == 7 else 1) * plain_error
+    assert 0.5 * plain_error < errors.mean() < 1.1 * plain_error
 
 
 @pytest.mark.parametrize("isa", ISAS, ids=lambda isa: isa.name)
@@ -177,42 +177,41 @@ def test_logits_are_the_same_bits_however_they_were_reached(threaded_models, mov
         assert np.array_equal(cache.recall(IDS[: length + guesses]), expected[length + guesses - 1])
 
 
-BRANCHES = st.lists(st.lists(st.integers(0, 2), min_size=1, max_size=3).map(tuple), max_size=3)
+BRANCHES = st.lists(st.lists(st.integers(0, 2), min_size=1, max_size=3).map(tuple), max_size=4)
 
 
 @given(
     length=st.sampled_from([1, 2, 125, 126, 127, 128, 129, 510, 600]),
     unread=st.integers(1, 3),
-    trunk=st.lists(st.integers(0, 2), max_size=3),
     ends=BRANCHES,
     model_number=st.integers(0, 2),
 )
 def test_every_guess_in_a_tree_gets_the_bits_that_it_would_alone(
-    threaded_models, length, unread, trunk, ends, model_number
+    threaded_models, length, unread, ends, model_number
 ):
     models, _ = threaded_models
-    check_tree(models[model_number], IDS[:length], unread, trunk, ends)
+    check_tree(models[model_number], IDS[:length], unread, ends)
 
 
 @pytest.mark.parametrize("variant", ["gpt2", "gemma2", "gemma4", "gpt-oss", "granite-moe"])
 def test_trees_hold_for_learned_positions_windows_shared_caches_and_experts(checkpoints, variant):
     model = load(checkpoints(variant), backend="cpu")
-    check_tree(model, IDS[:126], 2, [1, 2, 1], [(0, 1, 2), (1, 0), (1, 2, 2), (2,)])
+    check_tree(model, IDS[:126], 2, [(1, 2, 1), (0, 1, 2), (1, 0), (1, 2, 2), (2,)])
 
 
-def check_tree(model, ids, unread, trunk, ends):
-    paths = {end[:n] for end in (*ends, tuple(trunk)) for n in range(1, len(end) + 1)}
-    branches = [path for path in paths if list(path) != trunk[: len(path)]]
+def check_tree(model, ids, unread, ends):
+    tree = list(dict.fromkeys(end[:n] for end in ends for n in range(1, len(end) + 1)))
     cache, alone = model.new_cache(), model.cache
     if len(ids) > unread:
         cache.logits(ids[:-unread])
-    cache.logits(ids, guesses=trunk, branches=branches)
-    assert cache.ids == ids + trunk
-    for path in ((), *paths):
+    cache.logits_with_tree(ids, tree)
+    for path in ((), *tree):
         assert np.array_equal(cache.recall([*ids, *path]), alone.logits([*ids, *path]))
-    # Neither the trunk nor a branch goes on from another's keys.
-    for path in (trunk, *branches[:1]):
-        assert np.array_equal(cache.logits([*ids, *path, 5]), alone.logits([*ids, *path, 5]))
+    # The likeliest stays in the cache, and no branch goes on from another's keys.
+    for number, end in enumerate(ends):
+        before = cache.computed
+        assert np.array_equal(cache.logits([*ids, *end, 5]), alone.logits([*ids, *end, 5]))
+        assert number or cache.computed == before + 1
 
 
 def test_a_second_process_compiles_nothing_and_imports_no_torch(folder, tmp_path, monkeypatch):

@@ -209,9 +209,8 @@ class Linear(Kernel):
                 strip = share.strip + stream * apart
                 start = share.strips + strip * layout.strip_bytes + offset
                 weights = Strips(form, start, count, apart * layout.strip_bytes, isa.prefetch_bytes)
-                initial = rest and _load_tile(
-                    rest + first * UNIT_ROWS + stream * LANES, size, count
-                )
+                corner = first * UNIT_ROWS + stream * LANES
+                initial = _load_tile(rest + corner, size, count) if rest else None
                 for token, totals in enumerate(multiply(isa, weights, inputs, steps, initial)):
                     result = work.row("result", share.result_row(earlier + first + token))
                     for n, total in enumerate(totals):

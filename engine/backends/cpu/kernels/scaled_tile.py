@@ -19,6 +19,7 @@ from glasschat.engine.backends.cpu.jit.language import (
     maximum,
     minimum,
     splat,
+    when,
 )
 from glasschat.engine.backends.cpu.kernels.kernel import STREAMS, UNIT_ROWS, round_up
 from glasschat.engine.backends.cpu.kernels.scaled_format import (
@@ -28,6 +29,7 @@ from glasschat.engine.backends.cpu.kernels.scaled_format import (
 )
 
 type Place = tuple[int, int]  # a register's stream, and its first row in that stream's strip
+FURTHER_AHEAD = 1536  # bytes
 TILE_TOKENS = 24  # so that their records stay in the first cache
 
 
@@ -83,6 +85,8 @@ class ScaledTile:
                 yield spread
 
     def _add_step(self, step: Value, held: Sequence[Place], inputs: Pointer, tokens: Value) -> None:
+        for place in held:
+            self._prefetch(step, place, tokens)
         weights = [self._unpack(step, place) for place in held]
         is_first_turn = held[0] == (0, 0)
         for token in loop(tokens):
@@ -94,16 +98,26 @@ class ScaledTile:
                 added = self._isa.scaled_dot(codes, next(own), own, factors)
                 sums[0] = sums.vector(self._lanes) + added
 
+    def _prefetch(self, step: Value, place: Place, tokens: Value) -> None:
+        """Spread out: a burst of prefetches fills the CPU's queue and stalls the arithmetic."""
+        stream, first = place
+        ahead = self._strips[stream] + self._format.step_start(step) + self._isa.prefetch_bytes
+        # One line more than a step has, or each block's factors would be left out.
+        lines = range(0, self._format.codes.step_bytes + VECTOR_BYTES, VECTOR_BYTES)
+        own = lines[len(lines) * first // LANES : len(lines) * (first + self._lanes) // LANES]
+        for line in own:
+            (ahead + line).prefetch()
+        # Memory would rest while several tokens are worked on, so it fills the second cache.
+        with when(tokens > 1):
+            for line in own:
+                (ahead + line + FURTHER_AHEAD).prefetch(locality=2)
+
     def _unpack(self, step: Value, place: Place) -> tuple[list[Value], Value]:
         isa = self._isa
         form = self._format
         stream, first = place
         rows = range(first, first + self._lanes)
         start = self._strips[stream] + form.step_start(step)
-        # One line more than a step has, or each block's factors would be left out.
-        lines = range(0, form.codes.step_bytes + VECTOR_BYTES, VECTOR_BYTES)
-        for line in lines[len(lines) * rows.start // LANES : len(lines) * rows.stop // LANES]:
-            (start + isa.prefetch_bytes + line).prefetch()
         codes = [vector.shuffle(rows) for vector in form.codes.unpack(isa, start)]
         return codes, isa.as_factors(form.factors(self._strips[stream], step).shuffle(rows))
 
