@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from statistics import median
 
-from llvmlite import ir
+from llvmlite import binding, ir
 
 from glasschat.engine.backends.cpu.jit import compiler
 from glasschat.engine.backends.cpu.jit.isa import Isa, choose_isa
@@ -89,6 +89,7 @@ def dot_peak(threads: int) -> float | None:
     isa = choose_isa()
     if isa.name not in DOT_INSTRUCTIONS:
         return None
+    binding.initialize_native_asmparser()
     (code,) = compiler.link([Dots(DOT_INSTRUCTIONS[isa.name])], isa).values()
     started = time.perf_counter()
     with ThreadPoolExecutor(threads) as pool:

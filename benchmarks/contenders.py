@@ -5,7 +5,7 @@ import re
 import subprocess
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 from urllib.request import Request, urlopen
@@ -58,7 +58,7 @@ class Ggml:
     sixteen_bits: str = "F16"
 
     def __str__(self) -> str:
-        return f"{self.engine} `{self.flags}` {self.sixteen_bits}"
+        return f"{self.engine} `{self.flags}`" + " on BF16" * (self.sixteen_bits == "BF16")
 
     def at_16_bits(self) -> list[Ggml]:
         return [self, replace(self, sixteen_bits="BF16")]
@@ -116,19 +116,17 @@ class OpenVino:
 
     python: Path
     files: Peer
-    options: dict = field(default_factory=dict, hash=False)
     guessing: str = "none"
     engine = "OpenVINO GenAI"
 
     def __str__(self) -> str:
-        shown = [f"{key}={value}" for key, value in self.options.items()]
-        return f"{self.engine} `{' '.join([*shown, f'guessing={self.guessing}'])}`"
+        return f"{self.engine}, guessing by {self.guessing}"
 
     def at_16_bits(self) -> list[OpenVino]:
         return [self]
 
     def ways_to_guess(self) -> list[OpenVino]:
-        return [replace(self, options={}, guessing=way) for way in ("lookup", "draft")]
+        return [replace(self, guessing=way) for way in ("lookup", "draft")]
 
     def folder(self, name: str, precision: str) -> Path:
         form, *flags = OPENVINO_FORMATS[precision]
@@ -140,7 +138,7 @@ class OpenVino:
 
     @contextmanager
     def _worker(self, name: str, precision: str) -> Iterator[Callable[..., list]]:
-        options = {"INFERENCE_NUM_THREADS": THREADS, **self.options}
+        options = {"INFERENCE_NUM_THREADS": THREADS}
         if self.guessing == "draft":
             options["draft_model"] = str(self.folder(DRAFT, "q8"))
         if self.guessing == "lookup":

@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 
 from benchmarks import published_shapes
-from benchmarks.accuracy import accuracy
 from benchmarks.bandwidth import read_bandwidth
 from benchmarks.common import (
     GRANITES,
@@ -153,7 +152,7 @@ SECTIONS = {section.__name__: section for section in (files, decode, prefill, ro
 
 
 def main() -> None:
-    sections = [*SECTIONS, "accuracy"]
+    sections = list(SECTIONS)
     names = [*GRANITES, *RANDOM]
     parser = peer_parser(__doc__)
     parser.add_argument("--models", nargs="+", choices=names, default=names)
@@ -166,9 +165,6 @@ def main() -> None:
         for name, section in SECTIONS.items():
             if case.name in options.models and name in options.only:
                 section(peer, case)
-    for name in GRANITES:
-        if name in options.models and "accuracy" in options.only:
-            accuracy(peer, name)
 
 
 if __name__ == "__main__":

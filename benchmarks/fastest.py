@@ -17,6 +17,7 @@ from benchmarks.accuracy import accuracy
 from benchmarks.bandwidth import dot_peak, read_bandwidth
 from benchmarks.common import (
     GLASSCHAT,
+    GRANITES,
     SIZES,
     THREADS,
     bench,
@@ -195,11 +196,13 @@ def main() -> None:
     parser = peer_parser(__doc__)
     parser.add_argument("--ik", type=Path, help="the folder of ik_llama.cpp's programs")
     parser.add_argument("--openvino", type=Path, help="a Python with openvino-genai, optimum-intel")
-    parser.add_argument("--sizes", nargs="+", default=[*SIZES, "granite-moe"])
+    parser.add_argument("--sizes", nargs="+", default=[*SIZES, *GRANITES])
     parser.add_argument("--only", nargs="+", choices=sections, default=sections)
+    parser.add_argument("--without", nargs="+", default=[], help="engines to leave out, by name")
     options = parser.parse_args()
     llama_cpp = Peer(options.programs, options.files)
-    peers = contenders(llama_cpp, options.ik, options.openvino)
+    found = contenders(llama_cpp, options.ik, options.openvino)
+    peers = [peer for peer in found if peer.engine not in options.without]
     heading("measure", "model", "glasschat", "peer", "result", "target")
     for section in options.only:
         for size in options.sizes:
@@ -207,7 +210,7 @@ def main() -> None:
                 replies.compare(peers, size)
             elif size in SIZES and section in RACES:
                 RACES[section](peers, size)
-            elif size in SIZES:
+            elif size in SIZES or section == "accuracy":
                 CHECKS[section](llama_cpp, size)
 
 

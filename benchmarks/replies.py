@@ -12,10 +12,11 @@ from benchmarks.contenders import DRAFT, SAMPLING, Contender, Replier, Reply
 from glasschat.engine import Message, load
 from glasschat.engine.guessing.speculator import Speculator
 
-MAX_TOKENS = 128
-TRIAL_TOKENS = 48
+MAX_TOKENS = 96
+TRIAL_TOKENS = 40
 TRIAL_PROMPTS = [texts.TUNING_PROMPTS[kind] for kind in ("advice", "code", "rewrite")]
 LEAST_GAIN = 0.95
+IN_THE_RUNNING = 0.8  # of the fastest plain speed, for an engine's guessing to be tried
 
 
 class Case(NamedTuple):
@@ -26,7 +27,7 @@ class Case(NamedTuple):
 
 CASES = {
     "1.7B": [Case("q8", True, 3), Case("q8", False, 2)],
-    "360M": [Case("q8", False, 2), Case("exact", False, 2)],
+    "360M": [Case("q8", False, 2), Case("exact", True, 2), Case("exact", False, 2)],
     "granite-moe": [Case("q8", False, 1.5)],
 }
 
@@ -61,7 +62,8 @@ def _finalists(
             try_out(variant)
     ways = ["none", "lookup", *["draft"] * any(case.with_draft for case in cases)]
     plain_by_engine = {peer.engine: peer for peer in sorted(speeds, key=speeds.get)}
-    for plain in plain_by_engine.values():
+    least = IN_THE_RUNNING * max(speeds.values())
+    for plain in [peer for peer in plain_by_engine.values() if speeds[peer] >= least]:
         for peer in plain.ways_to_guess():
             if peer.guessing in ways:
                 try_out(peer)

@@ -90,7 +90,9 @@ class Cache:
         self._remember([(len(ids) + n, ()) for n in range(len(rows))], rows)
         return rows[0]  # type: ignore[no-any-return]
 
-    def logits_with_tree(self, ids: list[int], tree: Sequence[Branch]) -> Floats:
+    def logits_with_tree(
+        self, ids: list[int], tree: Sequence[Branch], report: Reporter = ignore_progress
+    ) -> Floats:
         """As `logits`. Each guess comes after its parent, and the likelier of two comes first."""
         trunk: Branch = ()
         for path in tree:
@@ -98,7 +100,7 @@ class Cache:
         lengths = len(ids), len(ids) + max(map(len, tree), default=0)
         same_angles = all(self._is_long(length) == self.state.long_context for length in lengths)
         if len(trunk) == len(tree) or not same_angles:
-            return self.logits(ids, guesses=trunk)
+            return self.logits(ids, report, trunk)
 
         def fork(path: Branch) -> tuple[int, Branch]:
             shared = common_prefix(list(trunk), list(path))

@@ -2,6 +2,7 @@
 
 import gzip
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import accumulate, batched
 from pathlib import Path
 from typing import Any
@@ -72,8 +73,11 @@ def _tokenized(text: str, tokenizer: Tokenizer) -> NDArray[np.int64]:
     ids: list[int] = []
     for replies in batched(text.split("\0"), 32, strict=False):
         if len(ids) < MOST_TOKENS:
-            ids += tokenizer.encode("\n\n".join(replies))
-    return np.array(ids, np.int64)
+            # A vocabulary may lack a character. This is the only kind that `tokenizers` raises.
+            with suppress(Exception):
+                ids += tokenizer.encode("\n\n".join(replies))
+    # The model may have no row for an added token.
+    return np.array([token for token in ids if token < tokenizer.size], np.int64)
 
 
 def count_phrases(ids: NDArray[np.int64]) -> bytes:

@@ -85,7 +85,7 @@ class Speculator:
             position = _Position(sampler, ids, reply)
             chances = self._grow(position, unread, most, deepest, branching=bool(tree_tokens))
         started = time.perf_counter()
-        logits = cache.logits_with_tree(ids, list(chances))
+        logits = cache.logits_with_tree(ids, list(chances), report)
         self._costs.record(unread + len(chances), time.perf_counter() - started)
         return logits
 

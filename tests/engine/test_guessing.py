@@ -1,6 +1,7 @@
 """Guesses: where they come from, when they are made, and that they change nothing."""
 
 import itertools
+import json
 from collections import Counter
 
 import numpy as np
@@ -49,6 +50,16 @@ def test_repeats_are_found_whatever_was_read_before(texts):
         assert length == min(shared, LONGEST)
     earlier_uses = {n + 1 for n in range(len(text) - 1) if text[n] == text[-1]}
     assert set(sorted(earlier_uses)[-12:]) <= repeats.matches.keys() <= earlier_uses
+
+
+def test_a_vocabulary_that_cannot_spell_the_built_in_text_still_writes(own_folder):
+    path = own_folder / "tokenizer.json"
+    words = json.loads(path.read_text())
+    vocabulary = words["model"]["vocab"]
+    words["model"] = {"type": "WordLevel", "vocab": vocabulary, "unk_token": "missing"}
+    path.write_text(json.dumps(words))
+    model = load(own_folder)
+    assert len(list(model.generate([5, 6, 7], max_tokens=20, **ENDLESS))) == 20
 
 
 def test_the_longest_repeat_outvotes_the_latest():

@@ -183,11 +183,11 @@ _AVX2 = ("avx2", "fma", "f16c")
 _AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512vnni")
 # Fastest first.
 ISAS = (
-    Isa("avx512-vnni", "x86_64", _AVX512, 16, 24, 24, _dot_vnni, 2, prefetch_bytes=1536),
+    Isa("avx512-vnni", "x86_64", _AVX512, 16, 24, 24, _dot_vnni, held_steps=2, prefetch_bytes=1536),
     Isa("avx-vnni", "x86_64", (*_AVX2, "avxvnni"), 8, 6, 4, _dot_vnni),
     Isa("avx2", "x86_64", _AVX2, 8, 6, 6, avx2.dot, adds_pairs=True),
     Isa("portable", "x86_64", (), 16, 2, 2, _dot_portable, signed_weights=True),
-    Isa("arm-dot", "aarch64", ("dotprod",), 4, 6, 4, _dot_arm, 2, signed_weights=True),
+    Isa("arm-dot", "aarch64", ("dotprod",), 4, 6, 4, _dot_arm, held_steps=2, signed_weights=True),
     Isa("arm-portable", "aarch64", (), 16, 6, 2, _dot_portable, signed_weights=True),
 )
 

@@ -88,7 +88,7 @@ class ScaledTile:
         for place in held:
             self._prefetch(step, place, tokens)
         weights = [self._unpack(step, place) for place in held]
-        is_first_turn = held[0] == (0, 0)
+        is_first_turn = held[0] == (0, 0)  # which spreads the inputs for the others
         for token in loop(tokens):
             record = self._record(token)
             words = Pointer.to(I32, inputs[token]) + step * INPUT_WORDS if is_first_turn else None
