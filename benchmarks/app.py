@@ -297,7 +297,7 @@ def reading_ahead() -> None:
                 app.rest(0.5)
                 timing_row(f"typing while the chat is read, {size}", _echo(app), 50)
                 waits = []
-                for number in range(5):
+                for number in range(4):
                     app.paste(f"Say more about point {number}, please.")
                     _rest_until_idle(app)
                     waits.append(app.latency("\r", "▶"))

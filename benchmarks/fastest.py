@@ -1,13 +1,14 @@
 """glasschat beside the fastest CPU engine of each row: the tables of docs/performance.md.
 
-Every peer's settings have a trial, and the fastest then takes turns with glasschat. The trials go
-to standard error.
+Every peer's settings have a trial, and the fastest few then take turns with glasschat. The
+trials go to standard error.
 """
 
 import math
 import subprocess
 import sys
 from collections.abc import Callable
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from statistics import median
@@ -41,6 +42,7 @@ SHORT_PROMPT = 16
 DEEP = 4096
 SEQUENCES = 8
 PAIRS_OF_RUNS = 7
+CLOSE = 0.85
 PREFILL, DECODE = 0, 1
 
 type Test = tuple[int, int, int]  # prompt tokens, new tokens, sequences
@@ -61,10 +63,19 @@ def race(
     """The fastest peer, and its speeds, followed by the results of each of `ours`."""
     measure = DECODE if test[1] > 1 else PREFILL
     speeds = trials(peers, size, precision, test)
-    best = max(speeds, key=lambda peer: speeds[peer][measure])
-    with best.timing(size, precision) as timed:
-        results = [(timed(*test)[measure], *(f() for f in ours)) for _ in range(rounds)]
-    return best, list(zip(*results, strict=True))
+    # One trial is too noisy to choose between those that are close.
+    ranked = sorted(speeds, key=lambda peer: speeds[peer][measure], reverse=True)
+    least = CLOSE * speeds[ranked[0]][measure]
+    theirs = {peer: [] for peer in ranked[:3] if speeds[peer][measure] >= least}
+    results = []
+    with ExitStack() as stack:
+        timers = {peer: stack.enter_context(peer.timing(size, precision)) for peer in theirs}
+        for _ in range(rounds):
+            for peer, timed in timers.items():
+                theirs[peer].append(timed(*test)[measure])
+            results.append([measured() for measured in ours])
+    best = max(theirs, key=lambda peer: median(theirs[peer]))
+    return best, [theirs[best], *zip(*results, strict=True)]
 
 
 def race_row(
@@ -141,7 +152,7 @@ def batch(peers: list[Contender], size: str) -> None:
     timed = partial(_speed, model, DECODE, new_tokens=new, depth=SHORT_PROMPT)
     test = SHORT_PROMPT, new, SEQUENCES
     together = partial(timed, sequences=SEQUENCES)
-    peer, (theirs, ours, alone) = race(peers, size, "q8", test, together, timed, rounds=5)
+    peer, (theirs, ours, alone) = race(peers, size, "q8", test, together, timed, rounds=3)
     race_row(f"{SEQUENCES} sequences", size, ours, theirs, peer, 1.5)
     target = 5 if "vnni" in choose_isa().name else 3
     ratio, shown = ratios(ours, alone)

@@ -12,9 +12,11 @@ TOKEN_IDS = range(1000, 40_000)
 
 
 def speeds(pipeline, prompt: int, new: int, sequences: int) -> list[float]:
-    ids = np.array([random.choices(TOKEN_IDS, k=prompt) for _ in range(sequences)])
+    inputs = openvino.Tensor(np.array([random.choices(TOKEN_IDS, k=prompt)]))
+    if sequences > 1:  # which it takes only as text; here a digit is a token
+        inputs = ["".join(random.choices("0123456789", k=prompt)) for _ in range(sequences)]
     settings = {"max_new_tokens": new + 1, "ignore_eos": True, "do_sample": False}
-    metrics = pipeline.generate(openvino.Tensor(ids), **settings).perf_metrics
+    metrics = pipeline.generate(inputs, apply_chat_template=False, **settings).perf_metrics
     first = metrics.get_ttft().mean / 1000
     rest = metrics.get_generate_duration().mean / 1000 - first
     return [sequences * prompt / first, sequences * new / rest]
@@ -33,7 +35,8 @@ def main() -> None:
     if draft := options.pop("draft_model", None):
         options["draft_model"] = genai.draft_model(draft, "CPU")
     pipeline = genai.LLMPipeline(folder, "CPU", **options)
-    speeds(pipeline, 16, 2, 1)
+    if not options.keys() & {"draft_model", "prompt_lookup"}:  # which refuse a plain request
+        speeds(pipeline, 16, 2, 1)
     for line in sys.stdin:
         job, arguments = json.loads(line)
         print(

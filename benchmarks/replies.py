@@ -3,16 +3,17 @@
 import sys
 import time
 from contextlib import ExitStack
-from functools import partial
+from itertools import islice
 from typing import NamedTuple
 
 from benchmarks import texts
 from benchmarks.common import repository, row, smol, verdict
-from benchmarks.contenders import DRAFT, SAMPLING, Contender, Replier, Reply
+from benchmarks.contenders import DRAFT, SAMPLING, Contender, Reply
 from glasschat.engine import Message, load
 from glasschat.engine.guessing.speculator import Speculator
 
-MAX_TOKENS = 96
+MAX_TOKENS = 80
+TURN_TOKENS = 8
 TRIAL_TOKENS = 40
 TRIAL_PROMPTS = [texts.TUNING_PROMPTS[kind] for kind in ("advice", "code", "rewrite")]
 LEAST_GAIN = 0.95
@@ -36,17 +37,31 @@ def _speed(replies: list[Reply]) -> float:
     return sum(reply.tokens for reply in replies) / sum(reply.seconds for reply in replies)
 
 
-def _our_reply(model, speculator: Speculator | None, prompt: str, sampling: dict) -> Reply:
-    """Guessing knows nothing of earlier replies, as in a new process."""
-    model.speculator = speculator and Speculator(model.tokenizer, speculator.draft)
-    times = [time.perf_counter() for _ in model.generate([Message("user", prompt)], **sampling)]
-    return Reply(len(times) - 1, times[-1] - times[0])
+def _our_replies(model, speculators: dict, prompt: str, sampling: dict) -> dict[object, Reply]:
+    """They take turns every few tokens, so that the machine is the same for all.
+
+    Guessing knows nothing of earlier replies, as in a new process.
+    """
+    read = model.new_cache()
+    model.generate([Message("user", prompt)], cache=read).peek()
+    steps = {}
+    for who, speculator in speculators.items():
+        model.speculator = speculator and Speculator(model.tokenizer, speculator.draft)
+        steps[who] = iter(model.generate([Message("user", prompt)], cache=read.fork(), **sampling))
+        next(steps[who])
+    replies = dict.fromkeys(steps, Reply(0, 0))
+    for _ in range(0, sampling["max_tokens"], TURN_TOKENS):
+        for who, (tokens, seconds, _) in replies.items():
+            started = time.perf_counter()
+            more = len(list(islice(steps[who], TURN_TOKENS)))
+            replies[who] = Reply(tokens + more, seconds + time.perf_counter() - started)
+    return replies
 
 
 def _finalists(
     peers: list[Contender], name: str, cases: list[Case], sampling: dict
 ) -> list[Contender]:
-    """The fastest without guessing, and the fastest for each way of guessing."""
+    """The fastest without a draft model, and the fastest with one if a case allows it."""
     precision = cases[0].precision
     speeds = {}
 
@@ -67,7 +82,8 @@ def _finalists(
         for peer in plain.ways_to_guess():
             if peer.guessing in ways:
                 try_out(peer)
-    return [max((peer for peer in speeds if peer.guessing == way), key=speeds.get) for way in ways]
+    by_draft = {peer.guessing == "draft": peer for peer in sorted(speeds, key=speeds.get)}
+    return list(by_draft.values())
 
 
 def _compare(peers: list[Contender], name: str, cases: list[Case]) -> None:
@@ -76,20 +92,21 @@ def _compare(peers: list[Contender], name: str, cases: list[Case]) -> None:
     model = load(repository(name), precision=precision, draft=draft)
     defaults = model.info.sampling.with_changes({"seed": 1, "max_tokens": MAX_TOKENS})
     sampling = {setting: getattr(defaults, setting) for setting in SAMPLING}
-    speculators = {True: model.speculator, False: Speculator(model.tokenizer)}
-    repliers: dict[object, Replier] = {
-        case: partial(_our_reply, model, speculators[case.with_draft]) for case in cases
+    speculators: dict[object, Speculator | None] = {
+        case: model.speculator if case.with_draft else Speculator(model.tokenizer) for case in cases
     }
-    repliers["off"] = partial(_our_reply, model, None)
+    speculators["off"] = None
+    _our_replies(model, speculators, TRIAL_PROMPTS[0], sampling | {"max_tokens": TURN_TOKENS})
     finalists = _finalists(peers, name, cases, sampling)
+    results: dict[object, list[Reply]] = {who: [] for who in (*speculators, *finalists)}
     with ExitStack() as stack:
-        for peer in finalists:
-            repliers[peer] = stack.enter_context(peer.replying(name, precision))
-        results: dict[object, list[Reply]] = {who: [] for who in repliers}
+        repliers = {peer: stack.enter_context(peer.replying(name, precision)) for peer in finalists}
         for kind, prompt in texts.PROMPTS.items():
-            for who, reply in repliers.items():
-                results[who].append(reply(prompt, sampling))
-            speeds = (f"{_speed(replies[-1:]):.1f}" for replies in results.values())
+            replies = _our_replies(model, speculators, prompt, sampling)
+            replies |= {peer: reply(prompt, sampling) for peer, reply in repliers.items()}
+            for who, reply in replies.items():
+                results[who].append(reply)
+            speeds = (f"{_speed([reply]):.1f}" for reply in replies.values())
             print(name, precision, kind, *speeds, file=sys.stderr, flush=True)
     for case in cases:
         allowed = [peer for peer in finalists if case.with_draft or peer.guessing != "draft"]

@@ -1,10 +1,9 @@
 """Prompts and texts to measure on. None is the calibration text, or among the built-in phrases."""
 
-import bisect
-import calendar
 import colorsys
 import fractions
 import inspect
+import sched
 import shlex
 import zipapp
 from pydoc_data.topics import topics
@@ -49,14 +48,14 @@ PROMPTS = {
     "arithmetic": "A tank holds 240 litres and leaks 15 litres an hour. When is it a quarter full?",
     "Italian": "Quali sono le cose più belle da vedere a Lisbona? Rispondi in italiano.",
 }
-UNSEEN_PROSE = topics["execmodel"]
-UNSEEN_CODE = inspect.getsource(bisect) + inspect.getsource(calendar.TextCalendar)
+UNSEEN_PROSE = topics["import"]
+UNSEEN_CODE = inspect.getsource(sched.scheduler)
 
 
 def chat_text(model) -> str:
-    """The prompts and their replies as plain text: llama-perplexity reads no control tokens."""
+    """Some prompts and their replies as plain text: llama-perplexity reads no control tokens."""
     turns = []
-    for prompt in PROMPTS.values():
-        reply = model.generate([{"role": "user", "content": prompt}], seed=0, max_tokens=100)
+    for prompt in list(PROMPTS.values())[4:]:
+        reply = model.generate([{"role": "user", "content": prompt}], seed=2, max_tokens=100)
         turns.append(f"User: {prompt}\nAssistant: {''.join(step.text for step in reply)}\n")
     return "\n".join(turns)

@@ -6,7 +6,7 @@ from statistics import median
 
 from glasschat.engine.backends.base import MOST_TREE_TOKENS
 
-FIRST_EXTRA_COST = 0.1  # of one more token in a pass, until it is measured
+FIRST_EXTRA_COST = 0.2  # of one more token in a pass, until it is measured
 LEAST_EXTRA_COST = 0.02
 SAMPLES = 7
 PRIOR_HITS = 3
@@ -66,7 +66,8 @@ class Record:
     Each kind of guess is taken to do as all do, until it has a record of its own.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, trust: float = 1.0) -> None:
+        self._trust = trust  # the share of its claims that is believed at first
         self._tally: dict[Hashable, tuple[float, float]] = {}  # hits, and how many were expected
 
     def _ratio(self, kind: Hashable, prior: float) -> float:
@@ -74,7 +75,7 @@ class Record:
         return (hits + prior * PRIOR_HITS) / (expected + PRIOR_HITS)
 
     def corrected(self, kind: Hashable, claimed: float) -> float:
-        return min(MOST_SURE, claimed * self._ratio(kind, self._ratio(None, 1)))
+        return min(MOST_SURE, claimed * self._ratio(kind, self._ratio(None, self._trust)))
 
     def add(self, kind: Hashable, claimed: float, *, hit: bool) -> None:
         fading = FADING**claimed

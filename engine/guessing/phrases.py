@@ -89,8 +89,9 @@ def count_phrases(ids: NDArray[np.int64]) -> bytes:
     for length in range(1, LONGEST_CONTEXT + 1):
         contexts = _extend(contexts, ids[places - length])
         known, numbers = np.unique(contexts, return_inverse=True)
-        keys.append(known)
-        rows.append(_rows(numbers, ids[places], len(known)))
+        telling = np.bincount(numbers) > 1  # most are seen once, and would only be slow to load
+        keys.append(known[telling])
+        rows.append(_rows(numbers, ids[places], len(known))[telling])
     return np.concatenate(keys).tobytes() + np.concatenate(rows).tobytes()
 
 

@@ -26,6 +26,10 @@ from glasschat.weights.common.progress import Reporter
 from glasschat.weights.tensors import Floats
 
 CHILDREN = 4
+TEXT_TRUST = 0.8  # phrases and repeats claim a little too much
+# A guess must be worth this many times its price. Both are estimates, and the guesses that are
+# picked are those that they flatter.
+MARGIN = 1.35
 DRAFT_ODDS = 0.65  # of its best guess, until we know better
 
 
@@ -49,7 +53,7 @@ class Speculator:
         self.draft = draft
         self._tokenizer = tokenizer
         self._repeats = Repeats()
-        self._text_record = Record()
+        self._text_record = Record(TEXT_TRUST)
         self._draft_record = Record()
         self._draft_best_record = Record()  # of its first choice, whatever it claimed
         self._costs = PassCosts()
@@ -110,7 +114,7 @@ class Speculator:
         path: Branch = ()
         chance, matches = 1.0, self._repeats.matches
         while len(chances) < most:
-            price = self._rate * self._costs.extra(unread + len(chances))
+            price = MARGIN * self._rate * self._costs.extra(unread + len(chances))
             if len(path) < deepest and (chance > price or not path):
                 for token, odds in self._children(position, path, chance, matches, price):
                     heapq.heappush(waiting, (-chance * odds, (*path, token), matches))

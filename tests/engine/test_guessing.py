@@ -32,7 +32,7 @@ def test_phrases_are_counted_as_by_absolute_discounting(text, last):
     weight = 1.0
     for length in range(min(3, len(last)), 0, -1):
         places = (n for n in range(3, len(text)) if text[n - length : n] == last[-length:])
-        if followers := Counter(text[n] for n in places):
+        if (followers := Counter(text[n] for n in places)).total() > 1:
             for token, count in followers.items():
                 expected[token] += weight * (count - DISCOUNT) / followers.total()
             weight *= DISCOUNT * len(followers) / followers.total()

@@ -71,9 +71,8 @@ class AheadReader:
         with suppress(GlasschatError):
             place = self._replies.place_after(parent, state.prompt_settings)
             assert not isinstance(place.prompt, str)
-            async for _ in client.stream(
-                ReadAhead(place._replace(prompt=[*place.prompt, message]))
-            ):
+            request = ReadAhead(place._replace(prompt=[*place.prompt, message]))
+            async for _ in client.stream(request):
                 pass
 
     def stop(self) -> None:

@@ -23,19 +23,21 @@ LARGE_VOCABULARY = 100_000
 
 
 def _head_is_bulky(spec: ModelSpec) -> bool:
-    """In a small model with a large vocabulary, one more bit costs much and gains little."""
+    """In a small model with a large vocabulary, bits cost much in the head and little elsewhere."""
     share = spec.vocab_size * spec.width / spec.parameters
     return spec.vocab_size >= LARGE_VOCABULARY and share > 0.25
 
 
 def _is_late(spec: ModelSpec, name: str) -> bool:
-    """An error in the last few layers has nothing after it to put it right."""
-    return 8 * int(name.partition(".")[0]) >= 7 * len(spec.layers)
+    """An error in the last layers has little after it to put it right."""
+    return 3 * int(name.partition(".")[0]) >= 2 * len(spec.layers)
 
 
 def bits_of(spec: ModelSpec, name: str, precision: str) -> int:
     part = part_of(name)
-    if (part == "head" and _head_is_bulky(spec)) or (part == "mlp_in" and _is_late(spec, name)):
+    if part in ("head", "mlp_in") and _head_is_bulky(spec):
+        return USUAL_BITS[precision]
+    if part == "mlp_in" and _is_late(spec, name):
         return USUAL_BITS[precision]
     usual = BITS_BESIDE_EXPERTS if spec.expert_layers else USUAL_BITS
     return BITS.get(part, usual)[precision]
