@@ -49,13 +49,13 @@ PROMPTS = {
     "Italian": "Quali sono le cose più belle da vedere a Lisbona? Rispondi in italiano.",
 }
 UNSEEN_PROSE = topics["import"]
-UNSEEN_CODE = inspect.getsource(sched.scheduler)
+UNSEEN_CODE = inspect.getsource(sched.scheduler) + inspect.getsource(sched)
 
 
 def chat_text(model) -> str:
-    """Some prompts and their replies as plain text: llama-perplexity reads no control tokens."""
+    """The prompts and their replies as plain text: llama-perplexity reads no control tokens."""
     turns = []
-    for prompt in list(PROMPTS.values())[4:]:
+    for prompt in reversed(PROMPTS.values()):
         reply = model.generate([{"role": "user", "content": prompt}], seed=2, max_tokens=100)
         turns.append(f"User: {prompt}\nAssistant: {''.join(step.text for step in reply)}\n")
     return "\n".join(turns)

@@ -61,7 +61,8 @@ class Phrases:
         for key, place in zip(keys, places, strict=True):
             if self._keys[place] != key:
                 continue
-            followers, shares, left = self._rows[place].item()
+            row: Any = self._rows[place]
+            followers, shares, left = row.item()
             for token, share in zip(followers.tolist(), shares.tolist(), strict=True):
                 if share:
                     odds[token] = odds.get(token, 0) + weight * share

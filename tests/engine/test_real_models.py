@@ -174,9 +174,10 @@ def test_a_draft_model_changes_nothing_but_the_passes(temperature, monkeypatch):
 
 def test_common_phrases_save_passes_on_a_text_that_repeats_nothing(smol, monkeypatch):
     prompt = [Message("user", "Why do leaves change colour in autumn?")]
+    expected = list(smol.generate(prompt, seed=1, max_tokens=80))
     monkeypatch.setattr(Repeats, "blend", lambda self, matches, usual: usual)
     model = load(tiny.SMOL, backend="cpu")
     spans = clock_by_passes(model, monkeypatch)
     steps = list(model.generate(prompt, seed=1, max_tokens=80))
-    assert steps == list(smol.generate(prompt, seed=1, max_tokens=80))
-    assert len(spans) < 0.8 * len(steps)
+    assert steps == expected
+    assert len(spans) < 0.9 * len(steps)

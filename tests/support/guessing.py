@@ -3,6 +3,7 @@
 from types import SimpleNamespace
 
 from glasschat.engine.guessing import speculator
+from glasschat.engine.guessing.draft import Draft
 from glasschat.engine.guessing.repeats import Repeats
 
 
@@ -17,6 +18,8 @@ def clock_by_passes(model, monkeypatch, extra_cost=0.0):
         clock.now += 1 + extra_cost * (len(work.embeddings) - 1)
         return run(work)
 
+    if draft := model.speculator.draft:
+        model.speculator = speculator.Speculator(model.tokenizer, Draft(draft.cache, size=0.01))
     monkeypatch.setattr(model.backend, "run", timed)
     monkeypatch.setattr(speculator, "time", clock)
     return spans
