@@ -105,7 +105,8 @@ def test_quantised_models_stay_close(checkpoints, variant):
         )
         for p in ("q8", "q4")
     )
-    assert 0 < q8 < 0.02
+    # A random router is often near a tie, where any rounding picks another expert.
+    assert 0 < q8 < (0.03 if variant.endswith("moe") else 0.02)
     assert q8 < q4 < 0.5
 
 
