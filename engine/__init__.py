@@ -10,6 +10,7 @@ for step in model.generate([Message("user", "Name a colour.")], temperature=0):
 from pathlib import Path
 from typing import Any
 
+from glasschat.engine.edits import ModelEdits
 from glasschat.engine.options import ModelInfo, ModelOptions
 from glasschat.engine.sampling.settings import Sampling
 from glasschat.engine.steps import Candidate, Message, Step, ToolCall
@@ -17,21 +18,38 @@ from glasschat.engine.text.message_files import read_messages
 from glasschat.weights.common.errors import CheckpointError, GlasschatError, UsageError
 from glasschat.weights.common.progress import Progress, Reporter, ignore_progress
 lazy from glasschat.engine.api import Model
+lazy from glasschat.engine.inspection.inspector import (
+    Inspector,
+    compare,
+    head_profiles,
+    neighbours,
+    word_drift,
+    word_map,
+)
 lazy from glasschat.engine.loader import load_model
+lazy from glasschat.weights.formats.control_vector import ControlVector
 
 __all__ = [
     "Candidate",
     "CheckpointError",
+    "ControlVector",
     "GlasschatError",
+    "Inspector",
     "Message",
+    "ModelEdits",
     "ModelInfo",
     "Progress",
     "Sampling",
     "Step",
     "ToolCall",
     "UsageError",
+    "compare",
+    "head_profiles",
     "load",
+    "neighbours",
     "read_messages",
+    "word_drift",
+    "word_map",
 ]
 
 

@@ -2,13 +2,18 @@
 
 import operator
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from copy import copy
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import Any, SupportsIndex
 
+from glasschat.engine import steering
 from glasschat.engine.backends.base import LOGITS, Backend
 from glasschat.engine.cache import Cache, common_prefix
-from glasschat.engine.generation.batch import MOST_IN_BATCH, Batch
+from glasschat.engine.editing import tap_edits
+from glasschat.engine.edits import UNEDITED, ModelEdits
+from glasschat.engine.generation.batch import MOST_IN_BATCH, Batch, successive_seeds
 from glasschat.engine.generation.context import (
     ChatContext,
     Context,
@@ -19,7 +24,7 @@ from glasschat.engine.generation.context import (
 from glasschat.engine.generation.local import LocalSource
 from glasschat.engine.generation.loop import Generation
 from glasschat.engine.guessing.speculator import Speculator
-from glasschat.engine.model.taps import Edit, Edits
+from glasschat.engine.model.taps import NO_EDITS, Edit
 from glasschat.engine.options import ModelInfo
 from glasschat.engine.runner import Runner
 from glasschat.engine.sampling.report import describe
@@ -40,7 +45,10 @@ from glasschat.engine.text.template import ChatTemplate
 from glasschat.engine.text.tokenizer import Tokenizer
 from glasschat.weights.checkpoint import Checkpoint
 from glasschat.weights.common.errors import UsageError
+from glasschat.weights.common.paths import expand_home
 from glasschat.weights.common.progress import Reporter, ignore_progress
+from glasschat.weights.formats.control_vector import ControlVector, read_control_vector
+from glasschat.weights.tensors import Floats
 
 # Text, token ids, messages in any shape that `read_messages` knows, or the path of a file of them.
 AnyPrompt = str | Path | Mapping[str, Any] | Iterable[Any]
@@ -55,6 +63,12 @@ def _opens_turn(prompt: Prompt | TokenIds) -> bool:
     if isinstance(prompt, str | TokenIds):
         return False
     return not (ends_in_begun_reply(prompt) and prompt[-1].content)
+
+
+def _with_checksum(edits: ModelEdits, vector: ControlVector) -> ModelEdits:
+    if edits.checksum not in ("", vector.checksum):
+        raise UsageError(f"{edits.steer} has changed since it was chosen. Choose it again.")
+    return replace(edits, checksum=vector.checksum)
 
 
 class Model:
@@ -81,14 +95,79 @@ class Model:
         if source := checkpoint.text.chat_template:
             template = ChatTemplate(source, checkpoint.text.special_tokens)
             self._chat = ChatEncoder(template, tokenizer)
+        self._edits = NO_EDITS
+        self._unedited: Model | None = None
         self.cache = self.new_cache()
+
+    @property
+    def unedited(self) -> Model:
+        return self._unedited or self
+
+    def edited(
+        self,
+        edits: ModelEdits = UNEDITED,
+        *,
+        report: Reporter = ignore_progress,
+        **changes: Any,
+    ) -> Model:
+        """The same weights with these edits, and no others. It has a cache of its own.
+
+        The changes are the fields of `ModelEdits`, and `steer` may also be a `ControlVector`.
+        """
+        vector = changes.get("steer")
+        if isinstance(vector, ControlVector):
+            changes["steer"] = vector.name
+        edits = edits.with_changes(changes)
+        if not edits:
+            return self.unedited
+        if not isinstance(vector, ControlVector):
+            vector = self._vector_for(edits, report)
+        if vector and edits.steer:
+            edits = _with_checksum(edits, vector)
+        other = copy(self.unedited)
+        other._unedited = self.unedited
+        other._edits = NO_EDITS.plus(tap_edits(edits, vector, self.checkpoint.spec))
+        other.info = replace(self.info, edits=edits)
+        other.cache = other.new_cache()
+        return other
+
+    def _vector_for(self, edits: ModelEdits, report: Reporter) -> ControlVector | None:
+        if edits.steer:
+            return read_control_vector(Path(expand_home(edits.steer)))
+        return self.steering_vector(edits.toward, edits.away, report=report) if edits.toward else None
+
+    def steering_vector(
+        self,
+        toward: str | Sequence[str],
+        away: str | Sequence[str],
+        layers: Iterable[int] | None = None,
+        report: Reporter = ignore_progress,
+    ) -> ControlVector:
+        """What tells the first texts from the second, in the unedited model's residual stream."""
+        sides = UNEDITED.with_changes({"toward": toward, "away": away})
+        if not sides:
+            raise UsageError("Steering needs two texts: one to go toward, and one to go away from.")
+        # The first token is left out, so it must not be the text's own.
+        opening = [] if self.tokenizer.opening else self.tokenizer.encode("\n")
+
+        def encoded(texts: Sequence[str]) -> list[list[int]]:
+            return [self.checked(opening + self.checked_document(text)) for text in texts]
+
+        if layers is None:
+            layers = steering.usual_layers(len(self.checkpoint.spec.layers))
+        chosen = sorted(set(layers))
+        return steering.contrast(
+            self.runner, encoded(sides.toward), encoded(sides.away), chosen, report
+        )
 
     def new_cache(self, edits: Iterable[Edit] = (), hidden: Iterable[int] = ()) -> Cache:
         """For keeping a second conversation warm. Without one, `self.cache` is used.
 
-        All that is computed in it has the `edits`, and cannot attend to the `hidden` positions.
+        All that is computed in it has the `edits` after the model's own, and cannot attend to the
+        `hidden` positions.
         """
-        return Cache(self.runner, self.runner.new_state(Edits(tuple(edits), frozenset(hidden))))
+        state = self.runner.new_state(self._edits.plus(edits, hidden))
+        return Cache(self.runner, state, self._edits)
 
     def generate(
         self,
@@ -127,6 +206,25 @@ class Model:
         replies = [self.generate(p, sampling, cache=self.new_cache(), **settings) for p in listed]
         return Batch(replies)
 
+    def sample(
+        self,
+        prompt: AnyPrompt,
+        count: int,
+        sampling: Sampling | None = None,
+        *,
+        prefix: Sequence[Step | Token] = (),
+        dropped: int = 0,
+        report: Reporter = ignore_progress,
+        **settings: Any,
+    ) -> Batch:
+        """Many replies to one prompt. Reply i is the one that `generate` gives with seed + i."""
+        read = self._read(prompt)
+        seeds = successive_seeds((sampling or self.info.sampling).with_changes(settings), count)
+        return Batch(
+            self.generate(read, each, prefix=prefix, dropped=dropped, report=report)
+            for each in seeds
+        )
+
     def _read(self, prompt: AnyPrompt) -> Prompt | TokenIds:
         if isinstance(prompt, str):
             return prompt
@@ -160,8 +258,10 @@ class Model:
         cache: Cache | None,
         report: Reporter,
     ) -> LocalSource:
-        if cache is not None and cache.runner is not self.runner:
-            raise UsageError("That cache belongs to another model. Make one with new_cache().")
+        if cache and (cache.runner, cache.model_edits) != (self.runner, self._edits):
+            raise UsageError(
+                "That cache belongs to another model, or to other edits. Make one with new_cache()."
+            )
         sampler = Sampler(sampling, sampling.seed or 0, self.tokenizer)
         window = Window(self._context(prompt, sampling), self.info.context)
         # A reply that has begun keeps the context that it began with.
@@ -217,7 +317,16 @@ class Model:
             raise UsageError("This model's vocabulary has no token for that text. Give another.")
         return ids
 
-    def _whole_ids(self, prompt: Prompt | TokenIds) -> list[int]:
+    def prompt_ids(self, prompt: AnyPrompt) -> list[int]:
+        """All that the model reads before its next token. It must fit in the window."""
+        read = self._read(prompt)
+        if isinstance(read, str):
+            return self.checked_document(read)
+        return self.checked(self._context(read, self.info.sampling).ids((), 0))
+
+    def text_ids(self, text: AnyPrompt) -> list[int]:
+        """Of a text or a chat as it stands, with no reply opened after it."""
+        prompt = self._read(text)
         if isinstance(prompt, str):
             return self.document(prompt)
         if isinstance(prompt, TokenIds):
@@ -245,20 +354,26 @@ class Model:
         report: Reporter = ignore_progress,
         first: int = 1,
     ) -> Iterator[Step]:
-        """A step for each token from `first` on, of a text, of ids or of a chat as it is read.
+        """A step for each token from `first` on, of a text, of ids or of a chat as it is read."""
+        ids = self.text_ids(text)
+        predictions = self.predictions(ids, first, self.info.context, report)
+        for token, (logits, seen) in zip(ids[first:], predictions, strict=True):
+            step = describe(whole_pool(logits, self.tokenizer), token, top, self.tokenizer)
+            yield step._replace(text=step.chosen.text, context_tokens=seen)
+
+    def predictions(
+        self, ids: list[int], first: int, window: int, report: Reporter
+    ) -> Iterator[tuple[Floats, int]]:
+        """The logits before each token from `first` on, and how many tokens they came from.
 
         A long text is read in half-overlapping windows.
         """
-        ids = self._whole_ids(self._read(text))
-        size, done = self.info.context, first
+        done = first
         while done < len(ids):
-            start = 0 if done <= size else done - size // 2
+            start = 0 if done <= window else done - window // 2
             opening = self.tokenizer.opening if start else []
-            seen = (opening + ids[start : min(start + size, len(ids) - 1)])[:size]
+            seen = (opening + ids[start : min(start + window, len(ids) - 1)])[:window]
             for result in self.cache.passes(seen, len(opening) + done - start - 1, report):
                 for logits in result[LOGITS]:
-                    step = describe(
-                        whole_pool(logits, self.tokenizer), ids[done], top, self.tokenizer
-                    )
-                    yield step._replace(text=step.chosen.text, context_tokens=done - start)
+                    yield logits, done - start
                     done += 1

@@ -11,6 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from glasschat.engine.backends.base import LOGITS
+from glasschat.engine.model.taps import NO_EDITS, Edits
 from glasschat.engine.runner import Runner, Segment
 from glasschat.engine.state.sequence import SequenceState
 from glasschat.engine.state.snapshots import SnapshotPolicy
@@ -36,8 +37,11 @@ def common_prefix(a: list[int], b: list[int]) -> int:
 
 
 class Cache:
-    def __init__(self, runner: Runner, state: SequenceState | None = None) -> None:
+    def __init__(
+        self, runner: Runner, state: SequenceState | None = None, model_edits: Edits = NO_EDITS
+    ) -> None:
         self.runner = runner
+        self.model_edits = model_edits  # of the model that made it, which alone may use it
         self.state = state or runner.new_state()
         self.computed = 0  # tokens put through the decoder so far
         self.turn_starts: list[int] = []  # lengths that a later prompt may go back to
@@ -55,7 +59,10 @@ class Cache:
 
     def fork(self) -> Cache:
         """A second cache with the same past, whose memory they share."""
-        return Cache(self.runner, self.state.fork())
+        other = Cache(self.runner, self.state.fork(), self.model_edits)
+        other.turn_starts = list(self.turn_starts)
+        other._recent = dict(self._recent)
+        return other
 
     def crop(self, length: int) -> None:
         length = self.state.rewind(length)
@@ -89,6 +96,12 @@ class Cache:
         rows = [row for result in results for row in result[LOGITS]]
         self._remember([(len(ids) + n, ()) for n in range(len(rows))], rows)
         return rows[0]  # type: ignore[no-any-return]
+
+    def read(self, ids: list[int], report: Reporter = ignore_progress) -> None:
+        """Makes sure that the state holds them. `logits` may answer from a branch that it left."""
+        same_angles = self._is_long(len(ids)) == self.state.long_context
+        if not same_angles or self.ids[: len(ids)] != ids:
+            list(self.passes(ids, len(ids) - 1, report))
 
     def logits_with_tree(
         self, ids: list[int], tree: Sequence[Branch], report: Reporter = ignore_progress

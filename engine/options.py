@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from glasschat.engine.edits import UNEDITED, ModelEdits
 from glasschat.engine.sampling.settings import Sampling
 from glasschat.weights.common.errors import CheckpointError, UsageError
 from glasschat.weights.common.progress import Reporter
@@ -97,10 +98,15 @@ class ModelInfo:
     notices: tuple[str, ...] = ()  # to be shown once it has loaded
     unavailable: tuple[str, ...] = ()  # sampling settings that a server cannot apply
     counts_tokens: bool = True  # False where a server's numbers of tokens are our estimates
+    edits: ModelEdits = UNEDITED
 
     @property
     def label(self) -> str:
-        return f"{self.name} · {self.precision} · {self.backend}"
+        return self.label_with(self.edits)
+
+    def label_with(self, edits: ModelEdits) -> str:
+        plain = f"{self.name} · {self.precision} · {self.backend}"
+        return f"{plain} · edited: {edits.label}" if edits else plain
 
 
 class Available(NamedTuple):

@@ -2,13 +2,14 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property, partial
 from typing import Any
 
 import numpy as np
 
-from glasschat.engine.backends.base import LOGITS, MOST_TREE_TOKENS, Backend, Pass, Span
+from glasschat.engine.backends.base import LOGITS, MOST_TREE_TOKENS, Backend, Pass, Program, Span
 from glasschat.engine.backends.lookup import embed, embed_for_layers
+from glasschat.engine.model.decoder import finish, forward
 from glasschat.engine.model.taps import NO_EDITS, Edits, Taps
 from glasschat.engine.state.recurrent import RecurrentState
 from glasschat.engine.state.sequence import SequenceState
@@ -33,6 +34,7 @@ class Segment:
     outputs: int = 1  # how many of the last tokens need logits
     snapshots: Collection[int] = ()  # lengths at which to keep the recurrent state, beside the end
     depths: Sequence[int] = ()  # how far each token is from the first
+    stream: Floats | None = None  # [token, width], for a pass that begins at a later layer
 
     @property
     def positions(self) -> Sequence[int]:
@@ -52,6 +54,12 @@ class Segment:
         return [latest[depth] for depth in range(self.depths[-1] + 1)]
 
 
+@cache
+def _from_layer(first: int) -> Program:
+    """Always the same object, since plans are kept by their program."""
+    return partial(finish, first=first) if first else forward
+
+
 class Runner:
     def __init__(self, checkpoint: Checkpoint, backend: Backend) -> None:
         self.checkpoint = checkpoint
@@ -69,21 +77,30 @@ class Runner:
         return SequenceState(self.backend.new_key_values(), snapshots, edits)
 
     def tree_tokens(self, state: SequenceState) -> int:
-        """The most that a tree may have. Recurrent layers and edits go only along a line."""
-        takes_trees = self.backend.takes_trees and not state.snapshots and state.edits == NO_EDITS
+        """The most that a tree may have. Recurrence, and edits by position, go only along a line."""
+        takes_trees = self.backend.takes_trees and not state.snapshots and state.edits.everywhere
         return MOST_TREE_TOKENS if takes_trees else 0
 
+    @cached_property
+    def begins_anywhere(self) -> bool:
+        """Whether a pass may begin at any layer: none needs more of the earlier ones' work."""
+        spec = self.checkpoint.spec
+        return not spec.layer_embedding_width and spec.caching_layers == spec.attention_layers
+
     def run(
-        self, segments: Sequence[Segment], taps: frozenset[str] = frozenset()
+        self, segments: Sequence[Segment], taps: frozenset[str] = frozenset(), first_layer: int = 0
     ) -> list[dict[str, Floats]]:
-        """For each segment, its logits and a row of each tap for each of its tokens."""
+        """For each segment, its logits and a row of each tap for each of its tokens.
+
+        Layers before `first_layer` remember nothing, so those states serve only more such passes.
+        """
         # 1. Check everything before any state changes.
         self._check(segments, taps)
-        embeddings = np.concatenate([embed(self.checkpoint, s.ids, s.positions) for s in segments])
+        embeddings = np.concatenate([self._input(segment, first_layer) for segment in segments])
         for_layers = embed_for_layers(self.checkpoint, [i for s in segments for i in s.ids])
         # 2. Make room in each state, and compute.
         spans = [self._span(segment) for segment in segments]
-        work = Pass(embeddings, spans, for_layers, taps)
+        work = Pass(embeddings, spans, for_layers, taps, _from_layer(first_layer))
         results = work.by_span(self.backend.run(work))
         # 3. Only now do the states count the tokens as theirs.
         self._refuse_non_numbers(segments, results)
@@ -95,6 +112,13 @@ class Runner:
             last_lengths = {state: length for length, state in written}
             segment.state.snapshots |= {length: state for state, length in last_lengths.items()}
         return results
+
+    def _input(self, segment: Segment, first_layer: int) -> Floats:
+        if not first_layer:
+            return embed(self.checkpoint, segment.ids, segment.positions)
+        if segment.stream is None or not self.begins_anywhere:
+            raise ValueError("this pass cannot begin at a later layer")
+        return segment.stream
 
     def _check(self, segments: Sequence[Segment], taps: frozenset[str]) -> None:
         if taps:

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from glasschat.weights.data_file import DataFile as DataFile
 
 type Floats = NDArray[np.float32]
+type Ids = NDArray[np.intp]
 # NumPy has no bfloat16, so those values travel as their bits.
 STORAGE: dict[str, np.dtype[Any]] = {
     "F32": np.dtype("<f4"),

@@ -89,16 +89,19 @@ class Pass:
         return np.concatenate([span.cos_sin(rotary) for span in self.spans])
 
     def edited_taps(self) -> frozenset[str]:
-        return frozenset(edit.tap for span in self.spans for edit in span.edits.at_taps)
+        return frozenset[str]().union(*(span.edits.taps for span in self.spans))
+
+    def common_edits(self) -> Edits | None:
+        """Those that every row has alike, if there are no others."""
+        first = self.spans[0].edits
+        return first if first.everywhere and all(s.edits == first for s in self.spans) else None
 
     def scales_and_shifts(self, tap: str, width: int) -> tuple[Floats, Floats]:
         """All edits of a tap as one: a row to multiply by, and one to add, for each token."""
         scales = np.ones((len(self.embeddings), width), np.float32)
         shifts = np.zeros_like(scales)
         for rows, span in self.rows_of_spans():
-            for edit in span.edits.at_taps:
-                if edit.tap == tap:
-                    edit.compose(scales[rows], shifts[rows], span.position)
+            span.edits.compose(tap, scales[rows], shifts[rows], span.position)
         return scales, shifts
 
     def by_span(self, results: dict[str, Floats]) -> list[dict[str, Floats]]:
@@ -124,6 +127,9 @@ class Backend(Protocol):
     state_pool: StatePool[Any]
 
     def new_key_values(self) -> KeyValues: ...
+
+    def cached_values(self, key_values: KeyValues, layer: int, stop: int) -> Floats:
+        """[key head, position, head width], as the layer's attention reads them."""
 
     def run(self, work: Pass) -> dict[str, Floats]:
         """The logits of the output rows, and each tap's value for all rows."""

@@ -1,13 +1,18 @@
 """Several replies at once: one pass over the weights gives each its next token."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import islice
 
 from glasschat.engine.backends.base import LOGITS
 from glasschat.engine.cache import Cache
 from glasschat.engine.generation.local import LocalSource
 from glasschat.engine.generation.loop import Generation
+from glasschat.engine.generation.tally import MOST_SAMPLES, Answer, distinct_answers
 from glasschat.engine.runner import Segment
+from glasschat.engine.sampling.settings import Sampling
 from glasschat.engine.steps import Step
+from glasschat.weights.common.errors import UsageError
 
 MOST_IN_BATCH = 64
 
@@ -35,20 +40,57 @@ def _run(segments: dict[Cache, Segment]) -> None:
         cache.take_result(segment, result[LOGITS][0])
 
 
-class Batch:
-    """Iterating gives (a reply's number, its next step), until every reply has ended."""
+def successive_seeds(sampling: Sampling, count: int) -> list[Sampling]:
+    if not isinstance(count, int) or not 1 <= count <= MOST_SAMPLES:
+        raise UsageError(f"Draw from 1 to {MOST_SAMPLES:,} samples, not {count!r:.40}.")
+    first = sampling.seeded().seed or 0
+    return [replace(sampling, seed=first + number) for number in range(count)]
 
-    def __init__(self, replies: Sequence[Generation]) -> None:
-        self.replies = replies
+
+class Batch:
+    """Iterating gives (a reply's number, its next step), until every reply has ended.
+
+    Replies that are given one cache must have one prompt. They share it until they part.
+    """
+
+    def __init__(self, replies: Iterable[Generation], at_once: int = MOST_IN_BATCH) -> None:
+        self._waiting = iter(replies)
+        self._at_once = at_once
+        self.replies = list(islice(self._waiting, at_once))  # those that have begun
+        self._first_caches: dict[LocalSource, Cache] = {}
 
     def __iter__(self) -> Iterator[tuple[int, Step]]:
-        while going := [(n, reply) for n, reply in enumerate(self.replies) if reply.reason is None]:
-            read_together(unread for _, reply in going if (unread := _unread(reply)))
-            for number, reply in going:
-                if reply.reason is None:  # the caller may have ended it meanwhile
-                    yield number, reply.advance()
+        first = 0
+        while wave := list(enumerate(self.replies[first:], first)):
+            while going := [(number, reply) for number, reply in wave if reply.reason is None]:
+                self._read([reply for _, reply in going])
+                for number, reply in going:
+                    if reply.reason is None:  # the caller may have ended it meanwhile
+                        yield number, reply.advance()
+            self._drop_forks()
+            first = len(self.replies)
+            self.replies += islice(self._waiting, self._at_once)
 
+    def answers(self) -> list[Answer]:
+        """Finishes the replies, and gives each distinct text with its share, commonest first."""
+        for _ in self:
+            pass
+        return distinct_answers([reply.text for reply in self.replies])
 
-def _unread(reply: Generation) -> tuple[Cache, list[int]] | None:
-    assert isinstance(reply.source, LocalSource)
-    return reply.source.unread(reply.tokens)
+    def _read(self, replies: Sequence[Generation]) -> None:
+        local = [(r.source, r.tokens) for r in replies if isinstance(r.source, LocalSource)]
+        ways: dict[Cache, dict[tuple[int, ...], Cache]] = {}
+        for source, tokens in local:
+            forks = ways.setdefault(source.cache, {})
+            way = tuple(source.ids_of(tokens))
+            if way not in forks:
+                forks[way] = source.cache.fork() if forks else source.cache
+            self._first_caches.setdefault(source, source.cache)
+            source.cache = forks[way]
+        read_together(dict(filter(None, (s.unread(tokens) for s, tokens in local))).items())
+
+    def _drop_forks(self) -> None:
+        """Or a thousand finished samples would each hold their keys and values."""
+        while self._first_caches:
+            source, cache = self._first_caches.popitem()
+            source.cache = cache

@@ -28,7 +28,7 @@ class LocalSource:
         *,
         drop_first_space: bool,
     ) -> None:
-        self._window, self._dropped, self._cache = window, dropped, cache
+        self._window, self._dropped, self.cache = window, dropped, cache
         self._sampler, self._tokenizer = sampler, tokenizer
         self._speculator, self._report = speculator, report
         self.drop_first_space = drop_first_space
@@ -42,7 +42,7 @@ class LocalSource:
     def dropped_tokens(self, dropped: int | None = None) -> int:
         return self._window.dropped_tokens(self._dropped if dropped is None else dropped)
 
-    def _ids_of(self, reply: Sequence[Token]) -> list[int]:
+    def ids_of(self, reply: Sequence[Token]) -> list[int]:
         """A reply mostly grows by one token, and a long one is slow to list again each time."""
         ids, last = self._listed
         known = len(ids) if 0 < len(ids) <= len(reply) and reply[len(ids) - 1] is last else 0
@@ -53,7 +53,7 @@ class LocalSource:
 
     def _fit(self, reply: Sequence[Token]) -> Fitted | None:
         dropped = max(self._dropped, reply[-1].dropped) if reply else self._dropped
-        return self._window.make_room(self._ids_of(reply), dropped)
+        return self._window.make_room(self.ids_of(reply), dropped)
 
     def has_room(self, reply: Sequence[Token]) -> bool:
         return self._fit(reply) is not None
@@ -79,24 +79,27 @@ class LocalSource:
         that opens one, and a regenerate at the prompt's last token.
         """
         length = len(ids) - written
-        if not self._cache.state.snapshots or length == self._marked_prompt:
+        if not self.cache.state.snapshots or length == self._marked_prompt:
             return
         self._marked_prompt = length
         openings = self._tokenizer.added_ids - self._tokenizer.end_ids
-        self._cache.turn_starts = [n for n in range(length - 1) if ids[n] in openings]
-        self._cache.turn_starts.append(length - 1)
+        self.cache.turn_starts = [n for n in range(length - 1) if ids[n] in openings]
+        self.cache.turn_starts.append(length - 1)
+
+    def _next_ids(self, reply: Sequence[Token]) -> list[int]:
+        ids, _ = self.context(reply)
+        self._mark_turns(ids, len(reply))
+        return ids
 
     def unread(self, reply: Sequence[Token]) -> tuple[Cache, list[int]] | None:
         """The cache, and the ids that it must reach for the next prediction, if it has not."""
-        ids, _ = self.context(reply)
-        self._mark_turns(ids, len(reply))
-        return (self._cache, ids) if self._cache.recall(ids) is None else None
+        ids = self._next_ids(reply)
+        return (self.cache, ids) if self.cache.recall(ids) is None else None
 
     def read_ahead(self) -> Iterator[None]:
         """Get ready for a reply's first token, pausing often."""
-        ids, _ = self.context(())
-        self._mark_turns(ids, 0)
-        yield from self._cache.read_gradually(ids)
+        ids = self._next_ids(())
+        yield from self.cache.read_gradually(ids)
         draft = self._speculator and self._speculator.draft
         if draft and draft.can_read(ids):
             yield from draft.cache.read_gradually(ids)
@@ -104,12 +107,11 @@ class LocalSource:
     def expect(self, reply: Sequence[Token], forced: Sequence[int]) -> None:
         for token in forced:
             self._tokenizer.check_id(token)
-        ids, _ = self.context(reply)
-        self._mark_turns(ids, len(reply))
-        self._cache.logits(ids, self._report, forced[: self._window.size - len(ids) - 1])
+        ids = self._next_ids(reply)
+        self.cache.logits(ids, self._report, forced[: self._window.size - len(ids) - 1])
 
     def sample(self, reply: Sequence[Token], ids: list[int], ahead: int = 0) -> Sampled:
-        reply_ids, cache = self._ids_of(reply), self._cache
+        reply_ids, cache = self.ids_of(reply), self.cache
         self._mark_turns(ids, len(reply))
         logits = cache.recall(ids)
         if logits is None and self._speculator and ahead > 0:
@@ -127,7 +129,7 @@ class LocalSource:
         tokenizer = self._tokenizer
         if forced is not None:
             tokenizer.check_id(forced)
-            if not self._sampler.permits(self._ids_of(reply), forced):
+            if not self._sampler.permits(self.ids_of(reply), forced):
                 raise UsageError(
                     f"{tokenizer.text(forced)!r} would break the constraint. Pick another token."
                 )

@@ -32,19 +32,7 @@ class Subject(NamedTuple):
 
     ids: tuple[int, ...]
     target: int | None = None  # None: the model's favourite
-
-
-class LensLayer(NamedTuple):
-    layer: int
-    top: tuple[Candidate, ...]
-    target: Candidate
-
-
-class Contribution(NamedTuple):
-    part: str  # embedding, head, DeltaNet, convolution, feed-forward, biases or rounding
-    layer: int | None
-    head: int | None
-    amount: float
+    against: int | None = None  # None: the runner-up or the mean, as the view has it
 
 
 class Choice(NamedTuple):
@@ -71,6 +59,7 @@ class HeadProfile(NamedTuple):
 
 
 class Mover(NamedTuple):
+    id: int
     piece: bytes
     before: float
     after: float

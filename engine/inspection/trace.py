@@ -1,16 +1,18 @@
 """Everything that happened to one token in one pass, and what can be worked out from it."""
 
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
 
 from glasschat.engine.api import Model
-from glasschat.engine.backends.base import LOGITS, Pass
+from glasschat.engine.backends.base import LOGITS
 from glasschat.engine.inspection.attention import attention_weights, check_range, layers_to_map
 from glasschat.engine.inspection.contributions import Attribution
 from glasschat.engine.inspection.experts import choices
-from glasschat.engine.inspection.results import Contribution, Glimpse, LensLayer, Subject, Walk
-from glasschat.engine.model.decoder import read_out
+from glasschat.engine.inspection.maps import Pushes, Why
+from glasschat.engine.inspection.results import Glimpse, Walk
+from glasschat.engine.inspection.targets import pair_of
 from glasschat.engine.sampling.report import describe
 from glasschat.engine.sampling.sampler import whole_pool
 from glasschat.weights.common.progress import Reporter, ignore_progress
@@ -29,15 +31,15 @@ def _glimpse(vector: Floats) -> Glimpse:
 
 
 class Trace:
-    def __init__(self, model: Model, subject: Subject, report: Reporter = ignore_progress) -> None:
+    def __init__(self, model: Model, ids: Sequence[int], report: Reporter = ignore_progress) -> None:
         self._model = model
+        self._report = report
         self._spec = model.checkpoint.spec
         self._layers = range(len(self._spec.layers))
-        self._ids = ids = model.checked(list(subject.ids))
+        self._ids = ids = model.checked(list(ids))
         (result,) = model.cache.passes(ids, len(ids) - 1, report, model.runner.taps.names)
         self._values = {name: rows[0] for name, rows in result.items()}
-        self._pool = whole_pool(self._values[LOGITS], model.tokenizer)
-        self.target = int(self._pool.scores.argmax()) if subject.target is None else subject.target
+        self.pool = whole_pool(self._values[LOGITS], model.tokenizer)
 
     @cached_property
     def _weights(self) -> dict[int, Floats]:
@@ -52,18 +54,31 @@ class Trace:
         chosen = chosen if head is None else chosen[:, head : head + 1]
         return list(chosen.mean((0, 1)).tolist())
 
-    def lens(self, top: int = 10) -> list[LensLayer]:
-        """What the model would predict if it stopped after each layer."""
-        backend, tokenizer = self._model.backend, self._model.tokenizer
-        residuals = np.stack([self._values[f"{n}.residual"] for n in self._layers])
-        logits = backend.run(Pass.stateless(residuals, program=read_out))[LOGITS]
-        steps = (
-            describe(whole_pool(row, tokenizer), self.target, top, tokenizer) for row in logits
-        )
-        return [LensLayer(n, step.top, step.chosen) for n, step in enumerate(steps)]
+    def links(self) -> Floats:
+        """[layer, head, position]"""
+        shape = len(self._layers), self._spec.heads, len(self._ids)
+        weights = np.full(shape, np.nan, np.float32)
+        for n in layers_to_map(self._spec, None, None):
+            weights[n, : len(self._weights[n])] = self._weights[n]
+        return weights
 
-    def contributions(self) -> list[Contribution]:
-        return Attribution(self._model, self._values).parts(self.target)
+    def _attribution(self, target: int | None, against: int | None, *, rival: bool) -> Attribution:
+        pair = pair_of(self.pool, self._model.tokenizer, target, against, rival=rival)
+        return Attribution(self._model, self._values, pair)
+
+    def pushes(self, target: int | None, against: int | None) -> Pushes:
+        return self._attribution(target, against, rival=False).pushes
+
+    def why(self, target: int | None, against: int | None) -> Why:
+        attribution = self._attribution(target, against, rival=True)
+        cache = self._model.cache
+        length = len(self._ids)
+        cache.read(self._ids, self._report)  # it may have been used for another text meanwhile
+        sources = np.zeros(length, np.float32)
+        for n, weights in self._weights.items():
+            values = self._model.backend.cached_values(cache.state.key_values, n, length)
+            sources += attribution.by_source(n, weights, values)
+        return Why(attribution.pushes, sources)
 
     def walk(self, layer: int, head: int) -> Walk:
         check_range(self._spec, layer, head)
@@ -73,12 +88,12 @@ class Trace:
         if attends:
             vectors |= self._head_vectors(layer, head)
         experts = layer in self._spec.expert_layers
-        top = describe(self._pool, self.target, 8, self._model.tokenizer).top
+        top = describe(self.pool, 0, 8, self._model.tokenizer).top
         return Walk(
             {name: _glimpse(vector) for name, vector in vectors.items()},
             tuple(values[f"{layer}.scores"][head].tolist()) if attends else (),
             tuple(self.attention(layer, head)) if attends else (),
-            tuple(float(self._pool.scores[candidate.id]) for candidate in top),
+            tuple(float(self.pool.scores[candidate.id]) for candidate in top),
             top,
             choices(values[f"{layer}.experts"], values[f"{layer}.shares"]) if experts else (),
         )

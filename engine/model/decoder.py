@@ -15,7 +15,14 @@ def forward[T](ops: Operations[T], spec: ModelSpec, x: T) -> T:
     """From the tokens' embeddings, [token, width], to the logits of what follows them."""
     x = ops.tap(x, "embedding")
     layer_inputs = per_layer_inputs(ops, spec, x) if spec.layer_embedding_width else ()
-    for n in range(len(spec.layers)):
+    return finish(ops, spec, x, 0, layer_inputs)
+
+
+def finish[T](
+    ops: Operations[T], spec: ModelSpec, x: T, first: int, layer_inputs: Sequence[T] = ()
+) -> T:
+    """From the residual stream as it enters layer `first`."""
+    for n in range(first, len(spec.layers)):
         x = block(ops, spec, n, x)
         if layer_inputs:
             x = ops.add(x, embed_again(ops, spec, n, x, layer_inputs[n]))

@@ -47,7 +47,8 @@ def attention[T](ops: Operations[T], mixer: Attention, n: int, x: T, epsilon: fl
 
     mixed = ops.attend(queries, n)
     if mixer.gated:
-        mixed = ops.multiply(mixed, ops.activate(projected["gate"], "sigmoid"))
+        gate = ops.tap(ops.activate(projected["gate"], "sigmoid"), f"{n}.gate")
+        mixed = ops.multiply(mixed, gate)
     return ops.linear(ops.tap(mixed, f"{n}.mixed"), f"{n}.attention_out")
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -60,6 +61,30 @@ class Edits:
 
     at_taps: tuple[Edit, ...] = ()
     hidden: frozenset[int] = frozenset()  # positions that no later token may attend to
+
+    @cached_property
+    def taps(self) -> frozenset[str]:
+        return frozenset(edit.tap for edit in self.at_taps)
+
+    @cached_property
+    def everywhere(self) -> bool:
+        """Whether they treat every position alike."""
+        return not self.hidden and all(edit.positions is None for edit in self.at_taps)
+
+    def plus(self, at_taps: Iterable[Edit] = (), hidden: Iterable[int] = ()) -> Edits:
+        return Edits((*self.at_taps, *at_taps), self.hidden.union(hidden))
+
+    def at(self, tap: str, width: int, position: int) -> tuple[Floats, Floats]:
+        """The row that a tap is multiplied by there, and the row that is then added."""
+        scales = np.ones((1, width), np.float32)
+        shifts = np.zeros_like(scales)
+        self.compose(tap, scales, shifts, position)
+        return scales[0], shifts[0]
+
+    def compose(self, tap: str, scales: Floats, shifts: Floats, position: int) -> None:
+        for edit in self.at_taps:
+            if edit.tap == tap:
+                edit.compose(scales, shifts, position)
 
 
 NO_EDITS = Edits()

@@ -49,10 +49,15 @@ def rank_of(model: Pool, token: int) -> int:
 
 
 def search_vocabulary(
-    sampled: Sampled, tokenizer: Tokenizer, query: str, offset: int, count: int
+    model: Pool,
+    tokenizer: Tokenizer,
+    query: str,
+    offset: int,
+    count: int,
+    sampled: Sampled | None = None,
 ) -> list[Candidate]:
     """The tokens that contain `query`, or the one called `#id`, the likeliest first."""
-    scores, wanted = sampled.model.scores, query.casefold()
+    scores, wanted = model.scores, query.casefold()
     order = largest(scores, len(scores) if query else offset + count).tolist()
     spellings = tokenizer.folded_texts if query else None
     matches = (
@@ -61,7 +66,7 @@ def search_vocabulary(
         if spellings is None or wanted in spellings[token] or wanted == f"#{token}"
     )
     page = dict(islice(matches, offset, offset + count))
-    return candidates(sampled.model, list(page), list(page.values()), tokenizer, sampled)
+    return candidates(model, list(page), list(page.values()), tokenizer, sampled)
 
 
 def describe(

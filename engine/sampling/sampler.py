@@ -12,6 +12,7 @@ from glasschat.engine.sampling.settings import Sampling, SettingError
 from glasschat.engine.sampling.stages import STAGES, StageInputs
 from glasschat.engine.steps import Draw, StageReport
 from glasschat.engine.text.tokenizer import Tokenizer
+from glasschat.weights.common.errors import UsageError
 from glasschat.weights.tensors import Floats
 lazy from glasschat.engine.sampling.constraint import Constraint
 
@@ -51,24 +52,10 @@ class Sampler:
             self._constraint = Constraint(settings, tokenizer)
 
     def _resolve(self, setting: str, token: str) -> int:
-        tokenizer = self._tokenizer
-        if token.startswith("#") and token[1:].isdecimal():
-            if int(token[1:]) >= tokenizer.size:
-                raise SettingError(
-                    setting, f"Token ids run from 0 to {tokenizer.size - 1}, not to {token}."
-                )
-            return int(token[1:])
-        ids = (
-            [tokenizer.controls[token]]
-            if token in tokenizer.controls
-            else tokenizer.continuation(token)
-        )
-        if len(ids) != 1:
-            parts = ", ".join(f"#{i} {tokenizer.text(i)!r}" for i in ids[:8])
-            raise SettingError(
-                setting, f"{token!r:.40} is not one token but {parts}. Name one of those."
-            )
-        return ids[0]
+        try:
+            return self._tokenizer.single_id(token)
+        except UsageError as error:
+            raise SettingError(setting, str(error)) from None
 
     def draw_for(self, index: int) -> float:
         """The number that will pick the reply's token of that index. 0 picks the favourite."""

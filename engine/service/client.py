@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 lazy import psutil
 
+from glasschat.engine.edits import UNEDITED, ModelEdits
 from glasschat.engine.sampling.settings import SettingError
 from glasschat.engine.service.process import EngineProcess
 from glasschat.engine.service.requests import Finished, Request
@@ -78,7 +79,7 @@ class EngineClient:
             job.events.put_nowait(EngineStoppedError(reason))
 
     async def stream[T](
-        self, request: Request[T], report: Reporter = ignore_progress
+        self, request: Request[T], report: Reporter = ignore_progress, edits: ModelEdits = UNEDITED
     ) -> AsyncGenerator[T]:
         if self._why_stopped:
             raise EngineStoppedError(self._why_stopped)
@@ -87,7 +88,7 @@ class EngineClient:
         self._jobs[number] = job
         self._last_kind = job.kind
         try:
-            self.process.requests.send((number, request))
+            self.process.requests.send((number, request, edits))
             while not isinstance(event := await job.events.get(), Finished):
                 if isinstance(event, EngineStoppedError):
                     raise event
@@ -97,7 +98,7 @@ class EngineClient:
                     yield event
         finally:
             del self._jobs[number]
-            self.process.requests.send((number, None))
+            self.process.requests.send((number, None, None))
         if event.error and event.setting:
             raise SettingError(event.setting, event.error)
         if event.error:

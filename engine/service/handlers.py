@@ -7,15 +7,15 @@ from itertools import chain, islice
 from typing import Any
 
 from glasschat.engine.api import Model
+from glasschat.engine.edits import SERVER_TAKES_NO_EDITS, UNEDITED, ModelEdits
 from glasschat.engine.generation import stepping
 from glasschat.engine.generation.loop import Generation
-from glasschat.engine.inspection import attention, embeddings, experiments, experts, scoring
-from glasschat.engine.inspection.results import Subject
-from glasschat.engine.inspection.trace import Trace
+from glasschat.engine.inspection import experiments, scoring
 from glasschat.engine.loader import open_model
 from glasschat.engine.sampling.report import search_vocabulary
 from glasschat.engine.sampling.sampler import Sampler
 from glasschat.engine.service import requests as ask
+from glasschat.engine.service.inspections import InspectionHandlers
 from glasschat.engine.steps import Step, Token, check_text
 from glasschat.weights.common.errors import GlasschatError, UsageError
 from glasschat.weights.common.progress import Reporter
@@ -28,14 +28,24 @@ FRAME_SECONDS = 0.1  # tokens travel in batches: each one drawn takes a core fro
 class Handlers:
     def __init__(self, report: Reporter) -> None:
         self._report = report
-        self._loaded: Model | RemoteModel | None = None
-        self._traced: tuple[Subject, Trace] | None = None
+        self._unedited: Model | RemoteModel | None = None
+        self._edited: Model | None = None  # the last one asked for, with its cache
+        self._edits = UNEDITED  # of the request at hand
+        self._inspections = InspectionHandlers(report)
 
     @property
     def _any_model(self) -> Model | RemoteModel:
-        if self._loaded is None:
+        model = self._unedited
+        if model is None:
             raise UsageError("No model is loaded. Choose one first.")
-        return self._loaded
+        if not self._edits:
+            return model
+        if not isinstance(model, Model):
+            raise UsageError(SERVER_TAKES_NO_EDITS)
+        if self._edited is None or self._edited.info.edits != self._edits:
+            self._edited = model.edited(self._edits, report=self._report)
+            self._edits = self._edited.info.edits
+        return self._edited
 
     @property
     def _model(self) -> Model:
@@ -45,9 +55,14 @@ class Handlers:
             )
         return model
 
-    def handle(self, request: ask.Request[Any]) -> Iterator[Any]:
+    def handle(self, request: ask.Request[Any], edits: ModelEdits = UNEDITED) -> Iterator[Any]:
         """May also yield `None`, to let a cancellation through."""
+        self._edits = edits
         match request:
+            case ask.Sample():
+                yield from self._sample(request)
+            case ask.Sweep():
+                yield from self._inspections.sweep(self._model, request)
             case ask.Write():
                 yield from self._write(request)
             case ask.ReadAhead(place):
@@ -66,64 +81,32 @@ class Handlers:
     def _answer(self, request: ask.Request[Any]) -> Any:
         match request:
             case ask.Load(options):
-                self._loaded = open_model(options, self._report)
-                return self._loaded.info
+                self._unedited = open_model(options, self._report)
+                self._edited = None
+                return self._unedited.info
+            case ask.Describe():
+                return self._any_model.info
             case ask.CheckSettings(sampling):
-                if isinstance(self._loaded, Model):
-                    Sampler(sampling, 0, self._loaded.tokenizer)
-                elif self._loaded:
-                    self._loaded.check_settings(sampling)
+                if isinstance(self._unedited, Model):
+                    Sampler(sampling, 0, self._unedited.tokenizer)
+                elif self._unedited:
+                    self._unedited.check_settings(sampling)
                 return None
             case ask.CountTokens(text):
                 check_text(text)
                 return len(self._model.tokenizer.encode(text))
             case ask.SearchVocabulary(place, query, offset, count):
                 source = self._model.source(*place, None, self._report)
+                tokenizer = self._model.tokenizer
                 sampled = source.sample(place.prefix, source.context(place.prefix)[0])
-                return search_vocabulary(sampled, self._model.tokenizer, query, offset, count)
+                return search_vocabulary(sampled.model, tokenizer, query, offset, count, sampled)
             case ask.ReadContext(place):
                 return [
                     Token(token, self._model.tokenizer.piece(token)) for token in self._ids(place)
                 ]
             case ask.Compare(before, after):
                 return experiments.shift(self._model, self._logits(before), self._logits(after))
-        return self._inspect(request)
-
-    def _inspect(self, request: ask.Request[Any]) -> Any:
-        model, report = self._model, self._report
-        match request:
-            case ask.AttentionRow(subject, layer, head):
-                return self._trace(subject).attention(layer, head)
-            case ask.AttentionMatrix((ids, _), layer, head, size):
-                start = max(0, len(ids) - size)
-                rows = attention.attention_matrix(
-                    model, list(ids), layer, head, (start, len(ids)), report
-                )
-                return attention.with_earlier_summed(rows, start)
-            case ask.ExpertsUsed((ids, _), size):
-                return experts.experts_used(model, list(ids), max(0, len(ids) - size), report)
-            case ask.ProfileHeads():
-                return attention.profile_heads(model)
-            case ask.Lens(subject):
-                return self._trace(subject).lens()
-            case ask.Contributions(subject):
-                return self._trace(subject).contributions()
-            case ask.WalkThrough(subject, layer, head):
-                return self._trace(subject).walk(layer, head)
-            case ask.WhatIf(subject, heads, layers, hidden):
-                return experiments.what_if(model, list(subject.ids), heads, layers, hidden, report)
-            case ask.FindNeighbours(expression):
-                return embeddings.neighbours(model.checkpoint, model.tokenizer, expression)
-            case ask.MapWords(words):
-                return embeddings.word_map(model.checkpoint, model.tokenizer, list(words))
-            case ask.FollowWord(word, first, second):
-                return embeddings.word_drift(model, word, first, second)
-        raise TypeError(request)
-
-    def _trace(self, subject: Subject) -> Trace:
-        if self._traced is None or self._traced[0] != subject:
-            self._traced = subject, Trace(self._model, subject, self._report)
-        return self._traced[1]
+        return self._inspections.answer(self._model, request)
 
     def _ids(self, place: ask.Place) -> list[int]:
         return self._model.source(*place, None, self._report).context(place.prefix)[0]
@@ -146,6 +129,22 @@ class Handlers:
         return self._any_model.generate(
             prompt, sampling, prefix=prefix, dropped=dropped, report=self._report
         )
+
+    def _sample(self, request: ask.Sample) -> Iterator[dict[int, ask.Written]]:
+        prompt, sampling, prefix, dropped = request.place
+        batch = self._any_model.sample(
+            prompt, request.count, sampling, prefix=prefix, dropped=dropped, report=self._report
+        )
+        unsent: dict[int, ask.Written] = {}
+        sent = time.perf_counter()
+        for number, step in batch:
+            earlier = unsent[number].steps if number in unsent else []
+            unsent[number] = ask.Written([*earlier, step], None, batch.replies[number].reason)
+            if time.perf_counter() - sent >= 2 * FRAME_SECONDS:
+                yield unsent
+                unsent = {}
+                sent = time.perf_counter()
+        yield unsent
 
     def _write(self, request: ask.Write) -> Iterator[ask.Written | ask.Upcoming | None]:
         generation = self._generation(request.place)

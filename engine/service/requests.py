@@ -3,15 +3,19 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from glasschat.engine.inspection import results
+from glasschat.engine.inspection import maps, results
 from glasschat.engine.inspection.results import Subject
 from glasschat.engine.options import Available, ModelInfo, ModelOptions
+from glasschat.engine.parts import Part
 from glasschat.engine.sampling.settings import Sampling
 from glasschat.engine.steps import Candidate, Prompt, Reason, Step, Token
 
 
 class Request[T]:
-    """Each carries all that it needs, so a restarted engine has nothing to catch up on."""
+    """Each carries all that it needs, so a restarted engine has nothing to catch up on.
+
+    The edits that it is to be answered under travel beside it.
+    """
 
 
 class Finished(NamedTuple):
@@ -46,6 +50,11 @@ class Load(Request[ModelInfo]):
 
 
 @dataclass(frozen=True)
+class Describe(Request[ModelInfo]):
+    """The loaded model, with the edits that this is sent with."""
+
+
+@dataclass(frozen=True)
 class ListModels(Request[list[Available]]):
     """Those of a server, if one is given."""
 
@@ -74,6 +83,14 @@ class Write(Request[Written | Upcoming]):
     forced: tuple[int | str, ...] = ()
     count: int | None = None
     until_below: float = 0.0  # stop before a token whose favourite is less likely than this
+
+
+@dataclass(frozen=True)
+class Sample(Request[dict[int, Written]]):
+    """Many replies from one place. Each event has what is new, by the sample's number."""
+
+    place: Place
+    count: int
 
 
 @dataclass(frozen=True)
@@ -159,13 +176,61 @@ class ExpertsUsed(Request[list[results.TokenExperts]]):
 
 
 @dataclass(frozen=True)
-class Lens(Request[list[results.LensLayer]]):
+class Lens(Request[maps.Lens]):
+    subject: Subject
+    last: int = 1
+    following: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
+class Pushes(Request[maps.Pushes]):
     subject: Subject
 
 
 @dataclass(frozen=True)
-class Contributions(Request[list[results.Contribution]]):
+class Why(Request[maps.Why]):
     subject: Subject
+
+
+@dataclass(frozen=True)
+class Links(Request[list[list[float]]]):
+    """Each layer's heads' attention to `source`."""
+
+    subject: Subject
+    source: int
+
+
+@dataclass(frozen=True)
+class SearchTargets(Request[list[Candidate]]):
+    subject: Subject
+    query: str
+    offset: int
+    count: int
+
+
+class Rewording(NamedTuple):
+    """Text to stand in the place of some tokens."""
+
+    start: int
+    stop: int
+    text: str
+
+
+@dataclass(frozen=True)
+class Sweep(Request[maps.Sweep]):
+    """Answered again and again as it fills in. If it was left early, it goes on from there."""
+
+    subject: Subject
+    method: maps.Method
+    over: maps.Over
+    last: int
+    corrupt: Rewording | None = None
+
+
+@dataclass(frozen=True)
+class CompareModels(Request[maps.Comparison]):
+    ids: tuple[int, ...]
+    other: ModelOptions | None  # None: the loaded model, without its edits
 
 
 @dataclass(frozen=True)
@@ -178,8 +243,7 @@ class WalkThrough(Request[results.Walk]):
 @dataclass(frozen=True)
 class WhatIf(Request[results.Shift]):
     subject: Subject
-    heads: tuple[tuple[int, int], ...]
-    layers: tuple[int, ...]
+    parts: tuple[Part, ...]
     hidden: tuple[int, ...]
 
 

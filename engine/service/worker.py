@@ -11,6 +11,7 @@ from queue import SimpleQueue
 from threading import Thread
 from typing import TYPE_CHECKING, Any
 
+from glasschat.engine.edits import ModelEdits
 from glasschat.engine.sampling.settings import SettingError
 from glasschat.engine.service import listing
 from glasschat.engine.service.failures import REINSTALL, log_failure
@@ -39,7 +40,7 @@ class Worker:
 
     def __init__(self, request_pipe: int, event_pipe: int, crash_pipe: int) -> None:
         self._events = Connection(event_pipe, readable=False)
-        self._queue: SimpleQueue[tuple[int, Request[Any]]] = SimpleQueue()
+        self._queue: SimpleQueue[tuple[int, Request[Any], ModelEdits]] = SimpleQueue()
         self._wanted: set[int] = set()
         self._crash_pipe = crash_pipe
         self._job = 0
@@ -54,10 +55,10 @@ class Worker:
 
         return Handlers(self._report)
 
-    def _handle(self, request: Request[Any]) -> Iterable[Any]:
+    def _handle(self, request: Request[Any], edits: ModelEdits) -> Iterable[Any]:
         if isinstance(request, listing.ListingRequest):
             return [listing.answer(request)]
-        return self._handlers.handle(request)
+        return self._handlers.handle(request, edits)
 
     def _listen(self, request_pipe: int) -> None:
         with (
@@ -66,12 +67,12 @@ class Worker:
             os.fdopen(request_pipe, "rb") as pipe,
         ):
             while True:
-                job, request = pickle.load(pipe)
+                job, request, edits = pickle.load(pipe)
                 if request is None:
                     self._wanted.discard(job)
                 else:
                     self._wanted.add(job)
-                    self._queue.put((job, request))
+                    self._queue.put((job, request, edits))
         os._exit(0)  # at once, even from the middle of a download
 
     def _check_wanted(self) -> None:
@@ -87,15 +88,15 @@ class Worker:
 
     def serve(self) -> None:
         while True:
-            self._job, request = self._queue.get()
-            ending = self._answer(request)
+            self._job, request, edits = self._queue.get()
+            ending = self._answer(request, edits)
             self._wanted.discard(self._job)
             self._events.send((self._job, ending))
 
-    def _answer(self, request: Request[Any]) -> Finished:
+    def _answer(self, request: Request[Any], edits: ModelEdits) -> Finished:
         try:
             self._check_wanted()
-            for event in self._handle(request):
+            for event in self._handle(request, edits):
                 if event is not None or not isinstance(request, Write | ReadAhead):
                     self._events.send((self._job, event))
                 self._check_wanted()

@@ -6,6 +6,7 @@ from functools import cache, cached_property
 
 import numpy as np
 
+from glasschat.engine.steps import check_text
 from glasschat.weights import disk_cache
 from glasschat.weights.common.errors import CheckpointError, UsageError
 from glasschat.weights.contents import TextSetup
@@ -101,6 +102,21 @@ class Tokenizer:
     def check_id(self, token: int) -> None:
         if not 0 <= token < self.size:
             raise UsageError(f"Token ids run from 0 to {self.size - 1}, not to {token}.")
+
+    def single_id(self, token: str) -> int:
+        """Of one token, named by its text or as `#id`."""
+        if re.fullmatch(r"#-?\d{1,20}", token):
+            if not 0 <= int(token[1:]) < self.size:
+                raise UsageError(f"Token ids run from 0 to {self.size - 1}, not to {token}.")
+            return int(token[1:])
+        check_text(token)
+        ids = [self.controls[token]] if token in self.controls else self.continuation(token)
+        if not ids:
+            raise UsageError(f"{token!r:.40} has no token. Give a token's text, or its #id.")
+        if len(ids) > 1:
+            parts = ", ".join(f"#{i} {self.text(i)!r}" for i in ids[:8])
+            raise UsageError(f"{token!r:.40} is not one token but {parts}. Name one of those.")
+        return ids[0]
 
     def decode(self, ids: Sequence[int]) -> str:
         return b"".join(map(self.piece, ids)).decode(errors="replace")

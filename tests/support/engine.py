@@ -2,6 +2,7 @@
 
 import asyncio
 
+from glasschat.engine.edits import UNEDITED
 from glasschat.engine.service.handlers import Handlers
 from glasschat.engine.service.requests import Load, Write
 from glasschat.weights.common.progress import ignore_progress
@@ -21,7 +22,7 @@ class InProcessEngine:
         self.may_write = asyncio.Event()  # clear it to keep a reply running
         self.may_write.set()
 
-    async def stream(self, request, report=ignore_progress):
+    async def stream(self, request, report=ignore_progress, edits=UNEDITED):
         if isinstance(request, Load):
             await asyncio.sleep(self._latency())
             if request.options not in _LOADED:
@@ -34,7 +35,7 @@ class InProcessEngine:
             await self.may_write.wait()
         elif delay := self._latency():
             await asyncio.sleep(delay)
-        for event in self._handlers.handle(request):
+        for event in self._handlers.handle(request, edits):
             if event is not None or not isinstance(request, Write):
                 yield event
 

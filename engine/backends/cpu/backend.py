@@ -12,6 +12,7 @@ from glasschat.engine.backends.cpu.runtime.plan import Plan
 from glasschat.engine.backends.cpu.runtime.recorder import PassShape, Recorder
 from glasschat.engine.backends.cpu.runtime.threads import shared_pool
 from glasschat.engine.model.decoder import forward
+from glasschat.engine.state.key_values import KeyValues
 from glasschat.engine.state.recurrent import RecurrentLayout, StatePool
 from glasschat.weights.common.progress import Reporter, ignore_progress
 from glasschat.weights.spec import ModelSpec
@@ -49,6 +50,14 @@ class CpuBackend:
 
     def new_key_values(self) -> BlockKeyValues:
         return BlockKeyValues(self._blocks.nbytes)
+
+    def cached_values(self, key_values: KeyValues, layer: int, stop: int) -> Floats:
+        assert isinstance(key_values, BlockKeyValues)
+        heads = self._blocks.heads[layer]
+        start = self._blocks.offsets[layer]
+        blocks = key_values.blocks[: -(-stop // BLOCK)]
+        values = [heads.values_in(block[start : start + heads.layer_bytes]) for block in blocks]
+        return np.concatenate(values, axis=1)[:, :stop]
 
     def run(self, work: Pass) -> dict[str, Floats]:
         # A replay needs no care here: it writes the very same bits again.

@@ -9,6 +9,7 @@ from glasschat.engine.backends.base import LOGITS, Pass
 from glasschat.engine.backends.eager.key_values import TorchKeyValues
 from glasschat.engine.backends.eager.operations import TorchOperations
 from glasschat.engine.backends.lookup import read_vector
+from glasschat.engine.state.key_values import KeyValues
 from glasschat.engine.state.recurrent import RecurrentLayout, StatePool
 from glasschat.weights.checkpoint import Checkpoint
 from glasschat.weights.common.errors import UsageError
@@ -60,6 +61,12 @@ class TorchBackend:
 
     def new_key_values(self) -> TorchKeyValues:
         return TorchKeyValues()
+
+    def cached_values(self, key_values: KeyValues, layer: int, stop: int) -> Floats:
+        assert isinstance(key_values, TorchKeyValues)
+        source = self._spec.attention_layers[layer].cache_of
+        _, values = key_values.read(layer if source is None else source, stop)
+        return values.float().cpu().numpy()
 
     @torch.inference_mode()
     def run(self, work: Pass) -> dict[str, Floats]:

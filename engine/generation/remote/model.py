@@ -15,6 +15,7 @@ from glasschat.engine.sampling.settings import Sampling, SettingError, spelled
 from glasschat.engine.steps import Prompt, Token, check_prompt, ends_in_begun_reply
 from glasschat.weights.common.errors import UsageError
 from glasschat.weights.common.progress import Reporter, ignore_progress
+lazy from glasschat.engine.generation.batch import Batch, successive_seeds
 
 LOCAL_ONLY = (
     "typical_p",
@@ -131,6 +132,11 @@ class RemoteModel:
             self._server, self._vocabulary, prompt, sampling, prefix, dropped, self.info.context
         )
         return RemoteGeneration(source, sampling, prefix)
+
+    def sample(self, prompt: Prompt, count: int, sampling: Sampling, **options: Any) -> Batch:
+        """One after another: a server is never sent several requests at once."""
+        seeds = successive_seeds(sampling, count)
+        return Batch((self.generate(prompt, each, **options) for each in seeds), at_once=1)
 
     def check_settings(self, sampling: Sampling) -> None:
         for name in self.info.unavailable:

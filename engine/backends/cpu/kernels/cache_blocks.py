@@ -4,6 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
+import numpy as np
+from numpy.typing import NDArray
+
 from glasschat.engine.backends.base import MOST_TREE_TOKENS
 from glasschat.engine.backends.cpu.jit.isa import Isa
 from glasschat.engine.backends.cpu.jit.language import (
@@ -25,6 +28,7 @@ from glasschat.engine.backends.cpu.jit.language import (
 from glasschat.engine.backends.cpu.kernels.formats import FloatFormat, ShortFormat
 from glasschat.engine.backends.cpu.kernels.functions import nearest_integer
 from glasschat.engine.backends.cpu.kernels.kernel import Kernel, TokenField, Work, round_up
+from glasschat.weights.tensors import Floats
 
 BLOCK = 128
 UNIT_QUERIES = 48
@@ -99,6 +103,19 @@ class Heads:
 
     def scales(self, keys_address: Value) -> Pointer:
         return Pointer.to(F32, keys_address + 2 * self.keys_bytes)
+
+    def values_in(self, layer: NDArray[np.uint8]) -> Floats:
+        """From a layer's bytes in one block: [key head, position, width]."""
+        heads = layer.reshape(self.kv_count, self.head_bytes)
+        element = {"F32": np.float32, "F16": np.float16, "I16": np.int16}[self.cache_type]
+        stored = heads[:, self.keys_bytes : 2 * self.keys_bytes].view(element)
+        in_a_lane = 2 if self.scaled else 1
+        strips = stored.reshape(self.kv_count, -1, BLOCK // in_a_lane, LANES, in_a_lane)
+        by_position = strips.transpose(0, 2, 4, 1, 3).astype(np.float32, order="C")
+        values = by_position.reshape(self.kv_count, BLOCK, -1)[..., : self.width]
+        if self.scaled:
+            values *= heads[:, 2 * self.keys_bytes :].view(np.float32)[:, BLOCK:, None]
+        return values
 
 
 def to_shorts(row: Pointer, width: int, shorts: Pointer) -> Value:

@@ -16,6 +16,7 @@ from glasschat.engine.backends.cpu.runtime.memory import address, allocate
 from glasschat.engine.backends.cpu.runtime.recorder import Recorder
 from glasschat.engine.backends.cpu.runtime.stages import Buffer, Call, Operand, PassStage, Rows
 from glasschat.engine.backends.cpu.runtime.threads import ThreadPool
+from glasschat.engine.model.taps import Edits
 from glasschat.weights.common.progress import Reporter
 from glasschat.weights.tensors import Floats
 
@@ -54,6 +55,8 @@ class Plan:
     def __init__(self, recording: Recorder, isa: Isa, pool: ThreadPool, report: Reporter) -> None:
         self._recording = recording
         self._pool = pool
+        self._written_edits: Edits | None = None
+        self._written_rows = 0
         stages = recording.calls.stages
         calls = [call for stage in stages for call in stage.calls]
         self._memory = _place(calls, recording.calls.capacity)
@@ -124,11 +127,23 @@ class Plan:
             self._view(recording.for_layers)[:tokens] = work.layer_embeddings
         for rotary, cos_sin in self._cos_sin:
             cos_sin[:tokens] = work.cos_sin(rotary)
-        for tap, (scales, shifts) in recording.scales_and_shifts.items():
-            numbers = work.scales_and_shifts(tap, scales.width)
-            self._view(scales)[:tokens], self._view(shifts)[:tokens] = numbers
+        if recording.scales_and_shifts:
+            self._write_edits(work)
         for rows, _ in recording.scores.values():
             self._view(rows)[:tokens] = MASKED
+
+    def _write_edits(self, work: Pass) -> None:
+        """An edited chat has the same numbers in every pass, so they are left where they are."""
+        tokens = len(work.embeddings)
+        edits = work.common_edits()
+        if edits and edits == self._written_edits and tokens <= self._written_rows:
+            return
+        self._written_edits = None
+        for tap, (scales, shifts) in self._recording.scales_and_shifts.items():
+            numbers = work.scales_and_shifts(tap, scales.width)
+            self._view(scales)[:tokens], self._view(shifts)[:tokens] = numbers
+        self._written_edits = edits
+        self._written_rows = tokens
 
     def _read_results(self, tokens: int) -> dict[str, Floats]:
         recording = self._recording
