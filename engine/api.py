@@ -134,7 +134,9 @@ class Model:
     def _vector_for(self, edits: ModelEdits, report: Reporter) -> ControlVector | None:
         if edits.steer:
             return read_control_vector(Path(expand_home(edits.steer)))
-        return self.steering_vector(edits.toward, edits.away, report=report) if edits.toward else None
+        return (
+            self.steering_vector(edits.toward, edits.away, report=report) if edits.toward else None
+        )
 
     def steering_vector(
         self,

@@ -28,7 +28,7 @@ def _items(name: str, value: Any) -> tuple[Any, ...]:
 
 def _names(name: str, value: Any) -> list[Any]:
     """One string may hold several, with commas or spaces between."""
-    names = []
+    names: list[Any] = []
     for item in _items(name, value):
         is_text = isinstance(item, str)
         names += re.sub(r"\s*=\s*", "=", item).replace(",", " ").split() if is_text else [item]
@@ -121,6 +121,9 @@ class ModelEdits:
                 "steer_strength."
             )
         return replace(self, **changes)
+
+    def without_steering(self) -> ModelEdits:
+        return ModelEdits(self.off, self.scale)
 
     def __bool__(self) -> bool:
         return bool(self.off or self.scale or self.steers)

@@ -1,9 +1,10 @@
 """Which model to load and how, and what came of it."""
 
+from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from glasschat.engine.edits import UNEDITED, ModelEdits
 from glasschat.engine.sampling.settings import Sampling
@@ -74,6 +75,18 @@ class ModelOptions:
         if self.model is None and self.adapter:
             return adapter_base(self.adapter, report)
         return self.model_or_default
+
+    def varied(self, changes: Mapping[str, str], report: Reporter) -> ModelOptions:
+        """To compare with: the same but for a model, an adapter or a precision. "" is none."""
+        other = replace(self, draft="off")
+        if "model" in changes:
+            other = replace(other, revision=None, adapter=None, tokenizer=None, chat_template=None)
+        elif "adapter" in changes:
+            other = replace(other, model=self.model_to_open(report))
+        if changes.get("precision") in ("q8", "q4"):
+            other = replace(other, backend="auto", device=None)
+        values: dict[str, Any] = {name: value or None for name, value in changes.items()}
+        return replace(other, **values)
 
     @property
     def on_accelerator(self) -> bool:

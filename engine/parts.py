@@ -31,7 +31,9 @@ class Part(NamedTuple):
 
     def check(self, spec: ModelSpec) -> None:
         if self.layer >= len(spec.layers):
-            raise UsageError(f"There is no part {self}: layers run from 0 to {len(spec.layers) - 1}.")
+            raise UsageError(
+                f"There is no part {self}: layers run from 0 to {len(spec.layers) - 1}."
+            )
         if isinstance(self.within, str):
             return
         mixer = spec.attention_layers.get(self.layer)

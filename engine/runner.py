@@ -77,7 +77,7 @@ class Runner:
         return SequenceState(self.backend.new_key_values(), snapshots, edits)
 
     def tree_tokens(self, state: SequenceState) -> int:
-        """The most that a tree may have. Recurrence, and edits by position, go only along a line."""
+        """The most that a tree may have. Recurrence and edits by position need a line."""
         takes_trees = self.backend.takes_trees and not state.snapshots and state.edits.everywhere
         return MOST_TREE_TOKENS if takes_trees else 0
 

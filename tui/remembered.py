@@ -8,6 +8,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+from glasschat.engine.edits import UNEDITED, ModelEdits
 from glasschat.engine.options import DEFAULT_MODEL, ModelOptions
 from glasschat.engine.sampling.settings import SETTINGS, Sampling
 from glasschat.tui.conversations.codec import DAMAGE
@@ -88,9 +89,14 @@ def same_model_options(a: ModelOptions, b: ModelOptions) -> bool:
 
 
 def remember(
-    conversation: Conversation, options: ModelOptions, sampling: Mapping[str, Any]
+    conversation: Conversation,
+    options: ModelOptions,
+    sampling: Mapping[str, Any],
+    edits: ModelEdits = UNEDITED,
 ) -> None:
     conversation.setup = {"options": _with_model_named(_lasting(options))}
+    if edits:  # a vector's file is taken as it is then, like an adapter
+        conversation.setup["edits"] = replace(edits, checksum="").as_dict()
     conversation.imported = False
     remember_sampling(conversation, sampling)
 
@@ -147,7 +153,8 @@ def _setup_for(
     # What it remembers is whole: a setting that it left alone stays at the model's default.
     sampling = layered(setup.sampling if other_model else {}, sampling, given)
     system = setup.system if "system" in flags else conversation.system
-    return replace(setup, sampling=sampling, system=system, raw=conversation.raw)
+    edits = UNEDITED.with_changes({} if other_model else conversation.setup.get("edits", {}))
+    return replace(setup, sampling=sampling, system=system, raw=conversation.raw, edits=edits)
 
 
 def _with_options(

@@ -12,6 +12,7 @@ from typing import Any
 
 lazy import tomlkit
 
+from glasschat.engine.edits import UNEDITED, ModelEdits
 from glasschat.engine.options import DEFAULT_MODEL, ModelOptions
 from glasschat.engine.sampling.settings import SETTINGS, Sampling, spelled, with_preset
 from glasschat.engine.text.files import read_text
@@ -26,6 +27,7 @@ DEFAULTS = OPTIONS - {"model"} | SETTINGS.keys() | {"system", "raw", "preset"}
 KINDS = {"threads": int, "context": int, "special": bool, "raw": bool}
 ANY_CASE = ("backend", "precision")
 CONSTRAINTS = {"regex", "json_schema"}
+EDIT_FLAGS = ("off", "scale", "steer", "steer_strength")
 
 
 def settings_path() -> Path:
@@ -66,6 +68,17 @@ class Setup:
     sampling: dict[str, Any]  # changes to the model's own defaults
     system: str | None
     raw: bool = False
+    edits: ModelEdits = UNEDITED  # that a chat remembers; see `edits_from` for the flags
+
+
+def edits_from(flags: Mapping[str, Any], remembered: ModelEdits = UNEDITED) -> ModelEdits:
+    """Each flag outranks what is remembered of its kind, and an empty one lifts it."""
+    changes = {name: flags[name] for name in EDIT_FLAGS if name in flags}
+    if "steer" in changes:
+        remembered = remembered.without_steering()
+    if changes.get("steer"):
+        changes["steer"] = Path(expand_home(changes["steer"])).absolute()
+    return remembered.with_changes(changes)
 
 
 @dataclass

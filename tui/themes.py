@@ -57,7 +57,7 @@ def _readable(colour: str, background: str, *, dark: bool) -> str:
 
 
 @cache
-def _palette(dark: bool, primary: str, background: str | None) -> Palette:
+def _palette(dark: bool, primary: str, background: str | None, colour: bool) -> Palette:
     if background is None or Color.parse(background).ansi is not None:
         background = "#121212" if dark else "#efefef"  # Textual's defaults
     return Palette(
@@ -66,8 +66,9 @@ def _palette(dark: bool, primary: str, background: str | None) -> Palette:
         muted_colour=_readable("#8a919c" if dark else "#626b77", background, dark=dark),
         background_colour=Color.parse(background).hex6.lower(),
         unsure_colour=_readable("#e5c07b" if dark else "#955800", background, dark=dark),
+        colour=colour,
     )
 
 
-def palette_of(theme: Theme) -> Palette:
-    return _palette(theme.dark, theme.primary, theme.background)
+def palette_of(theme: Theme, *, colour: bool = True) -> Palette:
+    return _palette(theme.dark, theme.primary, theme.background, colour)

@@ -16,7 +16,9 @@ from glasschat.engine.sampling.sampler import whole_pool
 from glasschat.weights.common.progress import Progress, Reporter, ignore_progress
 
 
-def _early_pools(model: Model, ids: list[int], first: int, report: Reporter) -> Iterator[list[Pool]]:
+def _early_pools(
+    model: Model, ids: list[int], first: int, report: Reporter
+) -> Iterator[list[Pool]]:
     """For each position from `first` on, what each layer would predict."""
     taps = [f"{n}.residual" for n in range(len(model.checkpoint.spec.layers))]
     for result in model.cache.passes(ids, first, report, frozenset(taps), all_logits=False):
@@ -67,4 +69,6 @@ def lens(
             leads[cell] = pool.scores[target] - baseline
     named = {*top_ids.ravel().tolist(), *target_ids.tolist(), against or 0}
     pieces = {token: tokenizer.piece(token) for token in named}
-    return Lens(positions, top_ids, top_logprobs, target_ids, logprobs, ranks, against, leads, pieces)
+    return Lens(
+        positions, top_ids, top_logprobs, target_ids, logprobs, ranks, against, leads, pieces
+    )

@@ -46,9 +46,9 @@ def _check(model: Model, method: Method, over: Over, positions: range) -> None:
 def _check_corrupt(clean: list[int], corrupt: list[int]) -> None:
     if len(clean) != len(corrupt):
         raise UsageError(
-            f"The text has {len(clean):,} tokens and the corrupt one {len(corrupt):,}, but patching "
-            "goes position by position. Reword one until they match; `glasschat tokenize` shows "
-            "the tokens."
+            f"The text has {len(clean):,} tokens and the corrupt one {len(corrupt):,}, but "
+            "patching goes position by position. Reword one until they match; `glasschat "
+            "tokenize` shows the tokens."
         )
     if clean == corrupt:
         raise UsageError("The two texts are the same, so there is nothing to patch. Change a word.")

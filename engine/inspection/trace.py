@@ -31,7 +31,9 @@ def _glimpse(vector: Floats) -> Glimpse:
 
 
 class Trace:
-    def __init__(self, model: Model, ids: Sequence[int], report: Reporter = ignore_progress) -> None:
+    def __init__(
+        self, model: Model, ids: Sequence[int], report: Reporter = ignore_progress
+    ) -> None:
         self._model = model
         self._report = report
         self._spec = model.checkpoint.spec

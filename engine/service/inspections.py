@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
 from glasschat.engine.api import Model
@@ -63,10 +62,10 @@ class InspectionHandlers:
                 return self._trace(model, subject).walk(layer, head)
             case ask.WhatIf(subject, parts, hidden):
                 return experiments.what_if(model, list(subject.ids), parts, hidden, report)
-            case ask.CompareModels(ids, None):
-                return compare_ids(model, model.unedited, list(ids), report)
-            case ask.CompareModels(ids, options) if options:
-                other = load_model(replace(options, draft="off"), report)
+            case ask.CompareModels(ids, options, changes):
+                other = model.unedited
+                if changes:
+                    other = load_model(options.varied(dict(changes), report), report)
                 return compare_ids(model, other, list(ids), report)
             case ask.FindNeighbours(expression):
                 return embeddings.neighbours(model.checkpoint, model.tokenizer, expression)

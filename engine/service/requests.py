@@ -230,7 +230,8 @@ class Sweep(Request[maps.Sweep]):
 @dataclass(frozen=True)
 class CompareModels(Request[maps.Comparison]):
     ids: tuple[int, ...]
-    other: ModelOptions | None  # None: the loaded model, without its edits
+    options: ModelOptions  # that the loaded model has
+    changes: tuple[tuple[str, str], ...]  # to them; with none, the other only lacks the edits
 
 
 @dataclass(frozen=True)

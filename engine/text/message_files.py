@@ -12,7 +12,7 @@ from glasschat.engine.text.messages import MEDIA_KEYS, first_given, folded_keys,
 from glasschat.weights.common.errors import UsageError
 
 EXPORT_FORMAT = "glasschat-conversation"
-EXPORT_VERSIONS = (1, 2, 3)
+EXPORT_VERSIONS = (1, 2, 3, 4)
 MAX_MESSAGES_BYTES = 16 << 20
 LIST_KEYS = ("messages", "conversations", "conversation", "contents")
 SYSTEM_KEYS = ("system", "system_prompt", "system_instruction", "systeminstruction")

@@ -1,5 +1,8 @@
 """The actions of step mode."""
 
+from functools import partial
+
+from glasschat.engine.service.requests import SearchVocabulary
 from glasschat.tui.actions import chatting
 from glasschat.tui.actions.registry import HANDLERS, Invocation, handler
 from glasschat.tui.drawing.tokens import COLOURINGS
@@ -53,7 +56,9 @@ async def candidate_below(use: Invocation) -> None:
 @handler
 async def vocabulary(use: Invocation) -> None:
     place = await use.session.navigator.place()
-    page = VocabularyScreen(use.state.engine, place, use.state.keymap["type_text"])
+    advice = f"Go back and press {use.state.keymap['type_text']} to type any text."
+    search = partial(SearchVocabulary, place)
+    page = VocabularyScreen(use.state.engine, search, "Pick any token", advice, sampled=True)
     await use.open(page, use.session.stepper.pick)
 
 

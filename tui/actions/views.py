@@ -4,13 +4,14 @@ from functools import partial
 
 from glasschat.engine.service.requests import Place, ReadContext
 from glasschat.tui.actions.registry import HANDLERS, Invocation, handler
-from glasschat.tui.screens.branches import BranchesScreen, parting_lines
+from glasschat.tui.screens.branches import BranchesScreen, SideBySide
 from glasschat.tui.screens.compare import CompareScreen
 from glasschat.tui.screens.context import ContextScreen
-from glasschat.tui.screens.dialogs import Reader
+from glasschat.tui.screens.dialogs import Page, Reader
 from glasschat.tui.screens.help import help_lines
 from glasschat.tui.screens.inspector.screen import InspectorScreen
 from glasschat.tui.screens.sampler import SamplerScreen
+from glasschat.tui.screens.samples import SamplesScreen
 from glasschat.tui.session.inspection import passage_at_cursor, passage_of
 from glasschat.weights.common.errors import UsageError
 
@@ -41,22 +42,35 @@ async def sampling(use: Invocation) -> None:
 async def inspector(use: Invocation) -> None:
     session = use.session
     passage = await passage_at_cursor(use.state, session.replies, session.navigator)
-    await use.open(InspectorScreen(use.state.engine, *passage))
+    await _inspect(use, InspectorScreen(use.state.engine, passage))
 
 
-HANDLERS.update(inspect_here=inspector)
+async def _inspect(use: Invocation, page: Page[tuple[str, ...]]) -> None:
+    """It may close with parts that the chat is to go on without."""
+    await use.open(page, lambda parts: use.session.model_editor.switch_off(*parts))
 
 
 async def tour(use: Invocation) -> None:
     passage = await passage_of(use.state, use.argument)
-    await use.open(InspectorScreen(use.state.engine, *passage, tour=True))
+    await _inspect(use, InspectorScreen(use.state.engine, passage, tour=True))
+
+
+@handler
+async def samples(use: Invocation) -> None:
+    brancher = use.session.samples
+    origin = await brancher.origin(use.argument)
+    page = SamplesScreen(use.state.engine, origin.place, origin.samples)
+    await use.open(page, partial(brancher.adopt, origin))
+
+
+HANDLERS.update(inspect_here=inspector, samples_here=samples)
 
 
 @handler
 async def context(use: Invocation) -> None:
     place = await use.session.navigator.place(generated=False)
     tokens = await use.state.engine.ask(ReadContext(place))
-    await use.open(ContextScreen(use.state.engine, place, tokens))
+    await _inspect(use, ContextScreen(use.state.engine, place, tokens))
 
 
 @handler
@@ -74,7 +88,7 @@ async def side_by_side(use: Invocation) -> None:
         key = use.state.keymap["branches"]
         raise UsageError(f"This message has no other branch. {key} shows the whole tree.")
     pair = node.siblings[node.siblings.index(node) - 1], node
-    await use.open(Reader("Side by side", partial(parting_lines, pair, use.state)))
+    await use.open(SideBySide(pair, use.state))
 
 
 @handler

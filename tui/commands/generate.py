@@ -2,60 +2,30 @@
 
 import sys
 from collections.abc import Sequence
-from contextlib import closing, nullcontext, suppress
+from contextlib import closing, nullcontext
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import click
 
-from glasschat.engine.options import ModelInfo
-from glasschat.engine.steps import Message, Prompt, Step, check_prompt
-from glasschat.engine.text.message_files import read_prompt
+from glasschat.engine.edits import SERVER_TAKES_NO_EDITS
+from glasschat.engine.generation.tally import MOST_SAMPLES
+from glasschat.engine.steps import Message, Prompt, check_prompt
 from glasschat.tui.commands import inputs, options
-from glasschat.tui.commands.output import (
-    candidate_json,
-    emit,
-    note_control_tokens,
-    notice,
-    progress,
-    write,
-)
-from glasschat.tui.commands.recording import Recording, add_input, conversation_from
-from glasschat.tui.conversations.attachments import Draft
+from glasschat.tui.commands.output import note_control_tokens, notice, progress
+from glasschat.tui.commands.recording import Recording, add_input, conversation_from, store_samples
+from glasschat.tui.commands.replies import ReplyPrinter, SamplesPrinter, print_reply, report_endings
 from glasschat.tui.conversations.database import store_path
 from glasschat.tui.conversations.tree import Conversation
 from glasschat.tui.remembered import remember, setup_for
-from glasschat.tui.settings import Setup, load_settings
+from glasschat.tui.settings import Setup, edits_from, load_settings
 from glasschat.weights.common.errors import GlasschatError, UsageError
 lazy from glasschat.engine.api import Model
+lazy from glasschat.engine.generation.batch import Batch
 lazy from glasschat.engine.generation.loop import Generation
 lazy from glasschat.engine.generation.remote import RemoteModel
 lazy from glasschat.engine.loader import open_model
 lazy from glasschat.tui.conversations.store import Store
-
-
-def _read_prompt(
-    text: str | None, files: Sequence[Path], message_files: Sequence[Path]
-) -> tuple[Prompt, Draft]:
-    """The files' messages in order, and then any text as the user's. A raw export is its text.
-
-    Also returns that last text by itself.
-    """
-    messages: list[Message] = []
-    for path in message_files:
-        with inputs.open_source(path) as (stream, name):
-            read = read_prompt(stream, name)
-        if not isinstance(read, str):
-            messages += read
-        elif len(message_files) == 1:
-            added = inputs.read_draft(text, files)
-            return read + added.message, added
-        else:
-            raise UsageError(f"{name} is an exported raw text, not a chat. Give it alone.")
-    added = inputs.read_draft(text, files)
-    if added.message or not message_files:
-        messages.append(Message("user", inputs.required(added.message)))
-    return messages, added
 
 
 def _with_system(messages: Sequence[Message], system: str, *, outranks: bool) -> list[Message]:
@@ -67,12 +37,13 @@ def _with_system(messages: Sequence[Message], system: str, *, outranks: bool) ->
 
 @click.command()
 @options.text_options
+@options.messages_option
 @click.option(
-    "--messages",
-    type=options.FILE,
-    metavar="FILE",
-    multiple=True,
-    help="Earlier messages: JSON, JSON lines or an export. Repeatable.",
+    "-n",
+    "--samples",
+    type=click.IntRange(1, MOST_SAMPLES),
+    metavar="N",
+    help="Draw N replies at once, with seed, seed + 1 and so on.",
 )
 @click.option("--save", is_flag=True, help="Store the exchange as a new conversation.")
 @click.option(
@@ -84,17 +55,19 @@ def _with_system(messages: Sequence[Message], system: str, *, outranks: bool) ->
 )
 @options.json_option
 @options.model_options
+@options.edit_options
 @options.sampling_options
 def generate(
     text: str | None,
     file: Sequence[Path],
     messages: Sequence[Path],
+    samples: int | None,
     save: bool,
     resume: bool,
     as_json: bool,
     **flags: Any,
 ) -> None:
-    """Stream one reply to TEXT."""
+    """Stream one reply to TEXT, or draw many."""
     if flags["raw"] and (messages or flags["system"]):
         raise UsageError(
             "--raw uses no chat template, so it takes neither --messages nor --system."
@@ -108,7 +81,7 @@ def generate(
             request = _continued(store.load("last"), text, file, flags)
         else:
             request = _begun(text, file, messages, flags, save=save)
-        _answer(request, store, as_json=as_json)
+        _answer(request, store, samples, as_json=as_json)
 
 
 # A NamedTuple evaluates its fields' types, which would import both. An alias waits.
@@ -121,12 +94,20 @@ class _Request(NamedTuple):
     prompt: Prompt
     conversation: Conversation | None  # where the reply is to be stored
 
+    @property
+    def conversation_id(self) -> str | None:
+        return self.conversation.id if self.conversation else None
 
-def _open_model(setup: Setup) -> _AnyModel:
+
+def _open_model(setup: Setup, flags: dict[str, Any]) -> _AnyModel:
+    edits = edits_from(options.given(flags), setup.edits)
+    if edits and setup.options.server:
+        raise UsageError(SERVER_TAKES_NO_EDITS)
     model = open_model(setup.options, progress)
     for message in model.info.notices:
         notice(message)
-    return model
+    # `isinstance` would import the whole engine for a server.
+    return cast("Model", model).edited(edits, report=progress) if edits else model
 
 
 def _begun(
@@ -139,13 +120,13 @@ def _begun(
 ) -> _Request:
     wants_chat = bool(message_files or flags["system"])
     setup = options.setup_from(flags)
-    prompt, added = _read_prompt(text, files, message_files)
+    prompt, added = inputs.read_chat(text, files, message_files)
     if isinstance(prompt, str) and flags["system"]:
         raise UsageError("An exported raw text uses no chat template. Leave out --system.")
     if setup.raw and not wants_chat:
         prompt = added.message
     check_prompt(prompt)
-    model = _open_model(setup)
+    model = _open_model(setup, flags)
     if not model.info.chat and not wants_chat:
         prompt = added.message
     if setup.system and not isinstance(prompt, str):
@@ -173,116 +154,53 @@ def _continued(
         conversation.system = setup.system or ""
     add_input(conversation, inputs.read_draft(text, files))
     check_prompt(conversation.prompt(conversation.leaf, ""))
-    model = _open_model(setup)
+    model = _open_model(setup, flags)
     prompt = conversation.prompt(conversation.leaf, model.info.vocabulary)
     return _Request(setup, model, prompt, conversation)
 
 
-def _answer(request: _Request, store: Store | None, *, as_json: bool) -> None:
+def _answer(request: _Request, store: Store | None, count: int | None, *, as_json: bool) -> None:
     setup, model, prompt, conversation = request
     info = model.info
     if isinstance(prompt, str):
         note_control_tokens(prompt, info.controls)
-    sampling = info.sampling.with_changes({"top": 10} | setup.sampling)
-    generation = model.generate(prompt, sampling, report=progress)
+    sampling = info.sampling.with_changes({"top": 10} | setup.sampling).seeded()
+    if not as_json and (sys.stderr.isatty() or info.edits):
+        notice(f"{info.label} · seed {sampling.seed}{' and up' if count else ''}")
+    if conversation:
+        remember(conversation, setup.options, setup.sampling, info.edits)
+    if count is None:
+        generation = model.generate(prompt, sampling, report=progress)
+        _write_one(generation, request, store, as_json=as_json)
+    else:
+        batch = model.sample(prompt, count, sampling, report=progress)
+        _write_many(batch, count, request, store, as_json=as_json)
+
+
+def _write_one(
+    generation: Generation, request: _Request, store: Store | None, *, as_json: bool
+) -> None:
+    info, conversation = request.model.info, request.conversation
+    printer = ReplyPrinter(generation, info, request.conversation_id, as_json=as_json)
     recording = None
     if store and conversation:
-        remember(conversation, setup.options, setup.sampling)
         recording = Recording(store, conversation, info, generation.sampling)
-    dropped = generation.source.dropped_tokens()
-    if as_json:
-        emit(
-            type="start",
-            prompt_ids=generation.prompt_ids,
-            dropped_tokens=dropped,
-            backend=info.backend,
-            precision=info.precision,
-            seed=generation.sampling.seed,
-            model=info.name,
-            estimated=not info.counts_tokens,
-        )
-    elif sys.stderr.isatty():
-        notice(f"{info.label} · seed {generation.sampling.seed}")
-    if dropped:
-        notice(_dropped_notice(dropped, info))
     try:
-        _stream(generation, dropped, info, recording, as_json=as_json)
+        print_reply(printer, recording.add if recording else None)
     finally:
         if recording:
             recording.finish(generation.reason)
-    _report_ending(generation, info)
+    report_endings([generation], info)
 
 
-def _dropped_notice(tokens: int, info: ModelInfo) -> str:
-    count = f"{tokens:,}" if info.counts_tokens else f"{tokens:,} or so"
-    size = f" of {info.context:,}" if info.context else ""
-    return f"The oldest {count} tokens were dropped to fit the context window{size}."
-
-
-def _report_ending(generation: Generation, info: ModelInfo) -> None:
-    widen = "Raise --context." if info.spec else "Give the server a larger one."
-    endings = {
-        "length": "The reply reached the token limit. Raise --max-tokens for more.",
-        "window": f"The reply filled the context window, with no older turn left to drop. {widen}",
-    }
-    ending = endings.get(generation.reason or "")
-    if not generation.meets_constraint:
-        kind = "regex" if generation.sampling.regex is not None else "JSON schema"
-        ending = ending or "The reply met a stop string. Leave out --stop."
-        raise GlasschatError(f"The output does not match the {kind}. {ending}")
-    if ending:
-        notice(ending)
-
-
-def _token_json(step: Step) -> dict[str, Any]:
-    return candidate_json(step.chosen) | {
-        "text": step.text,
-        "rank": step.rank or None,
-        "entropy": step.entropy,
-        "draw": step.draw.value if step.draw else None,
-        "top": [candidate_json(candidate) for candidate in step.top],
-    }
-
-
-def _stream(
-    generation: Generation,
-    dropped: int,
-    info: ModelInfo,
-    recording: Recording | None,
-    *,
-    as_json: bool,
+def _write_many(
+    batch: Batch, count: int, request: _Request, store: Store | None, *, as_json: bool
 ) -> None:
-    written: list[str] = []
-
-    def finish(reason: str | None) -> None:
-        text = "".join(written)
-        if as_json:
-            full = reason == "window"
-            stored = {"conversation": recording.conversation.id} if recording and written else {}
-            reason = "length" if full else reason
-            emit(type="end", reason=reason, text=text, window_full=full, **stored)
-        elif text and not text.endswith("\n"):
-            write("\n")
-
-    cut = None
+    info, conversation = request.model.info, request.conversation
+    printer = SamplesPrinter(batch, count, info, request.conversation_id, as_json=as_json)
     try:
-        for step in generation:
-            if step.dropped != cut:
-                cut = step.dropped
-                before, dropped = dropped, generation.source.dropped_tokens(cut)
-                if dropped != before and as_json:
-                    emit(type="truncated", dropped_tokens=dropped)
-                elif dropped != before:
-                    notice(f"[{_dropped_notice(dropped, info)}]")
-            written.append(step.text)
-            if recording:
-                recording.add(step)
-            if as_json:
-                emit(type="token", **_token_json(step))
-            else:
-                write(step.text)
-    except KeyboardInterrupt:
-        with suppress(OSError):
-            finish("cancelled")
-        raise
-    finish(generation.reason)
+        printer.run()
+    finally:
+        if store and conversation:
+            store_samples(store, conversation, info, printer.samples)
+    report_endings(batch.replies, info)

@@ -6,8 +6,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-from glasschat.engine.steps import MAX_INPUT_BYTES, check_text
+from glasschat.engine.steps import MAX_INPUT_BYTES, Message, Prompt, check_text
 from glasschat.engine.text import files
+from glasschat.engine.text.message_files import read_prompt
 from glasschat.tui.conversations.attachments import Attachment, Draft
 from glasschat.weights.common.errors import UsageError
 
@@ -62,3 +63,34 @@ def required(text: str) -> str:
 
 def read_input(text: str | None, paths: Sequence[Path]) -> str:
     return required(read_draft(text, paths).message)
+
+
+def read_chat(
+    text: str | None, paths: Sequence[Path], message_files: Sequence[Path]
+) -> tuple[Prompt, Draft]:
+    """The files' messages in order, and then any text as the user's. A raw export is its text.
+
+    Also returns that last text by itself.
+    """
+    messages: list[Message] = []
+    for path in message_files:
+        with open_source(path) as (stream, name):
+            read = read_prompt(stream, name)
+        if not isinstance(read, str):
+            messages += read
+        elif len(message_files) == 1:
+            added = read_draft(text, paths)
+            return read + added.message, added
+        else:
+            raise UsageError(f"{name} is an exported raw text, not a chat. Give it alone.")
+    added = read_draft(text, paths)
+    if added.message or not message_files:
+        messages.append(Message("user", required(added.message)))
+    return messages, added
+
+
+def read_text_or_chat(
+    text: str | None, paths: Sequence[Path], message_files: Sequence[Path]
+) -> Prompt:
+    """A text is taken as it is, unless it follows messages."""
+    return read_chat(text, paths, message_files)[0] if message_files else read_input(text, paths)

@@ -14,7 +14,7 @@ from glasschat.tui.settings import CONSTRAINTS, Setup, is_inline_schema, load_se
 FILE = click.Path(path_type=Path, allow_dash=True, readable=False)
 
 
-def _together[F: Callable[..., Any]](*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
+def together[F: Callable[..., Any]](*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
     def apply(command: F) -> F:
         for decorator in reversed(decorators):
             command = decorator(command)
@@ -48,7 +48,7 @@ def _sampling_option(name: str) -> Callable[[Any], Any]:
     )
 
 
-source_options = _together(
+source_options = together(
     click.option(
         "-m",
         "--model",
@@ -57,7 +57,7 @@ source_options = _together(
     click.option("--revision", help="A branch, tag or commit of a Hugging Face model."),
     click.option("--tokenizer", help="A folder or model to take the tokenizer from."),
 )
-model_options = _together(
+model_options = together(
     source_options,
     click.option(
         "--adapter",
@@ -88,7 +88,7 @@ model_options = _together(
         help="In raw text, read a control token's spelling as that token.",
     ),
 )
-sampling_options = _together(
+sampling_options = together(
     click.option("--server", metavar="URL", help="Use an OpenAI-compatible server."),
     click.option("--system", help="A system prompt, or the name of a saved one."),
     click.option(
@@ -101,7 +101,7 @@ sampling_options = _together(
     ),
     *map(_sampling_option, SETTINGS),
 )
-text_options = _together(
+text_options = together(
     click.argument("text", required=False),
     click.option(
         "-f",
@@ -112,13 +112,35 @@ text_options = _together(
         help="Read text from a UTF-8 file. Repeatable.",
     ),
 )
+messages_option = click.option(
+    "--messages",
+    type=FILE,
+    metavar="FILE",
+    multiple=True,
+    help="Earlier messages: JSON, JSON lines or an export. Repeatable.",
+)
+edit_options = together(
+    click.option(
+        "--off",
+        multiple=True,
+        metavar="PART",
+        help="Zero a part's output: 9.6 (a head), 9.attention or 9.mlp. Repeatable.",
+    ),
+    click.option("--scale", multiple=True, metavar="PART=X", help="Multiply it. Repeatable."),
+    click.option(
+        "--steer",
+        multiple=True,
+        callback=only_one,
+        metavar="FILE",
+        help="Add a control vector, in llama.cpp's format. `glasschat steer` makes one.",
+    ),
+    click.option("--steer-strength", type=float, metavar="X", help="Its factor. Default: 1."),
+)
+force_option = click.option("--force", is_flag=True, help="Overwrite the file if it exists.")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")
 top_option = click.option(
     "--top", type=click.IntRange(0), default=10, metavar="N", help=SETTINGS["top"].help
 )
-
-
-ranking_options = _together(top_option, json_option, model_options)
 
 
 def given(flags: dict[str, Any]) -> dict[str, Any]:

@@ -7,18 +7,23 @@ import sys
 import time
 from collections.abc import Iterable
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 lazy from rich.console import Console
 lazy from rich.text import Text
 
-from glasschat.engine.steps import Candidate
+from glasschat.engine.edits import UNEDITED, ModelEdits
+from glasschat.engine.steps import Candidate, Prompt
 from glasschat.engine.text.notices import control_token_notice
 from glasschat.tui.drawing.text import progress_label, safe
 from glasschat.tui.settings import Setup
+from glasschat.weights.common.atomic import AlreadyExistsError, is_stream
 from glasschat.weights.common.progress import Progress
 lazy from glasschat.engine.api import Model
 lazy from glasschat.engine.loader import load_model
+lazy from glasschat.tui.drawing.canvas import Canvas
+lazy from glasschat.tui.drawing.palette import Palette, shows_shades
 
 QUIET_SECONDS = 0.4  # work that is over sooner needs no progress line
 
@@ -58,6 +63,11 @@ def terminal_width() -> int:
     return shutil.get_terminal_size().columns
 
 
+def terminal_canvas() -> Canvas:
+    """As wide as the terminal, and with no rows to fill: output is as short as it can be."""
+    return Canvas(terminal_width(), 0, Palette(colour=shows_shades(Console())))
+
+
 def notice(message: str) -> None:
     progress.clear()
     print(safe(message), file=sys.stderr, flush=True)
@@ -95,11 +105,18 @@ def note_control_tokens(text: str, controls: Iterable[str]) -> None:
         notice(message)
 
 
-def load_plainly(setup: Setup, text: str = "") -> Model:
-    """For commands that only read `text`, and so need no draft model."""
-    model = load_model(replace(setup.options, draft="off"), progress)
+def refuse_existing(path: Path, *, force: bool) -> None:
+    """Before slow work, whose result could not be saved."""
+    if not force and path.exists() and not is_stream(path):
+        raise AlreadyExistsError(f"{path} exists already. Give --force to overwrite it.")
+
+
+def load_plainly(setup: Setup, prompt: Prompt = "", edits: ModelEdits = UNEDITED) -> Model:
+    """For commands that only read `prompt`, and so need no draft model."""
+    model = load_model(replace(setup.options, draft="off"), progress).edited(edits, report=progress)
     notice(model.info.label)
     for message in model.info.notices:
         notice(message)
-    note_control_tokens(text, model.info.controls)
+    if isinstance(prompt, str):
+        note_control_tokens(prompt, model.info.controls)
     return model

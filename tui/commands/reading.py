@@ -10,7 +10,7 @@ import click
 lazy from rich.text import Text
 
 from glasschat.tui.commands import options
-from glasschat.tui.commands.inputs import read_input
+from glasschat.tui.commands.inputs import read_input, read_text_or_chat
 from glasschat.tui.commands.output import (
     candidate_json,
     emit,
@@ -23,6 +23,7 @@ from glasschat.tui.commands.output import (
     write,
 )
 from glasschat.tui.drawing.text import plural, token_label
+from glasschat.tui.settings import edits_from
 from glasschat.weights.common.errors import UsageError
 lazy from glasschat.engine.text.tokenizer import Tokenizer
 lazy from glasschat.tui.drawing.palette import Palette
@@ -62,12 +63,23 @@ def tokenize(text: str | None, file: Sequence[Path], as_json: bool, **flags: Any
 
 @click.command()
 @options.text_options
-@options.ranking_options
-def score(text: str | None, file: Sequence[Path], as_json: bool, top: int, **flags: Any) -> None:
+@options.messages_option
+@options.top_option
+@options.json_option
+@options.model_options
+@options.edit_options
+def score(
+    text: str | None,
+    file: Sequence[Path],
+    messages: Sequence[Path],
+    as_json: bool,
+    top: int,
+    **flags: Any,
+) -> None:
     """Show how probable each token of TEXT was."""
-    setup, text = options.setup_from(flags), read_input(text, file)
-    model = load_plainly(setup, text)
-    ids, total = model.document(text), 0.0
+    setup, prompt = options.setup_from(flags), read_text_or_chat(text, file, messages)
+    model = load_plainly(setup, prompt, edits_from(options.given(flags)))
+    ids, total = model.text_ids(prompt), 0.0
     if len(ids) < 2:
         raise UsageError(
             "The text is one token, and the first has no probability. Give a longer text."

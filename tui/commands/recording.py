@@ -1,12 +1,15 @@
 """Storing what `generate --save` and `generate -c` write."""
 
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 
+from glasschat.engine.generation.tally import distinct_answers
 from glasschat.engine.options import ModelInfo
 from glasschat.engine.sampling.settings import Sampling
 from glasschat.engine.steps import Prompt, Reason, Step, ends_in_begun_reply
 from glasschat.tui.commands.output import notice
+from glasschat.tui.commands.replies import ReplyPrinter
 from glasschat.tui.conversations import exchange
 from glasschat.tui.conversations.attachments import Draft
 from glasschat.tui.conversations.database import BUSY_SECONDS, StoreError
@@ -46,6 +49,34 @@ def add_input(conversation: Conversation, added: Draft) -> None:
         conversation.add(conversation.root, Node("user", text))
 
 
+def _save(store: Store, conversation: Conversation, patience: float) -> bool:
+    if conversation.raw:
+        conversation.document = conversation.branch_text()
+    store.set_patience(patience)
+    return store.save(conversation)
+
+
+def _save_at_last(store: Store, conversation: Conversation) -> None:
+    if not _save(store, conversation, BUSY_SECONDS):
+        notice("The conversation was deleted meanwhile, so this reply is not stored.")
+
+
+def store_samples(
+    store: Store, conversation: Conversation, info: ModelInfo, samples: Sequence[ReplyPrinter]
+) -> None:
+    """A branch for each distinct answer. The commonest is the one shown."""
+    parent = conversation.leaf
+    begun = [sample for sample in samples if sample.steps]
+    for answer in distinct_answers([sample.text for sample in begun]):
+        sample = begun[answer.samples[0]]
+        reply = conversation.add(parent, Node.reply_by(info, sample.generation.sampling))
+        reply.extend(sample.steps)
+        reply.reason = sample.generation.reason
+    if begun:
+        conversation.select(parent.children[0])
+        _save_at_last(store, conversation)
+
+
 class Recording:
     """A reply that is stored as it streams, so that even a killed command keeps most of it."""
 
@@ -54,26 +85,19 @@ class Recording:
     ) -> None:
         self.conversation = conversation
         self._store = store
-        reply = Node("assistant", model=info.label, vocabulary=info.vocabulary, sampling=sampling)
-        self._reply = conversation.add(conversation.leaf, reply)
+        self._reply = conversation.add(conversation.leaf, Node.reply_by(info, sampling))
         self._due = 0.0
 
     def add(self, step: Step) -> None:
         self._reply.extend([step])
         if time.monotonic() >= self._due:
             with suppress(StoreError):  # the last save reports it
-                self._save(patience=0)
+                self.conversation.touch(self._reply)
+                _save(self._store, self.conversation, patience=0)
             self._due = time.monotonic() + SAVE_SECONDS
 
     def finish(self, reason: Reason | None) -> None:
         self._reply.reason = reason
-        if self._reply.ids and not self._save(BUSY_SECONDS):
-            notice("The conversation was deleted meanwhile, so this reply is not stored.")
-
-    def _save(self, patience: float) -> bool:
-        conversation = self.conversation
-        conversation.touch(self._reply)
-        if conversation.raw:
-            conversation.document = conversation.branch_text()
-        self._store.set_patience(patience)
-        return self._store.save(conversation)
+        self.conversation.touch(self._reply)
+        if self._reply.ids:
+            _save_at_last(self._store, self.conversation)

@@ -17,10 +17,11 @@ from glasschat.tui.commands import (
     models,
     options,
     reading,
+    steer,
     train,
 )
 from glasschat.tui.commands.output import notice, progress, write
-from glasschat.tui.settings import load_settings
+from glasschat.tui.settings import edits_from, load_settings
 from glasschat.weights.common.errors import GlasschatError, UsageError
 
 TOUR_SENTENCE = "The ball rolled off the blue table"
@@ -29,6 +30,8 @@ TOUR_SENTENCE = "The ball rolled off the blue table"
 def _open_app(flags: dict[str, Any], **launch: Any) -> None:
     settings, flags = load_settings(), options.given(flags)
     setup = settings.setup(flags)  # a bad flag is refused before the screen is taken over
+    if not launch.get("resume"):  # a stored chat may have the vector for a strength
+        edits_from(flags)
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
         raise UsageError(
             "The app needs a terminal. In a pipe or a script, use `glasschat generate`."
@@ -60,6 +63,7 @@ def _open_app(flags: dict[str, Any], **launch: Any) -> None:
     help="Open a text file to continue.",
 )
 @options.model_options
+@options.edit_options
 @options.sampling_options
 @click.version_option(package_name="glasschat")
 @click.pass_context
@@ -107,6 +111,7 @@ for command in (
     reading.tokenize,
     reading.score,
     inspect.inspect,
+    steer.steer,
     bench.bench,
     models.models,
     history.history,

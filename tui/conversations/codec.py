@@ -5,6 +5,7 @@ import math
 from collections.abc import Sequence
 from typing import Any, get_args
 
+from glasschat.engine.edits import UNEDITED
 from glasschat.engine.sampling.settings import SETTINGS, Sampling
 from glasschat.engine.steps import Candidate, Draw, Reason, StageReport, Step, check_unicode
 from glasschat.engine.text.messages import to_messages
@@ -145,7 +146,8 @@ def reply_to_json(node: Node) -> dict[str, Any] | None:
         return None
     names = ("model", "vocabulary", "reason", "ids", "logprob", "dropped", "context_tokens")
     sampling = {name: getattr(node.sampling, name) for name in SETTINGS}
-    return {name: getattr(node, name) for name in names} | {"sampling": sampling}
+    edits = {"edits": node.edits.as_dict()} if node.edits else {}
+    return {name: getattr(node, name) for name in names} | {"sampling": sampling} | edits
 
 
 def read_reply(node: Node, reply: dict[str, Any]) -> None:
@@ -160,3 +162,4 @@ def read_reply(node: Node, reply: dict[str, Any]) -> None:
     )
     node.dropped, node.context_tokens = _count(reply["dropped"]), _count(reply["context_tokens"])
     node.sampling = Sampling(**{k: v for k, v in reply["sampling"].items() if k in SETTINGS})
+    node.edits = UNEDITED.with_changes(reply.get("edits", {}))

@@ -92,6 +92,8 @@ def to_json(conversation: Conversation) -> str:
     version = 2 if any(details.values()) else 1
     if extras or any(layouts.values()):
         version = 3
+    if "edits" in conversation.setup or any(node.edits for node in conversation.walk()):
+        version = 4
     header = {"format": message_files.EXPORT_FORMAT, "version": version}
     fields = {
         name: getattr(conversation, name) for name in (*_TEXT_FIELDS, "raw", "created", "updated")

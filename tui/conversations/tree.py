@@ -8,6 +8,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
+from glasschat.engine.edits import UNEDITED, ModelEdits
+from glasschat.engine.options import ModelInfo
 from glasschat.engine.sampling.settings import Sampling
 from glasschat.engine.steps import FINISHED, Message, Prompt, Reason, Step, ToolCall
 from glasschat.tui.conversations.attachments import AttachedPart, Draft
@@ -43,6 +45,7 @@ class Node:
     model: str = ""
     vocabulary: str = ""
     sampling: Sampling | None = None
+    edits: ModelEdits = UNEDITED
     reason: Reason | None = None  # None: it can go on
     ids: list[int] = field(default_factory=list, repr=False)
     logprob: float = 0.0
@@ -62,6 +65,11 @@ class Node:
         details = {name: getattr(message, name) for name in _DETAILS}
         reason: Reason | None = "eos" if message.finished else None
         return cls(message.role, message.content, reason=reason, **details)
+
+    @classmethod
+    def reply_by(cls, info: ModelInfo, sampling: Sampling) -> Node:
+        facts: dict[str, Any] = {"vocabulary": info.vocabulary, "edits": info.edits}
+        return cls("assistant", model=info.label, sampling=sampling, **facts)
 
     def message(self) -> Message:
         details = {name: getattr(self, name) for name in _DETAILS}
@@ -268,9 +276,8 @@ class Conversation:
     def fork(self, reply: Node, keep: int) -> Node:
         """A sibling that has the reply's first `keep` tokens."""
         assert reply.parent is not None
-        branch = Node(
-            "assistant", model=reply.model, vocabulary=reply.vocabulary, sampling=reply.sampling
-        )
+        kept = ("model", "vocabulary", "sampling", "edits")
+        branch = Node("assistant", **{name: getattr(reply, name) for name in kept})
         branch.extend(reply.steps[:keep])
         branch.origin = reply.id, min(keep, reply.saved_steps)
         return self.add(reply.parent, branch)
@@ -279,7 +286,8 @@ class Conversation:
         """Drop unfinished siblings that are only the start of another, as an undo leaves."""
 
         def begins(stub: Node, other: Node) -> bool:
-            same_model = (other.model, other.vocabulary) == (stub.model, stub.vocabulary)
+            facts = ("model", "vocabulary", "edits")
+            same_model = all(getattr(other, name) == getattr(stub, name) for name in facts)
             same = same_model and other.ids[: len(stub.ids)] == stub.ids
             return other is not stub and same and other.text.startswith(stub.text)
 

@@ -11,11 +11,13 @@ from glasschat.tui.drawing.charts import wrapped
 from glasschat.tui.drawing.palette import Palette
 
 PROSE_WIDTH = 88
-KEEP_IN_VIEW = Style.from_meta({"keep_in_view": True})
 
 
 class Canvas(NamedTuple):
-    """The cells that a picture should fill. One that needs more rows is scrolled."""
+    """The cells that a picture should fill. One that needs more rows is scrolled.
+
+    With no height, a picture is as short as it can be.
+    """
 
     width: int
     height: int
@@ -30,7 +32,7 @@ class Canvas(NamedTuple):
 
     def without(self, lines: Sequence[Text]) -> Canvas:
         """What is left when these lines have taken their rows."""
-        return self.sized(height=self.height - len(lines))
+        return self.sized(height=self.height - len(lines)) if self.height else self
 
     def prose(self, text: str | Text, style: Style | str = "") -> list[Text]:
         """Wrapped to a length that is easy to read, however wide the screen is."""
@@ -51,10 +53,3 @@ def selects(**fields: int | None) -> Style:
 
 def selected_by(style: Style) -> dict[str, int | None]:
     return dict(style.meta.get("selects", {}))
-
-
-def row_to_keep_in_view(lines: Sequence[Text]) -> int | None:
-    for row, line in enumerate(lines):
-        if any(span.style is KEEP_IN_VIEW for span in line.spans):
-            return row
-    return None

@@ -1,7 +1,7 @@
 """Charts with axes and a scale, which fill the canvas that they are given."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -102,7 +102,7 @@ def bar_chart(
         ticks.setdefault(left + round(value * cells_per_unit), tick(value))
     marks = [
         Text.assemble(
-            (leftward_bar(max(0, -length * cells_per_unit), left), palette.accent),
+            (leftward_bar(max(0, -length * cells_per_unit), left), palette.negative),
             ("│", palette.muted),
             (bar(length * cells_per_unit / max(right, 1), right).rstrip(), palette.accent),
         )
@@ -137,39 +137,84 @@ def _y_axis(label: str | None, canvas: Canvas) -> Text:
     return canvas.muted(f"{label or '':>{Y_LABEL_WIDTH}} {mark}")
 
 
+class _ColumnChart:
+    """What column charts share: columns that fill the width, and an axis that numbers them."""
+
+    def __init__(self, values: Sequence[float], canvas: Canvas) -> None:
+        self._canvas = canvas
+        self.rows = max(2, canvas.height - 2)
+        cells = max(1, canvas.width - Y_LABEL_WIDTH - 2)
+        self._pitch = max(1, cells // len(values))
+        self._thickness = self._pitch - 1 if self._pitch > 2 else self._pitch
+        count = min(len(values), cells)
+        self._edges = [column * len(values) // count for column in range(count + 1)]
+        # Where columns must share a cell, it shows the tallest.
+        self.values = [max(values[start:stop], key=abs) for start, stop in pairwise(self._edges)]
+
+    def row(self, label: str | None, glyphs: Iterable[str], style: Style) -> Text:
+        columns = "".join((glyph * self._thickness).ljust(self._pitch) for glyph in glyphs)
+        return _y_axis(label, self._canvas).append(columns, style)
+
+    def rising(self, heights: Sequence[float], labels: Mapping[int, str], rows: int) -> list[Text]:
+        """`heights`, and the keys of `labels`, are in rows."""
+        lines = []
+        for row in range(rows, 0, -1):
+            eighths = (max(0, min(8, round(8 * height) - 8 * (row - 1))) for height in heights)
+            glyphs = (HEIGHTS[eighth] for eighth in eighths)
+            lines.append(self.row(labels.get(row), glyphs, self._canvas.palette.accent))
+        return lines
+
+    def axis(self, label: str, name: str, corner: str = "└") -> tuple[Text, Text]:
+        """Its line, and its numbers."""
+        origin = Y_LABEL_WIDTH + 1
+        count = len(self.values)
+        step = 1 if self._pitch > 3 else 2 if self._pitch > 1 else 5
+        ticks = {
+            origin + 1 + column * self._pitch + (self._thickness - 1) // 2: str(self._edges[column])
+            for column in range(0, count, step)
+        }
+        marks = {origin: corner} | dict.fromkeys(ticks, "┬")
+        line = ruler(origin, origin + count * self._pitch, marks)
+        return (
+            self._canvas.muted(label.rjust(Y_LABEL_WIDTH) + line[Y_LABEL_WIDTH:]),
+            self._canvas.muted(name.rjust(Y_LABEL_WIDTH) + tick_labels(ticks)[Y_LABEL_WIDTH:]),
+        )
+
+
 def column_chart(
     shares: Sequence[float], y_labels: Mapping[float, str], x_name: str, canvas: Canvas
 ) -> list[Text]:
-    """A column for each share of the full height, numbered from 0.
+    """A column for each share of the full height, numbered from 0. Labels are keyed by share."""
+    chart = _ColumnChart(shares, canvas)
+    labels = {round(share * chart.rows): label for share, label in y_labels.items()}
+    heights = [share * chart.rows for share in chart.values]
+    return [*chart.rising(heights, labels, chart.rows), *chart.axis(labels.get(0, ""), x_name)]
 
-    `y_labels` are keyed by share. Where columns must share a cell, it shows the tallest.
-    """
-    rows = max(2, canvas.height - 2)
-    origin = Y_LABEL_WIDTH + 1
-    cells = max(1, canvas.width - origin - 1)
-    pitch = max(1, cells // len(shares))
-    thickness = max(1, pitch - 1)
-    count = min(len(shares), cells)
-    edges = [column * len(shares) // count for column in range(count + 1)]
-    eighths = [round(max(shares[start:stop]) * rows * 8) for start, stop in pairwise(edges)]
-    labels = {round(share * rows): label for share, label in y_labels.items()}
 
-    lines = []
-    for row in range(rows, 0, -1):
-        glyphs = (HEIGHTS[max(0, min(8, height - 8 * (row - 1)))] for height in eighths)
-        columns = "".join((glyph * thickness).ljust(pitch) for glyph in glyphs)
-        lines.append(_y_axis(labels.get(row), canvas).append(columns, canvas.palette.accent))
-    step = 1 if pitch > 3 else 5
-    ticks = {
-        origin + 1 + column * pitch + (thickness - 1) // 2: str(edges[column])
-        for column in range(0, count, step)
-    }
-    axis = ruler(origin, origin + count * pitch, {origin: "└"} | dict.fromkeys(ticks, "┬"))
-    return [
-        *lines,
-        canvas.muted(labels.get(0, "").rjust(Y_LABEL_WIDTH) + axis[Y_LABEL_WIDTH:]),
-        canvas.muted(x_name.rjust(Y_LABEL_WIDTH) + tick_labels(ticks)[Y_LABEL_WIDTH:]),
-    ]
+def signed_column_chart(values: Sequence[float], x_name: str, canvas: Canvas) -> list[Text]:
+    """Columns that rise and fall from a zero line, on one scale, numbered from 0."""
+    chart = _ColumnChart(values, canvas)
+    high = max(0, *values)
+    low = max(0, *(-value for value in values))
+    splits = range(chart.rows + 1)
+
+    def unit_for(above: int) -> float:
+        sides = (high, above), (low, chart.rows - above)
+        return max(
+            (reach / rows if rows else math.inf for reach, rows in sides if reach), default=1
+        )
+
+    above = min(reversed(splits), key=unit_for)
+    below = chart.rows - above
+    unit = round_up(unit_for(above))
+    heights = [value / unit for value in chart.values]
+    falling = []
+    for row in range(1, below + 1):
+        halves = (max(0, min(2, round(-2 * height) - 2 * (row - 1))) for height in heights)
+        label = f"{-row * unit:.3g}" if row == below else None
+        falling.append(chart.row(label, (" ▀█"[half] for half in halves), canvas.palette.negative))
+    line, numbers = chart.axis("0", x_name, "┼" if below else "└")
+    return [*chart.rising(heights, {above: f"{above * unit:.3g}"}, above), line, *falling, numbers]
 
 
 def signed_columns(values: Sequence[float], pitch: int, canvas: Canvas) -> list[Text]:
@@ -179,12 +224,13 @@ def signed_columns(values: Sequence[float], pitch: int, canvas: Canvas) -> list[
     halves = [round(value / limit * reach * 2) for value in values]
 
     def side(sign: int, glyphs: str) -> list[Text]:
+        style = canvas.palette.accent if sign > 0 else canvas.palette.negative
         lines = []
         for row in range(reach):
             filled = (max(0, min(2, sign * half - 2 * row)) for half in halves)
             columns = "".join((glyphs[n] * (pitch - 3)).rjust(pitch) for n in filled)
             label = f"{sign * limit:g}" if row == reach - 1 else None
-            lines.append(_y_axis(label, canvas).append(columns, canvas.palette.accent))
+            lines.append(_y_axis(label, canvas).append(columns, style))
         return lines
 
     zero = canvas.muted(f"{0:>{Y_LABEL_WIDTH}} ┼" + "─" * (pitch * len(values)))

@@ -1,10 +1,16 @@
 """The few styles that everything is drawn in."""
 
+import os
 from dataclasses import dataclass
 from functools import cached_property
 
 from rich.color import Color, blend_rgb
+from rich.console import Console
 from rich.style import Style
+
+
+def shows_shades(console: Console) -> bool:
+    return console.color_system in ("256", "truecolor") and not os.environ.get("NO_COLOR")
 
 
 @dataclass(frozen=True)
@@ -14,6 +20,20 @@ class Palette:
     muted_colour: str = "#8a919c"
     background_colour: str = "#14171c"
     unsure_colour: str = "#e5c07b"
+    colour: bool = True  # whether fine shades can be shown
+
+    @property
+    def positive_colour(self) -> str:
+        """Blue and orange can be told apart with any common colour blindness."""
+        return "#62bcff" if self.dark else "#0a5ca3"
+
+    @property
+    def negative_colour(self) -> str:
+        return "#ff9a47" if self.dark else "#b34a05"
+
+    @cached_property
+    def negative(self) -> Style:
+        return Style(color=self.negative_colour)
 
     def wash(self, colour: str, strength: float) -> Color:
         """The background, with so much of a colour mixed in."""

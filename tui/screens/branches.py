@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from functools import partial
 from typing import ClassVar
 
 from rich.text import Text
@@ -111,6 +112,16 @@ def parting_lines(
     ]
 
 
+class SideBySide(Reader):
+    """It follows a branch that is still being written."""
+
+    def __init__(self, pair: tuple[Node, Node], state: State, detail: str = "") -> None:
+        super().__init__("Side by side", partial(parting_lines, pair, state), detail)
+
+    def show_progress(self) -> None:
+        self.view.redraw()
+
+
 def _figures(logprob: str, tokens: str, model: str) -> str:
     return f"{logprob:>8}{tokens:>7}{model:>4}"
 
@@ -190,6 +201,4 @@ class BranchesScreen(Page[Node]):
         if pair[0] in pair[1].lineage() or pair[1] in pair[0].lineage():
             self.say("Move to a message on another branch first.")
         else:
-            self.app.push_screen(
-                Reader("Side by side", lambda *look: parting_lines(pair, self._state, *look))
-            )
+            self.app.push_screen(SideBySide(pair, self._state))

@@ -19,10 +19,11 @@ from glasschat.tui.drawing.tokens import COLOURINGS, flowing_label, legend
 from glasschat.tui.screens.dialogs import Page
 from glasschat.tui.screens.inspector.screen import InspectorScreen
 from glasschat.tui.session.engine import EngineConnection
+from glasschat.tui.session.inspection import Passage
 from glasschat.tui.widgets.lines import Drawing, Pointed, TokenText
 
 
-class ContextScreen(Page[None]):
+class ContextScreen(Page[tuple[str, ...]]):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("left", "move(-1)", show=False),
         Binding("right", "move(1)", "token", key_display="←→"),
@@ -30,7 +31,7 @@ class ContextScreen(Page[None]):
         Binding("down", "move(10)", "ten tokens", key_display="↑↓"),
         Binding("home", "move(-1000000)", show=False),
         Binding("end", "move(1000000)", show=False),
-        Binding("i", "inspect", "inspect"),
+        Binding("i", "inspect", "why"),
         Binding("f3", "inspect", show=False),
     ]
 
@@ -108,4 +109,7 @@ class ContextScreen(Page[None]):
 
     def action_inspect(self) -> None:
         if self._tokens and self._engine.info:
-            self.app.push_screen(InspectorScreen(self._engine, self._tokens, self._cursor, {}))
+            page = InspectorScreen(
+                self._engine, Passage(self._tokens, max(0, self._cursor - 1), {})
+            )
+            self.app.push_screen(page, lambda parts: self.finish(parts) if parts else None)

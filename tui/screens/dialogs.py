@@ -137,9 +137,11 @@ def option_list(rows: Sequence[str | Text] = ()) -> OptionList:
 class Ask(Page[str]):
     HINTS = (KeyHint("enter", "accept", "enter"),)
 
-    def __init__(self, question: str, value: str = "", placeholder: str = "") -> None:
+    def __init__(
+        self, question: str, value: str = "", placeholder: str = "", *, selected: bool = True
+    ) -> None:
         super().__init__(question, small=True)
-        self._input = Input(one_line(value), placeholder, compact=True)
+        self._input = Input(one_line(value), placeholder, compact=True, select_on_focus=selected)
 
     def content(self) -> ComposeResult:
         yield self._input
@@ -227,10 +229,12 @@ class Reader(Page[None]):
 
     HINTS = (KeyHint("↑↓", "scroll", "down"), KeyHint("pgdn", "next page", "pagedown"))
 
-    def __init__(self, heading: str, draw: Callable[[int, Palette], Sequence[Text]]) -> None:
-        super().__init__(heading)
-        self._view = Drawing(draw)
-        self._view.can_focus = True
+    def __init__(
+        self, heading: str, draw: Callable[[int, Palette], Sequence[Text]], detail: str = ""
+    ) -> None:
+        super().__init__(heading, detail)
+        self.view = Drawing(draw)
+        self.view.can_focus = True
 
     def content(self) -> ComposeResult:
-        yield self._view
+        yield self.view

@@ -1,24 +1,29 @@
 """Scroll or search the whole vocabulary, with each token's probability at the cursor."""
 
+from collections.abc import Callable
+
 from rich.text import Text
 
-from glasschat.engine.service.requests import Place, SearchVocabulary
+from glasschat.engine.service.requests import Request
 from glasschat.engine.steps import Candidate
 from glasschat.tui.drawing.candidates import candidate_heading, candidate_row
 from glasschat.tui.screens.dialogs import Picker
 from glasschat.tui.session.engine import EngineConnection
 
+type Search = Callable[[str, int, int], Request[list[Candidate]]]  # a query, an offset, a count
 PAGE = 100
 
 
 class VocabularyScreen(Picker[Candidate]):
-    def __init__(self, engine: EngineConnection, place: Place, type_key: str) -> None:
-        super().__init__(
-            "Pick any token", "Part of a token, or #id", "the whole vocabulary, at the cursor"
-        )
+    def __init__(
+        self, engine: EngineConnection, search: Search, heading: str, advice: str, *, sampled: bool
+    ) -> None:
+        """`advice` is for a search that finds nothing."""
+        super().__init__(heading, "Part of a token, or #id", "the whole vocabulary, at the cursor")
         self._engine = engine
-        self._place = place
-        self._type_key = type_key
+        self._search = search
+        self._advice = advice
+        self._sampled = sampled
         self._found: list[Candidate] = []
         self._more = False
 
@@ -37,10 +42,15 @@ class VocabularyScreen(Picker[Candidate]):
             self.in_order(lambda: self._fetch(len(self._found)))
 
     def _rows(self, candidates: list[Candidate]) -> list[Text]:
-        return [candidate_row(each, self.row_width, self.palette) for each in candidates]
+        return [
+            candidate_row(each, self.row_width, self.palette, sampled=self._sampled)
+            for each in candidates
+        ]
 
     def _draw(self, highlighted: int = 0) -> None:
-        self.name_columns(candidate_heading(self.palette, width=self.row_width))
+        self.name_columns(
+            candidate_heading(self.palette, width=self.row_width, sampled=self._sampled)
+        )
         self.fill(self._rows(self._found), highlighted)
 
     async def action_list(self, action: str) -> None:
@@ -49,15 +59,14 @@ class VocabularyScreen(Picker[Candidate]):
             self.in_order(lambda: self._fetch(len(self._found)))
 
     async def _fetch(self, offset: int) -> None:
-        page = await self._engine.ask(SearchVocabulary(self._place, self.field.value, offset, PAGE))
+        page = await self._engine.ask(self._search(self.field.value, offset, PAGE))
         self._found = self._found[:offset] + page
         self._more = len(page) == PAGE
         if offset:
             self.choices.add_options(self._rows(page))
             return
         self._draw()
-        nothing = f"No token contains that. Go back and press {self._type_key} to type any text."
-        self.say("" if page else nothing)
+        self.say("" if page else f"No token contains that. {self._advice}")
 
     def chosen(self, number: int | None) -> None:
         if number is not None:

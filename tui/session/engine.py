@@ -4,9 +4,10 @@ import asyncio
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 
+from glasschat.engine.edits import UNEDITED, ModelEdits
 from glasschat.engine.options import ModelInfo, ModelOptions
 from glasschat.engine.service.client import EngineClient, EngineStoppedError
-from glasschat.engine.service.requests import Load, Request
+from glasschat.engine.service.requests import Describe, Load, Request
 from glasschat.tui.keymap import Keymap
 from glasschat.tui.session.notices import Notifier
 from glasschat.weights.common.errors import GlasschatError
@@ -25,6 +26,7 @@ class EngineConnection:
         self._loading: asyncio.Task[None] | None = None
         self.client: EngineClient | None = None
         self.options = ModelOptions()
+        self.edits = UNEDITED  # in force, or to be once the model has loaded
         self.info: ModelInfo | None = None
         self.progress: Progress | None = None
 
@@ -37,13 +39,14 @@ class EngineConnection:
         keymap = self._keymap
         return f"{keymap['regenerate']} tries again; {keymap['models']} chooses a model."
 
-    def load(self, options: ModelOptions, then: Callable[[], None]) -> None:
+    def load(self, options: ModelOptions, edits: ModelEdits, then: Callable[[], None]) -> None:
         """In a fresh process: nothing else is sure to stop a download, or to free all memory.
 
         `then` is called whether or not the model could be loaded.
         """
         self.close()
         self.options = options
+        self.edits = edits
         self.progress = Progress("Starting", 0, 0)
         self.client = self._start_engine(self._died)
         self._loading = asyncio.create_task(self._load(then))
@@ -51,13 +54,32 @@ class EngineConnection:
 
     async def _load(self, then: Callable[[], None]) -> None:
         try:
-            self.info = await self.ask(Load(self.options))
+            info = await self.ask(Load(self.options))
+            if self.edits:
+                await self.edit_if_possible(self.edits)
+            else:
+                self.info = info
         except EngineStoppedError:
             pass  # `_died` tells of it
         except GlasschatError as error:
             self._notifier.say(f"{error} ({self.remedy})", error=True)
         self._loading = None
+        self.progress = None
         then()
+
+    async def edit(self, edits: ModelEdits) -> None:
+        """The engine keeps no setting: every request is sent with the edits that are in force."""
+        self.info = await self.ask(Describe(), edits)
+        self.edits = self.info.edits
+
+    async def edit_if_possible(self, edits: ModelEdits) -> None:
+        try:
+            await self.edit(edits)
+        except EngineStoppedError:
+            raise
+        except GlasschatError as error:
+            await self.edit(UNEDITED)
+            self._notifier.say(f"{error} The model runs unedited.", error=True)
 
     def _died(self, reason: str) -> None:
         self.info = None
@@ -86,12 +108,15 @@ class EngineConnection:
             self.progress = progress
             self._notifier.changed()
 
-    async def stream[T](self, request: Request[T]) -> AsyncGenerator[T]:
+    async def stream[T](
+        self, request: Request[T], edits: ModelEdits | None = None
+    ) -> AsyncGenerator[T]:
+        edits = self.edits if edits is None else edits
         client = self.client
         if client is None:
             raise GlasschatError(f"No model is loaded. {self.remedy}")
         try:
-            async with aclosing(client.stream(request, self._report)) as events:
+            async with aclosing(client.stream(request, self._report, edits)) as events:
                 async for event in events:
                     self.progress = None
                     yield event
@@ -99,6 +124,6 @@ class EngineConnection:
             if client is self.client and (not self.loading or isinstance(request, Load)):
                 self._report(None)
 
-    async def ask[T](self, request: Request[T]) -> T:
-        async with aclosing(self.stream(request)) as events:
+    async def ask[T](self, request: Request[T], edits: ModelEdits | None = None) -> T:
+        async with aclosing(self.stream(request, edits)) as events:
             return await anext(events)

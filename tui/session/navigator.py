@@ -188,16 +188,19 @@ class Navigator:
             )
         return state.node
 
+    def check_local(self) -> None:
+        if self._state.engine.ready().spec is None:
+            raise UsageError(
+                "A server cannot supply this view. Load a model on this machine with "
+                f"{self._state.keymap['models']}."
+            )
+
     async def place(self, *, generated: bool = True) -> Place:
         """The cursor's, for a view of it. A reply pauses: the engine does one thing at a time."""
         state = self._state
         keymap = state.keymap
         info = state.engine.ready()
-        if info.spec is None:
-            raise UsageError(
-                "A server cannot supply this view. Load a model on this machine with "
-                f"{keymap['models']}."
-            )
+        self.check_local()
         if state.node.parent is None:
             raise UsageError(
                 "There is nothing to look at yet. Send a message first, or run `glasschat tour`."

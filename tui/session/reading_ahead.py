@@ -54,7 +54,8 @@ class AheadReader:
         client = state.engine.client
         parent = self._parent()
         draft = state.composition.draft if self._has_message else None
-        subject = parent and (client, parent, state.conversation.system, state.changes, draft)
+        settings = state.conversation.system, state.changes, state.engine.edits
+        subject = parent and (client, parent, settings, draft)
         if subject != self._subject:
             self._subject = subject
             self.stop()
@@ -72,7 +73,7 @@ class AheadReader:
             place = self._replies.place_after(parent, state.prompt_settings)
             assert not isinstance(place.prompt, str)
             request = ReadAhead(place._replace(prompt=[*place.prompt, message]))
-            async for _ in client.stream(request):
+            async for _ in client.stream(request, edits=state.engine.edits):
                 pass
 
     def stop(self) -> None:

@@ -25,7 +25,7 @@ def knows_tokens(reply: Node, info: ModelInfo) -> bool:
 
 def _wrote(reply: Node, info: ModelInfo) -> bool:
     """By name. A model at another precision, or with an adapter, has another."""
-    return reply.model == info.label and knows_tokens(reply, info)
+    return (reply.model, reply.edits) == (info.label, info.edits) and knows_tokens(reply, info)
 
 
 class ReplyWriter:
@@ -55,7 +55,7 @@ class ReplyWriter:
     def remember_setup(self) -> None:
         state = self._state
         if state.engine.info:
-            remember(state.conversation, state.engine.options, state.changes)
+            remember(state.conversation, state.engine.options, state.changes, state.engine.edits)
 
     async def run(self, reply: Node, job: Callable[[], Awaitable[object]]) -> None:
         """Lets a reply run on by itself."""
@@ -121,9 +121,7 @@ class ReplyWriter:
 
     def new_reply(self, parent: Node) -> Node:
         state = self._state
-        info = state.engine.ready()
-        sampling = state.sampling.seeded()
-        reply = Node("assistant", model=info.label, vocabulary=info.vocabulary, sampling=sampling)
+        reply = Node.reply_by(state.engine.ready(), state.sampling.seeded())
         state.fork = None
         self.remember_setup()
         return state.conversation.add(parent, reply)
@@ -149,7 +147,8 @@ class ReplyWriter:
 
     def _writing_context(self, reply: Node) -> object:
         state = self._state
-        return reply, state.engine.client, state.conversation.system, state.sampling.think
+        engine = state.engine
+        return reply, engine.client, engine.edits, state.conversation.system, state.sampling.think
 
     def wrote_last(self, reply: Node) -> bool:
         """If so, it is what the engine's cache holds."""
@@ -182,17 +181,19 @@ class ReplyWriter:
         forced: tuple[int | str, ...] = (),
         count: int | None = None,
         until_below: float = 0,
+        sampling: Sampling | None = None,
     ) -> None:
+        """Under the reply's own edits, so that those stored with it are those that wrote it."""
         state = self._state
         conversation = state.conversation
-        place = self.place(reply, len(reply.ids))
-        self._last_written = self._writing_context(reply)
+        place = self.place(reply, len(reply.ids), sampling)
+        self._last_written = reply.edits == state.engine.edits and self._writing_context(reply)
         if state.writing:
             state.writing = reply  # it may have become a branch of the one that was asked for
         self.tree_changed()
         try:
             request = Write(place, forced, count, until_below)
-            async with aclosing(state.engine.stream(request)) as events:
+            async with aclosing(state.engine.stream(request, reply.edits)) as events:
                 async for event in events:
                     if isinstance(event, Upcoming):
                         state.next_token = NextToken(reply, len(reply.ids), event.step)

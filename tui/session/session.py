@@ -8,11 +8,13 @@ from glasschat.tui.conversations.tree import Conversation
 from glasschat.tui.keymap import Keymap
 from glasschat.tui.launch import Launch
 from glasschat.tui.session.drafting import Drafter
+from glasschat.tui.session.editing import ModelEditor
 from glasschat.tui.session.engine import EngineConnection, StartEngine
 from glasschat.tui.session.navigator import Navigator
 from glasschat.tui.session.notices import Notifier
 from glasschat.tui.session.reading_ahead import AheadReader
 from glasschat.tui.session.replies import ReplyWriter
+from glasschat.tui.session.sampling import SampleBrancher
 from glasschat.tui.session.scheduling import Intent, IntentQueue
 from glasschat.tui.session.sender import Sender
 from glasschat.tui.session.state import State
@@ -50,6 +52,8 @@ class Session:
         self.sender = Sender(state, storage, replies, navigator, self.drafter)
         self.reader = AheadReader(state, replies)
         self.tuner = Tuner(state, settings, storage, replies, navigator)
+        self.model_editor = ModelEditor(state, storage, replies, navigator)
+        self.samples = SampleBrancher(state, replies, navigator)
         self.switcher = Switcher(
             state, settings, launch, storage, replies, navigator, self.tuner, self._load_ended
         )
@@ -139,7 +143,7 @@ class Session:
     async def regenerate(self) -> None:
         engine = self.state.engine
         if engine.info is None and not engine.loading:
-            self.switcher.load(engine.options)
+            self.switcher.load(engine.options, engine.edits)
         else:
             await self.sender.regenerate()
 

@@ -5,6 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from glasschat.engine.edits import UNEDITED, ModelEdits
 from glasschat.engine.options import ModelInfo, ModelOptions
 from glasschat.tui.conversations.attachments import Draft
 from glasschat.tui.conversations.database import StoreError
@@ -26,7 +27,7 @@ from glasschat.tui.session.scheduling import BackgroundJob
 from glasschat.tui.session.state import Spotlight, State
 from glasschat.tui.session.storage import Storage
 from glasschat.tui.session.tuning import Tuner
-from glasschat.tui.settings import Settings, Setup
+from glasschat.tui.settings import EDIT_FLAGS, Settings, Setup, edits_from
 
 
 class Switcher:
@@ -85,17 +86,22 @@ class Switcher:
                 if "system" in flags:
                     self._state.conversation.system = setup.system or ""
         if not self._state.engine.loading:
-            self.load(setup.options)
+            edits = UNEDITED
+            with self._state.notifier.reporting():
+                edits = edits_from(flags)
+            self.load(setup.options, edits)
+        # From here on, edits are changed in the app, or come with a stored chat.
+        self._flags = {name: v for name, v in self._flags.items() if name not in EDIT_FLAGS}
 
-    def load(self, options: ModelOptions) -> None:
+    def load(self, options: ModelOptions, edits: ModelEdits) -> None:
         self._state.speed = None
-        self._state.engine.load(options, self._on_load_ended)
+        self._state.engine.load(options, edits, self._on_load_ended)
 
     async def switch_model(self, model: str, server: str | None = None) -> None:
         engine = self._state.engine
         if (model, server) == (engine.options.full_name, engine.options.server):
             if engine.info is None and not engine.loading:
-                self.load(engine.options)
+                self.load(engine.options, engine.edits)
             return
         await self._replies.stop()
         self._flags = self._without_model_flags()
@@ -108,8 +114,8 @@ class Switcher:
         if not conversation.root.children and conversation.system == (left.system or ""):
             conversation.system = setup.system or ""
         self._model_was_chosen = True
-        self._notice = ""
-        self.load(setup.options)
+        self._notice = "The edits were the last model's, and are gone." if engine.edits else ""
+        self.load(setup.options, UNEDITED)
         await self._navigator.refresh(scores_too=True)
 
     async def adapt_to_model(self, info: ModelInfo) -> list[str]:
@@ -205,7 +211,7 @@ class Switcher:
         stored = await self._storage.load(name)
         if stored.id != state.conversation.id or self._has_grown_elsewhere(stored):
             await self._show(stored)
-            self._restore_setup()
+            await self._restore_setup()
             await self.reading.start(lambda: self._storage.read_steps(stored))
         if node := next((node for node in state.conversation.walk() if node.id == hit), None):
             if node not in state.conversation.path():
@@ -221,7 +227,7 @@ class Switcher:
         known = {node.id for node in self._state.conversation.walk()}
         return not self._state.writing and any(node.id not in known for node in stored.walk())
 
-    def _restore_setup(self) -> None:
+    async def _restore_setup(self) -> None:
         state = self._state
         conversation = state.conversation
         engine = state.engine
@@ -235,12 +241,25 @@ class Switcher:
         in_use = engine.info is not None or engine.loading
         if setup and not (in_use and same_model_options(setup.options, engine.options)):
             self.server = setup.options.server or self.server
-            self.load(setup.options)
-        elif unfit:
-            notice = f"{notice} {self._cannot_chat(unfit)}".strip()
+            self.load(setup.options, edits_from(flags, setup.edits))
+        else:
+            await self._restore_edits(edits_from(flags, setup.edits if setup else UNEDITED))
+            if unfit:
+                notice = f"{notice} {self._cannot_chat(unfit)}".strip()
         self._notice = "" if engine.info else notice
         if notice:
             state.notifier.say(notice)
+
+    async def _restore_edits(self, edits: ModelEdits) -> None:
+        engine = self._state.engine
+        if edits == engine.edits:
+            return
+        if engine.info:
+            await engine.edit_if_possible(edits)
+        elif engine.loading:
+            self.load(engine.options, edits)
+        else:
+            engine.edits = edits
 
     async def rename(self, conversation_id: str, title: str) -> None:
         await self._storage.rename(conversation_id, title)

@@ -27,10 +27,11 @@ def step_hints(state: State) -> Hints:
         "pick": "pick",
         **running,
         "stop": "leave",
-        "inspect_here": "inspect",
+        "inspect_here": "why",
         "unsure_word": "unsure",
         "look_ahead": "look ahead",
         "type_text": "type",
+        "samples_here": "samples",
         "branches": "tree",
     }
 
@@ -53,6 +54,7 @@ def typing_hints(state: State) -> Hints:
             "step_mode": "step",
             "save_file": "save",
             "tab": "text or box",
+            "inspector": "why",
             "regenerate": "retry",
         }
     if composition.draft != ("", ()):
@@ -62,11 +64,12 @@ def typing_hints(state: State) -> Hints:
     stopped = {"continue_reply": "continue"} if state.can_grow(leaf) and leaf.sampling else {}
     return {
         **stopped,
+        **({"beside_unedited": "beside unedited"} if leaf.edits else {}),
         "unsure_word": "unsure",
         "step_mode": "step",
         "regenerate": "retry",
         "edit": "edit",
-        "inspector": "inspect",
+        "inspector": "why",
         "new_chat": "new",
         "panel": "panel",
     }

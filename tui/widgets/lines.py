@@ -16,7 +16,7 @@ from textual.strip import Strip
 from textual.theme import Theme
 from textual.widget import Widget
 
-from glasschat.tui.drawing.palette import Palette
+from glasschat.tui.drawing.palette import Palette, shows_shades
 from glasschat.tui.drawing.tokens import TokenFlow
 from glasschat.tui.themes import palette_of
 
@@ -67,7 +67,7 @@ class LineView(ScrollView, can_focus=False):
 
     @property
     def palette(self) -> Palette:
-        return palette_of(self.app.current_theme)
+        return palette_of(self.app.current_theme, colour=shows_shades(self.app.console))
 
     @property
     def columns(self) -> int:

@@ -38,6 +38,10 @@ def status_line(state: State, storage_status: str, width: int, palette: Palette)
     engine = state.engine
     info = engine.info
     left = _model(engine, palette)
+    if info and info.edits:  # first, where no long name can push it off the line
+        edited = Text(f" edited: {one_line(info.edits.label)}")
+        edited.truncate(max(9, width // 3), overflow="ellipsis")
+        left = Text.assemble((f"{edited.plain} ", palette.active), " ", left)
     if width > ROOMY:
         left = Text.assemble(("glasschat  ", palette.heading), left)
     if state.file:

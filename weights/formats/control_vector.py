@@ -1,4 +1,4 @@
-"""Control vectors, in llama.cpp's GGUF format. `direction.N` is added to the stream after layer N."""
+"""Control vectors, in llama.cpp's GGUF format. `direction.N` joins the stream after layer N."""
 
 import re
 from collections.abc import Mapping

@@ -65,7 +65,7 @@ class TorchBackend:
     def cached_values(self, key_values: KeyValues, layer: int, stop: int) -> Floats:
         assert isinstance(key_values, TorchKeyValues)
         source = self._spec.attention_layers[layer].cache_of
-        _, values = key_values.read(layer if source is None else source, stop)
+        values = key_values.read(layer if source is None else source, stop)[1]
         return values.float().cpu().numpy()
 
     @torch.inference_mode()

@@ -1,49 +1,43 @@
 """Where one token attends, and where each token of a span does."""
 
 import heapq
-from bisect import bisect_right
+import math
 from collections.abc import Sequence
 
 from rich.style import Style
 from rich.text import Text
 
-from glasschat.engine.steps import Token
 from glasschat.tui.drawing.canvas import Canvas, selects
-from glasschat.tui.drawing.charts import tick_labels
 from glasschat.tui.drawing.graphs import Bar, bar_chart, percent_tick
+from glasschat.tui.drawing.heat import Scale, scale_for, text_legend, text_style
+from glasschat.tui.drawing.heat_map import HeatMap, heat_map_lines
+from glasschat.tui.drawing.internals.names import token_at, token_columns, token_rows
 from glasschat.tui.drawing.palette import BOLD, Palette
 from glasschat.tui.drawing.text import percent, token_label
-from glasschat.tui.drawing.tokens import legend
 
-SHARE_LIMITS = (0.05, 0.2, 0.5)  # of the largest weight
-SHADES = " ·░▒▓█"
-SHADE_LIMITS = (0.01, 0.05, 0.15, 0.35, 0.65)
-MATRIX_MARGIN_COLUMNS = 28  # for the earlier keys' share, and each query's position and token
-MATRIX_MARGIN_ROWS = 3  # for the keys' axis and the scale
-TALLEST_CELL = 6
+MATRIX_MARGIN_COLUMNS = 22  # for each query's token and position, and the earlier keys' share
+MATRIX_MARGIN_ROWS = 5  # for the keys, the value and the scale
+NARROWEST_KEY = 3
 
 
-def weight_styles(
-    weights: Sequence[float], palette: Palette, *, skip_first: bool
-) -> tuple[list[Style], Text]:
-    """A style for each position, and their legend."""
-    peak = max(weights[1:] if skip_first else weights, default=1) or 1
-    # Rounded before they are used, so that the legend gives the very limits.
-    percents = [f"{100 * limit * peak:.2g}" for limit in SHARE_LIMITS]
-    limits = [float(limit) / 100 for limit in percents]
-    styles = [palette.weight[bisect_right(limits, weight)] for weight in weights]
+def weight_scale(weights: Sequence[float], *, skip_first: bool) -> Scale:
+    return scale_for(weights[1:] if skip_first else weights, "attention")
+
+
+def weight_styles(weights: Sequence[float], palette: Palette, *, skip_first: bool) -> list[Style]:
+    scale = weight_scale(weights, skip_first=skip_first)
+    styles = [text_style(weight, scale, palette) for weight in weights]
     if skip_first:
         styles[0] = palette.muted
-    labels = ["less", *(f"≥{limit}%" for limit in percents)]
-    return styles, legend("attention", labels, palette.weight, palette)
+    return styles
 
 
 def top_sources(
-    weights: Sequence[float], tokens: Sequence[Token], canvas: Canvas, *, skip_first: bool
+    weights: Sequence[float], pieces: Sequence[bytes], canvas: Canvas, *, skip_first: bool
 ) -> list[Text]:
     """The largest weights by position, over the legend of the shaded text."""
-    _, key = weight_styles(weights, canvas.palette, skip_first=skip_first)
-    notes = [Text(), *canvas.prose(key)]
+    scale = weight_scale(weights, skip_first=skip_first)
+    notes = [Text(), text_legend(scale, canvas.width, canvas.palette)]
     if skip_first:
         notes += canvas.note(
             f"The first token takes {percent(weights[0])}, and is left out of the shading (f)."
@@ -54,7 +48,7 @@ def top_sources(
         Bar(
             weights[position],
             percent(weights[position]),
-            token_label(tokens[position].piece),
+            token_label(pieces[position]),
             str(position),
             selects(position=position),
         )
@@ -66,7 +60,7 @@ def top_sources(
 
 def matrix_columns(width: int) -> int:
     """How many keys fit in a width."""
-    return max(4, (width - MATRIX_MARGIN_COLUMNS) // 2)
+    return max(4, (width - MATRIX_MARGIN_COLUMNS) // NARROWEST_KEY)
 
 
 def matrix_span(width: int, height: int) -> int:
@@ -74,26 +68,14 @@ def matrix_span(width: int, height: int) -> int:
     return max(4, min(height - MATRIX_MARGIN_ROWS, matrix_columns(width)))
 
 
-def _cell_size(count: int, canvas: Canvas) -> tuple[int, int]:
-    widest = max(2, (canvas.width - MATRIX_MARGIN_COLUMNS) // count)
-    tallest = (canvas.height - MATRIX_MARGIN_ROWS) // count
-    height = max(1, min(tallest, widest // 2, TALLEST_CELL))
-    return min(widest, 4 * height), height
-
-
-def _key_axis(pieces: Sequence[bytes], first: int, cell_width: int) -> Text:
-    """Tokens where the cells are wide enough for them, and otherwise positions."""
-    if cell_width >= 6:
-        labels = [Text(token_label(piece)) for piece in pieces]
-        for label in labels:
-            label.truncate(cell_width - 1, overflow="ellipsis")
-            label.align("center", cell_width)
-        return Text.assemble(*labels)
-    digits = len(str(first + len(pieces) - 1))
-    step = digits // cell_width + 1
-    offset = (cell_width - 1) // 2
-    ticks = {n * cell_width + offset: str(first + n) for n in range(0, len(pieces), step)}
-    return Text(tick_labels(ticks))
+def _shares(row: Sequence[float], seen: int, *, earlier: bool, rescaled: bool) -> list[float]:
+    """One query's cells. It sees only the first few keys."""
+    *keys, before = row
+    total = (sum(keys[1:]) or 1) if rescaled else 1
+    shares = [weight / total if n < seen else math.nan for n, weight in enumerate(keys)]
+    if rescaled:
+        shares[0] = math.nan
+    return [before, *shares] if earlier else shares
 
 
 def attention_grid(
@@ -103,44 +85,40 @@ def attention_grid(
     canvas: Canvas,
     *,
     skip_first: bool = False,
+    cursor: tuple[int | None, int | None] = (None, None),
 ) -> list[Text]:
-    """A row for each query from position `first`. Its last weight is for all the keys before."""
-    palette = canvas.palette
-    count = len(rows)
-    cell_width, cell_height = _cell_size(count, canvas)
-    gutter = 1 if cell_height >= 3 else 0  # or large cells of one shade would run together
+    """A row for each query from position `first`. Its last weight is for all the keys before.
+
+    The cursor is the positions of a query and a key.
+    """
+    positions = range(first, first + len(rows))
     rescaled = skip_first and not first
-    margin = 7 if first else 3
-    keys = _key_axis(pieces[:count], first, cell_width)
-    keys.stylize(palette.muted)
-    corner = "earlier" if first else ""
-    lines = [
-        Text.assemble((f"{'key':>{margin}} ", palette.muted), keys),
-        canvas.muted(f"{corner:>{margin}}┌{'─' * (count * cell_width)}┐ query"),
-    ]
-    for position, (row, piece) in enumerate(zip(rows, pieces, strict=False), first):
-        total = sum(row[1:]) if rescaled else 1
-        shades = [SHADES[bisect_right(SHADE_LIMITS, w / (total or 1))] for w in row[:count]]
-        if rescaled:
-            shades[0] = "-"
-        cells = "".join((shade * (cell_width - 2 * gutter)).ljust(cell_width) for shade in shades)
-        for part in range(cell_height):
-            labelled = part == (cell_height - gutter - 1) // 2
-            filled = part < cell_height - gutter
-            earlier = percent(row[-1]) + " " if first and labelled else ""
-            line = Text.assemble(
-                (f"{earlier:>{margin}}│", palette.muted),
-                (cells if filled else " " * len(cells), palette.accent),
-                ("│", palette.muted),
-            )
-            if labelled:
-                line.append(f"{position:>4} ", palette.muted)
-                line.append(token_label(piece), selects(position=position))
-            lines.append(line)
-    scale = Text()
-    for shade, limit in zip(SHADES[1:], SHADE_LIMITS, strict=True):
-        scale.append(shade, palette.accent)
-        scale.append(f" ≥{limit:.0%}  ", palette.muted)
+    earlier = bool(first)
+    values = [_shares(row, n + 1, earlier=earlier, rescaled=rescaled) for n, row in enumerate(rows)]
+    keys = token_columns("key", pieces, positions)
+    if earlier:
+        keys = keys._replace(labels=["earlier", *keys.labels])
+    first_key = first - earlier  # one before the span stands for all that are
+
+    def readout(row: int, column: int) -> str:
+        key = "all earlier keys" if column < earlier else token_at(pieces, first_key + column)
+        share = values[row][column]
+        shown = "not shown" if math.isnan(share) else percent(share)
+        return f"query {token_at(pieces, first + row)} → {key}: {shown}"
+
+    query, key = cursor
+    cell = None
+    if query is not None and key is not None and query in positions:
+        cell = query - first, max(0, min(key, positions[-1]) - first_key)
     whole = "what the first token leaves over" if rescaled else "the query's attention"
-    scale.append(f"of {whole}", palette.muted)
-    return [*lines, *canvas.prose(scale)]
+    heat = HeatMap(
+        values,
+        token_rows("query", pieces, positions),
+        keys,
+        Scale(1, f"of {whole}"),
+        readout,
+        lambda row, column: {"query": first + row, "source": first_key + column},
+        cell,
+        number="{:.0%}".format,
+    )
+    return heat_map_lines(heat, canvas)

@@ -1,99 +1,74 @@
 """Which experts a token used in each layer, and which each token used in one layer."""
 
-from bisect import bisect_right
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 
-from rich.style import Style
 from rich.text import Text
 
 from glasschat.engine.inspection.results import Choice, TokenExperts
 from glasschat.tui.drawing.canvas import Canvas, selects
-from glasschat.tui.drawing.charts import tick_labels
+from glasschat.tui.drawing.heat import scale_for
+from glasschat.tui.drawing.heat_map import WIDEST_ROW_LABEL, Axis, HeatMap, heat_map_lines, numbered
+from glasschat.tui.drawing.internals.names import token_rows
 from glasschat.tui.drawing.palette import BOLD
-from glasschat.tui.drawing.text import percent, token_label
+from glasschat.tui.drawing.text import percent
 
-SHADES = "░▒▓█"
-SHARE_LIMITS = (0.1, 0.2, 0.4)
-MARGIN = 9
-LABEL_WIDTH = 24  # left free beside the grid
-WIDEST_CELL = 4
-NUMBER_WIDTH = 4
-CHOICE_WIDTH = len("255 at 12.3%, ")
-MARGIN_ROWS = 7  # for the axis, the scale and the notes
-
-
-class _Row(NamedTuple):
-    number: int
-    choices: Sequence[Choice]
-    label: str
-    target: Style
+type Fields = Callable[[int], Mapping[str, int | None]]  # that a click on a row sets
+MARGIN_ROWS = 6  # for the axis, the scale and the notes
 
 
 def choice_list(choices: Sequence[Choice]) -> str:
     return ", ".join(f"{choice.expert} at {percent(choice.share)}" for choice in choices)
 
 
-def _cells(choices: Sequence[Choice], count: int, pitch: int, canvas: Canvas) -> Text:
-    shares = dict(choices)
-    thickness = max(1, pitch - 1)
-    cells = Text()
-    for expert in range(count):
-        if expert in shares:
-            shade = SHADES[bisect_right(SHARE_LIMITS, shares[expert])]
-            cells.append((shade * thickness).ljust(pitch), canvas.palette.accent)
-        else:
-            cells.append("·".ljust(pitch), canvas.palette.muted)
-    return cells
-
-
-def _scale(canvas: Canvas) -> list[Text]:
-    scale = Text.assemble(("· not used  ", canvas.palette.muted))
-    labels = [f"<{SHARE_LIMITS[0]:.0%}", *(f"≥{limit:.0%}" for limit in SHARE_LIMITS)]
-    for shade, label in zip(SHADES, labels, strict=True):
-        scale.append(shade, canvas.palette.accent)
-        scale.append(f" {label}  ", canvas.palette.muted)
-    return canvas.prose(scale.append("the router's share", canvas.palette.muted))
-
-
-def _pitch(count: int, canvas: Canvas) -> int:
-    """The cells for each expert's column."""
-    return max(0, min(WIDEST_CELL, (canvas.width - MARGIN - LABEL_WIDTH) // count))
-
-
-def _grid(rows: Sequence[_Row], name: str, count: int, canvas: Canvas) -> list[Text]:
-    """A column for each expert. If there are too many for that, their numbers are listed."""
-    pitch = _pitch(count, canvas)
-    if pitch > 0:
-        ticks = {MARGIN + 1 + n * pitch: str(n) for n in range(0, count, 1 if pitch > 2 else 4)}
-        axis = f"{'expert':>{MARGIN - 1}} {tick_labels(ticks)[MARGIN:]}"
-        lines = [canvas.muted(axis), canvas.muted(f"{name:>{MARGIN - 1}} ┌{'─' * count * pitch}┐")]
-    else:
-        lines = [canvas.muted(f"{name:>{MARGIN - 1}} │ experts of {count}, the likeliest first")]
-    for row in rows:
-        numbers = Text("".join(f"{choice.expert:>{NUMBER_WIDTH}}" for choice in row.choices))
-        line = Text.assemble(
-            (f"{row.number:>{MARGIN - 1}} │", canvas.palette.muted),
-            _cells(row.choices, count, pitch, canvas) if pitch > 0 else numbers,
-            ("│ ", canvas.palette.muted),
-            row.label,
-        )
-        line.stylize(row.target)
+def _listed(
+    rows: Sequence[Sequence[Choice]], axis: Axis, fields: Fields, canvas: Canvas
+) -> list[Text]:
+    margin = max(map(len, [axis.name, *axis.labels]))
+    lines = [canvas.muted(f"{axis.name:>{margin}} │ experts, the likeliest first")]
+    for row, (label, choices) in enumerate(zip(axis.labels, rows, strict=True)):
+        line = canvas.muted(f"{label:>{margin}} │ ").append(choice_list(choices))
+        line.stylize(selects(**fields(row)))
         line.truncate(canvas.width, overflow="ellipsis")
         lines.append(line)
-    return _scale(canvas) + lines if pitch > 0 else lines
+    return lines
+
+
+def _grid(
+    rows: Sequence[Sequence[Choice]], axis: Axis, fields: Fields, count: int, canvas: Canvas
+) -> list[Text]:
+    """A column for each expert. If there are too many for that, their numbers are listed."""
+    if count > canvas.width - WIDEST_ROW_LABEL - 1:
+        return _listed(rows, axis, fields, canvas)
+    values = [[dict(row).get(expert, 0.0) for expert in range(count)] for row in rows]
+
+    def readout(row: int, expert: int) -> str:
+        return f"{axis.name} {axis.labels[row]}, expert {expert}: {percent(values[row][expert])}"
+
+    heat = HeatMap(
+        values,
+        axis,
+        numbered("expert", range(count)),
+        scale_for((share for row in values for share in row), "the router's share"),
+        readout,
+        lambda row, _: fields(row),
+        number=lambda share: f"{share:.0%}" if share else "",
+    )
+    return heat_map_lines(heat, canvas)
+
+
+def _with_last_in_full(
+    name: str, choices: Sequence[Choice], draw: Callable[[Canvas], list[Text]], canvas: Canvas
+) -> list[Text]:
+    note = canvas.prose(Text.assemble((f"{name} used", BOLD), " ", choice_list(choices)))
+    return draw(canvas.without(note)) + note
 
 
 def experts_by_layer(used: TokenExperts, count: int, canvas: Canvas) -> list[Text]:
-    """Beside each layer, as many of its largest shares as fit."""
-    chosen = max(map(len, used.values()))
-    grid_width = _pitch(count, canvas) * count or NUMBER_WIDTH * chosen
-    listed = max(1, (canvas.width - MARGIN - grid_width - 1) // CHOICE_WIDTH)
-    rows = [
-        _Row(n, choices, choice_list(choices[:listed]), selects(layer=n))
-        for n, choices in used.items()
-    ]
-    return _grid(rows, "layer", count, canvas)
+    layers = list(used)
+    rows = list(used.values())
+    draw = partial(_grid, rows, numbered("layer", layers), lambda n: {"layer": layers[n]}, count)
+    return _with_last_in_full(f"Layer {layers[-1]}", rows[-1], draw, canvas)
 
 
 def experts_by_token(
@@ -104,11 +79,9 @@ def experts_by_token(
     count: int,
     canvas: Canvas,
 ) -> list[Text]:
-    """A row for each token from position `first`, and the last one's shares in full."""
-    rows = [
-        _Row(position, token[layer], token_label(piece), selects(position=position))
-        for position, (token, piece) in enumerate(zip(used, pieces, strict=True), first)
-    ]
-    shares = Text.assemble((f"Position {rows[-1].number} used", BOLD), " ")
-    shares.append(choice_list(rows[-1].choices))
-    return [*_grid(rows, "position", count, canvas), *canvas.prose(shares)]
+    """A row for each token from position `first`."""
+    positions = range(first, first + len(used))
+    rows = [token[layer] for token in used]
+    axis = token_rows("token", pieces, positions)
+    draw = partial(_grid, rows, axis, lambda n: {"position": positions[n]}, count)
+    return _with_last_in_full(f"Position {positions[-1]}", rows[-1], draw, canvas)

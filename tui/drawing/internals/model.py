@@ -88,7 +88,7 @@ def _positions(spec: ModelSpec) -> str:
     return "rotary" if any(m.rotary for m in spec.attention_layers.values()) else "none"
 
 
-def _facts(info: ModelInfo, spec: ModelSpec, tokens: int) -> dict[str, str]:
+def model_facts(info: ModelInfo, spec: ModelSpec, tokens: int) -> dict[str, str]:
     drafting = f", with {info.draft} drafting" if info.draft else ""
     tied = ", the head shares their embeddings" if spec.tied_head else ""
     per_token = info.cache_bytes_per_token
@@ -114,7 +114,7 @@ def _facts(info: ModelInfo, spec: ModelSpec, tokens: int) -> dict[str, str]:
 
 def model_lines(info: ModelInfo, spec: ModelSpec, tokens: int, canvas: Canvas) -> list[Text]:
     lines = canvas.prose(one_line(info.name), BOLD)
-    for name, fact in _facts(info, spec, tokens).items():
+    for name, fact in model_facts(info, spec, tokens).items():
         value = wrapped(one_line(fact), canvas.width - NAME_WIDTH - 3)
         lines += side_by_side([canvas.muted(name)], value, NAME_WIDTH)
     bars = []

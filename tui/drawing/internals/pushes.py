@@ -1,45 +1,79 @@
 """Which parts of the model raised a token's logit, and which lowered it."""
 
-from collections.abc import Sequence
+import heapq
+import math
+from dataclasses import replace
 
 from rich.text import Text
 
-from glasschat.engine.inspection.results import Contribution
+from glasschat.engine.inspection.maps import Pushes
 from glasschat.tui.drawing.canvas import Canvas
-from glasschat.tui.drawing.graphs import Bar, bar_chart
+from glasschat.tui.drawing.charts import wrapped
+from glasschat.tui.drawing.graphs import Bar
+from glasschat.tui.drawing.heat import scale_for, signed
+from glasschat.tui.drawing.heat_map import Axis, HeatMap
+from glasschat.tui.drawing.internals.head_maps import BESIDE_FROM, HeadCursor, by_head, map_and_list
+from glasschat.tui.drawing.internals.names import lead_name, part_name
+from glasschat.weights.spec import ModelSpec
 
-FEWEST_LISTED = 5
-
-
-def _name(part: Contribution) -> str:
-    if part.layer is None:
-        return part.part
-    if part.head is None:
-        return f"layer {part.layer} {part.part}"
-    return f"layer {part.layer} {part.part} {part.head}"
+NAMED_IN_A_LINE = 6
 
 
-def _bars(title: str, parts: Sequence[Contribution]) -> list[Bar]:
+def strongest_parts(pushes: Pushes, spec: ModelSpec, count: int) -> list[Bar]:
+    parts = pushes.parts
+    chosen = heapq.nlargest(count, parts, key=lambda part: abs(parts[part]))
     return [
-        Bar(part.amount, f"{part.amount:+.2f}", _name(part), "" if row else title)
-        for row, part in enumerate(parts)
+        Bar(parts[part], signed(parts[part]), part_name(part, spec))
+        for part in sorted(chosen, key=parts.__getitem__, reverse=True)
     ]
 
 
-def contribution_lines(
-    parts: Sequence[Contribution], target: str, canvas: Canvas, *, capped: bool
-) -> list[Text]:
-    total = sum(part.amount for part in parts)
-    cap = ", before the soft cap" if capped else ""
-    summary = canvas.note(
-        f"Pushes on the centred logit of {target}: its logit less the mean of all tokens', since "
-        f"what moves every logit alike changes no odds. All {len(parts):,} parts add up to it, "
-        f"{total:.2f}, with the final norm's scale held fixed{cap}."
+def _map(pushes: Pushes, spec: ModelSpec, cursor: HeadCursor) -> HeatMap:
+    """Under the heads, a row for recurrent mixers if there are any, and one for feed-forwards."""
+    blocks = ["mlp"] if len(spec.attention_layers) == len(spec.layers) else ["attention", "mlp"]
+    names = [*map(str, range(spec.heads)), *blocks]
+    layers = range(len(spec.layers))
+    grid = [[pushes.parts.get(f"{n}.{name}", math.nan) for name in names] for n in layers]
+    scale = scale_for((push for layer in grid for push in layer), "logits", is_signed=True)
+
+    def readout(row: int, layer: int) -> str:
+        part = f"{layer}.{names[row]}"
+        if part not in pushes.parts:
+            return f"There is no part {part} of its own."
+        return f"{part_name(part, spec)}: {signed(pushes.parts[part])}"
+
+    labels = [name.replace("attention", "recurrent") for name in names]
+
+    def fields(row: int, layer: int) -> dict[str, int | None]:
+        return {"layer": layer, "head": row if row < spec.heads else None}
+
+    layer, head = cursor
+    heat = by_head(grid, scale, (layer, len(names) - 1 if head is None else head), signed)
+    return replace(heat, rows=Axis("head", labels), readout=readout, fields=fields, number=signed)
+
+
+def _in_two_lines(pushes: Pushes, spec: ModelSpec, canvas: Canvas) -> list[Text]:
+    bars = strongest_parts(pushes, spec, len(pushes.parts))
+    up = [bar for bar in bars if bar.value > 0]
+    down = [bar for bar in reversed(bars) if bar.value < 0]
+    lines = []
+    for title, side in (("pushed it up  ", up), ("pushed it down", down)):
+        named = [f"{bar.label} {bar.printed}" for bar in side[:NAMED_IN_A_LINE]]
+        while len(", ".join(named)) > canvas.width - len(title) - 2 and len(named) > 1:
+            named.pop()
+        lines.append(canvas.muted(title).append(f"  {', '.join(named)}"))
+    return lines
+
+
+def pushes_lines(pushes: Pushes, spec: ModelSpec, cursor: HeadCursor, canvas: Canvas) -> list[Text]:
+    cap = ", before the soft cap" if pushes.capped else ""
+    summary = (
+        f"Direct shares of {lead_name(pushes.pair)}. All {len(pushes.parts):,} parts add up to "
+        f"it, {pushes.lead:.2f}, with the final norm's scale held fixed{cap}."
     )
-    chart = canvas.sized(height=canvas.height - len(summary) - 1)
-    count = max(FEWEST_LISTED, (chart.height - 2) // 2)
-    by_size = sorted(parts, key=lambda part: abs(part.amount), reverse=True)
-    up = [part for part in by_size if part.amount > 0][:count]
-    down = [part for part in by_size if part.amount < 0][:count]
-    bars = [*_bars("pushed it up", up), *_bars("pushed it down", down)]
-    return [*summary, Text(), *bar_chart(bars, chart)]
+    lines = wrapped(summary, canvas.width, canvas.palette.muted)
+    if canvas.height and canvas.width < BESIDE_FROM:
+        lines += _in_two_lines(pushes, spec, canvas)
+    heat = _map(pushes, spec, cursor)
+    rest = canvas.without(lines)
+    return lines + map_and_list(heat, lambda count: strongest_parts(pushes, spec, count), rest)

@@ -12,38 +12,44 @@ from glasschat.tui.drawing.palette import BOLD
 from glasschat.tui.drawing.text import one_line, progress_label, quoted_token
 from glasschat.tui.drawing.tokens import flowing_label
 from glasschat.tui.screens.inspector.state import InspectorState, cycled
-from glasschat.tui.screens.inspector.views import VIEW_KEYS, WALK, WORDS, View, views_of
+from glasschat.tui.screens.inspector.views import WALK, WORDS, View, views_of
 from glasschat.weights.common.progress import Progress
 
 LONGEST_LEAD_IN = 60
 
 
+def _tab(view: View, number: int, label: str, current: int, canvas: Canvas) -> Text:
+    tab = Text(label)
+    if number == current:
+        tab.stylize(canvas.palette.heading)
+    else:
+        tab.stylize(canvas.palette.muted, 0, len(view.key))
+    tab.stylize(selects(view=number))
+    return tab
+
+
 def _tabs(views: Sequence[View], current: int, canvas: Canvas) -> list[Text]:
+    """Two rows: the tabs over a rule or, where that is too wide, the tabs alone."""
     palette = canvas.palette
-    labels = [f"{key} {view.name}" for key, view in zip(VIEW_KEYS, views, strict=False)]
-    tight = [label.replace(" ", "", 1) for label in labels]
-    if len(" ".join(tight)) > canvas.width:
-        labels = [label if n == current else VIEW_KEYS[n] for n, label in enumerate(labels)]
-    elif len(" ".join(labels)) > canvas.width:
-        labels = tight
+    labels = [f"{view.key} {view.name}" for view in views]
+    needed = len(" ".join(labels))
+    if needed > 2 * canvas.width - max(map(len, labels)):
+        labels = [label if n == current else views[n].key for n, label in enumerate(labels)]
+        needed = 0
+    tabs = [_tab(view, n, labels[n], current, canvas) for n, view in enumerate(views)]
+    if needed > canvas.width:
+        tabs[current].stylize(palette.active)
+        halves = tabs[: len(tabs) // 2], tabs[len(tabs) // 2 :]
+        spaced = [Text("  ").join(half) for half in halves]
+        fits = all(row.cell_len <= canvas.width for row in spaced)
+        return spaced if fits else [Text(" ").join(half) for half in halves]
     spare = canvas.width - sum(map(len, labels))
     gap = max(1, min(4, spare // (len(labels) - 1)))
+    start = sum(len(label) + gap for label in labels[:current])
     faint = palette.muted + Style(dim=True)
-    tabs = Text()
-    rule = Text()
-    for number, label in enumerate(labels):
-        tab = Text(label)
-        if number == current:
-            tab.stylize(palette.heading)
-            rule.append("━" * len(label), palette.heading)
-        else:
-            tab.stylize(palette.muted, 0, 1)
-            rule.append("─" * len(label), faint)
-        tab.stylize(selects(view=number))
-        tabs.append(tab).append(" " * gap)
-        rule.append("─" * gap, faint)
+    rule = Text.assemble(("─" * start, faint), ("━" * len(labels[current]), palette.heading))
     rule.append("─" * (canvas.width - len(rule)), faint)
-    return [tabs, rule]
+    return [Text(" " * gap).join(tabs), rule]
 
 
 def _lead_in(state: InspectorState, canvas: Canvas) -> Text:

@@ -1,35 +1,40 @@
 """The inspector: several views of one token."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from contextlib import aclosing
 from typing import Any, ClassVar
 
+from rich.text import Text
 from textual import events
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Horizontal
 from textual.geometry import Size
 
-from glasschat.engine.steps import Step, Token
-from glasschat.tui.drawing.text import token_label
+from glasschat.tui.drawing.canvas import Canvas
 from glasschat.tui.drawing.walk_text import STOPS
-from glasschat.tui.screens.dialogs import Ask, Choose, Page
+from glasschat.tui.screens.dialogs import Page
+from glasschat.tui.screens.inspector.fetching import CachedEngine, Figure
 from glasschat.tui.screens.inspector.header import header_lines
-from glasschat.tui.screens.inspector.state import InspectorState, cycled, parse_layer_and_head
+from glasschat.tui.screens.inspector.questions import Questions
+from glasschat.tui.screens.inspector.state import InspectorState, cycled
 from glasschat.tui.screens.inspector.views import (
     ATTEND,
     EXPERTS,
+    LENS,
     MATRIX,
-    VIEW_KEYS,
     VIEWS,
     WALK,
+    WHAT_IF,
+    WHY,
     WORDS,
-    CachedEngine,
+    Travels,
     View,
     views_of,
 )
 from glasschat.tui.screens.inspector.widgets import FigureView, Selected, ShadedText
+from glasschat.tui.screens.picture import export_picture
 from glasschat.tui.session.engine import EngineConnection
+from glasschat.tui.session.inspection import Passage
 from glasschat.weights.common.errors import GlasschatError
 
 VIEW_ACTIONS = {action for view in VIEWS for action in view.actions}
@@ -38,15 +43,17 @@ TOUR_END = (
     "That was one token. Press 2 to see where it attends, 5 to watch the answer form, 8 to "
     "explore words, or esc to chat."
 )
-MOST_LISTED = 2000
-AROUND_FIGURE = Size(3, 6)  # padding and scrollbar; heading, header and footer
+AROUND_FIGURE = Size(3, 5)  # padding and scrollbar; heading, header and footer
 
 
-class InspectorScreen(Page[None]):
-    """Each key or click replaces `state` at once. Only the figure is fetched in the background."""
+class InspectorScreen(Page[tuple[str, ...]]):
+    """Each key or click replaces `state` at once. Only the figure is fetched in the background.
+
+    It may close with parts that the chat is to go on without.
+    """
 
     DEFAULT_CSS = """
-    InspectorScreen #header { min-height: 4; max-height: 4; overflow-y: hidden; }
+    InspectorScreen #header { min-height: 3; max-height: 3; overflow-y: hidden; }
     InspectorScreen #body { height: 1fr; }
     InspectorScreen ShadedText { display: none; max-width: 88; }
     InspectorScreen .with-text ShadedText { display: block; }
@@ -58,23 +65,39 @@ class InspectorScreen(Page[None]):
     # None has priority, which would let it overtake the keys typed before it.
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("shift+tab", "next_view(-1)", show=False),
-        *(Binding(key, f"view({n})", show=False) for n, key in enumerate(VIEW_KEYS)),
+        *(Binding(view.key, f"view({view.key!r})", show=False) for view in VIEWS),
         Binding("space", "stop(1)", "next stop"),
         Binding("backspace", "stop(-1)", "previous", key_display="⌫"),
+        Binding("left", "cursor(0, -1)", "cell", key_display="←↑↓→"),
+        Binding("right", "cursor(0, 1)", show=False),
+        Binding("up", "cursor(-1, 0)", show=False),
+        Binding("down", "cursor(1, 0)", show=False),
+        Binding("left", "arrow(-1)", "token", key_display="←→"),
+        Binding("right", "arrow(1)", show=False),
+        Binding("m", "method", "method"),
+        Binding("m", "lens_map", "map"),
+        Binding("space", "pause", "pause"),
         Binding("enter", "type_words", "type words", key_display="enter"),
-        Binding("left", "move(-1)", "token", key_display="←→"),
-        Binding("right", "move(1)", show=False),
+        Binding("enter", "link", "link to", key_display="enter"),
+        Binding("enter", "other", "compare with", key_display="enter"),
+        Binding("t", "choose_token('target')", "target"),
+        Binding("a", "choose_token('against')", "against"),
+        Binding("n", "span", "span"),
         Binding("l", "layer(1)", "layer", key_display="l/L"),
         Binding("L", "layer(-1)", show=False),
         Binding("h", "head(1)", "head", key_display="h/H"),
         Binding("H", "head(-1)", show=False),
-        Binding("g", "go_to", "go to"),
         Binding("f", "skip_first", "first token"),
         Binding("o", "switch_off(False)", "off", key_display="o/O"),
         Binding("O", "switch_off(True)", show=False),
         Binding("x", "hide", "hide"),
+        Binding("enter", "keep", "keep", key_display="enter"),
+        Binding("comma", "move(-1)", "token", key_display=",."),
+        Binding("full_stop", "move(1)", show=False),
         Binding("c", "clear", "clear"),
-        Binding("tab", "next_view(1)", "view", key_display="1-9"),
+        Binding("g", "go_to", "go to"),
+        Binding("e", "export", "export"),
+        Binding("tab", "next_view(1)", "view"),
         Binding("up", "scroll_rows(-1)", show=False),
         Binding("down", "scroll_rows(1)", show=False),
         Binding("pageup", "scroll_rows(-12)", show=False),
@@ -82,24 +105,20 @@ class InspectorScreen(Page[None]):
     ]
 
     def __init__(
-        self,
-        connection: EngineConnection,
-        tokens: Sequence[Token],
-        position: int,
-        steps: Mapping[int, Step],
-        *,
-        tour: bool = False,
+        self, connection: EngineConnection, passage: Passage, *, tour: bool = False
     ) -> None:
         info = connection.ready()
         super().__init__(f"Inside {info.label}")
         assert info.spec is not None
-        first_view = VIEWS.index(WALK if tour else ATTEND)
-        self.state = InspectorState(info, info.spec, tokens, steps, position, first_view)
+        tokens, position, steps, against = passage
         self._views = views_of(info.spec)
+        view = self._views.index(WALK if tour else WHY)
+        self.state = InspectorState(info, info.spec, tokens, steps, position, view, against=against)
         self._connection = connection
         self._engine = CachedEngine(connection)
         self._tour = tour
         self._shown_view: View | None = None
+        self._shown: tuple[InspectorState, Figure] | None = None
         self._fetched_for = Size()
         self._header = FigureView(id="header")
         self._text = ShadedText(tokens)
@@ -121,17 +140,30 @@ class InspectorScreen(Page[None]):
 
     def on_resize(self, event: events.Resize) -> None:
         # These alone need other numbers for another size.
-        if self.view in (MATRIX, EXPERTS) and event.size != self._fetched_for:
+        if self.view in (MATRIX, LENS, EXPERTS) and event.size != self._fetched_for:
             self._show_state()
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        """On a map, the arrows move its cursor. Elsewhere they move to another token."""
+        if action == "cursor":
+            return self._travels is not None
+        if action == "arrow":
+            return self._travels is None and "move" in self.view.actions
         return action not in VIEW_ACTIONS or action in self.view.actions
+
+    @property
+    def _travels(self) -> Travels:
+        return self.view.travels(self.state, self.app.size - AROUND_FIGURE)
+
+    @property
+    def _questions(self) -> Questions:
+        return Questions(self.app, self.state, self._change, lambda why: self.say(why, error=True))
 
     def show_progress(self) -> None:
         self._header.redraw()
 
     def _change(self, **fields: Any) -> None:
-        self.state = replace(self.state, **fields)
+        self.state = self.state.changed(fields)
         self._show_state()
 
     def _show_state(self) -> None:
@@ -142,7 +174,7 @@ class InspectorScreen(Page[None]):
             self._body.set_class(self.view is ATTEND, "with-text")
             self._clear_figure()
             self._figure.scroll_home(animate=False)
-            self.refresh_bindings()
+        self.refresh_bindings()
         self._header.show_figure(
             lambda canvas: header_lines(self.state, self._connection.progress, canvas)
         )
@@ -152,6 +184,7 @@ class InspectorScreen(Page[None]):
             self.say(TOUR_END if self.state.stop == len(STOPS) - 1 else TOUR_HINT)
 
     def _clear_figure(self) -> None:
+        self._shown = None
         if self._figure.is_attached:
             self._figure.clear()
             self._text.clear(self.state.position)
@@ -160,11 +193,19 @@ class InspectorScreen(Page[None]):
         state = self.state
         try:
             figure = await self.view.fetch(state, self._engine, self._fetched_for - AROUND_FIGURE)
+            self._show_figure(state, figure)
+            if figure.later:
+                async with aclosing(figure.later()) as figures:
+                    async for later in figures:
+                        self._show_figure(state, later)
         except GlasschatError:
             self._clear_figure()  # or the last numbers would stand under the new header
             raise
+
+    def _show_figure(self, state: InspectorState, figure: Figure) -> None:
         if not self._figure.is_attached:
             return
+        self._shown = state, figure
         self._figure.show_figure(figure.draw)
         if figure.token_styles:
             self._text.shade(figure.token_styles, state.position)
@@ -174,9 +215,10 @@ class InspectorScreen(Page[None]):
     def on_selected(self, event: Selected) -> None:
         self._change(**event.fields)
 
-    def action_view(self, number: int) -> None:
-        if number < len(self._views):
-            self._change(view=number)
+    def action_view(self, key: str) -> None:
+        for number, view in enumerate(self._views):
+            if view.key == key:
+                self._change(view=number)
 
     def action_next_view(self, offset: int) -> None:
         self._change(view=(self.state.view + offset) % len(self._views))
@@ -189,6 +231,12 @@ class InspectorScreen(Page[None]):
     def action_move(self, offset: int) -> None:
         last = len(self.state.tokens) - 1
         self._change(position=max(0, min(last, self.state.position + offset)))
+
+    action_arrow = action_move
+
+    def action_cursor(self, *offsets: int) -> None:
+        travels = zip(self._travels or (), offsets, strict=False)
+        self._change(**{way.field: way.moved(self.state, offset) for way, offset in travels})
 
     def action_stop(self, offset: int) -> None:
         self._change(stop=max(0, min(len(STOPS) - 1, self.state.stop + offset)))
@@ -204,23 +252,7 @@ class InspectorScreen(Page[None]):
         self._change(head=cycled(self.state.head, offset, count, with_mean=self.view is not WALK))
 
     def action_go_to(self) -> None:
-        spec = self.state.spec
-
-        def go_to(answer: str | None) -> None:
-            if answer is None:
-                return
-            if place := parse_layer_and_head(answer, spec):
-                layer, head = place
-                self._change(layer=layer, head=head)
-            else:
-                self.say(
-                    f"Layers run from 0 to {len(spec.layers) - 1}, and heads from 0 to "
-                    f"{spec.heads - 1}.",
-                    error=True,
-                )
-
-        question = Ask("Go to a layer and head", placeholder="such as 4 2, or only a layer")
-        self.app.push_screen(question, go_to)
+        self._questions.head()
 
     def action_skip_first(self) -> None:
         if self.view is MATRIX:
@@ -238,31 +270,55 @@ class InspectorScreen(Page[None]):
             self._change(heads_off=state.heads_off ^ {(state.layer, state.head)})
 
     def action_hide(self) -> None:
-        state = self.state
-        earlier = range(state.position - 1, -1, -1)[:MOST_LISTED]
-        if not earlier:
-            self.say("No token comes before this one. Move to a later one first.")
-            return
+        self._questions.hidden_token()
 
-        def row(position: int) -> str:
-            mark = "hidden " if position in state.hidden else ""
-            return f"{position:>5} {mark}{token_label(state.tokens[position].piece)}"
-
-        def hide(choice: int | None) -> None:
-            if choice is not None:
-                self._change(hidden=self.state.hidden ^ {earlier[choice]})
-
-        self.app.push_screen(Choose("Hide, or show again", [row(n) for n in earlier]), hide)
+    def action_keep(self) -> None:
+        if parts := self.state.parts_off:
+            self.finish(tuple(map(str, parts)))
+        else:
+            self.say("Switch a head or a layer off first, with o or O.")
 
     def action_clear(self) -> None:
         if self.view is WORDS:
             self._change(words="")
-        else:
+        elif self.view is WHAT_IF:
             self._change(heads_off=frozenset(), layers_off=frozenset(), hidden=frozenset())
+        else:
+            self._change(target=None, against=None)
 
     def action_type_words(self) -> None:
-        def look_up(answer: str | None) -> None:
-            if answer is not None:
-                self._change(words=answer)
+        self._questions.words()
 
-        self.app.push_screen(Ask("Words", self.state.words, "king - man + woman"), look_up)
+    def action_choose_token(self, field: str) -> None:
+        self._questions.token(field, self._connection)
+
+    def action_link(self) -> None:
+        self._questions.linked_token()
+
+    def action_lens_map(self) -> None:
+        self._change(lens_map=not self.state.lens_map)
+
+    def action_method(self) -> None:
+        self._questions.method()
+
+    def action_span(self) -> None:
+        self._questions.span()
+
+    def action_pause(self) -> None:
+        self._change(paused=not self.state.paused)
+
+    def action_other(self) -> None:
+        self._questions.other_model(has_adapter=bool(self._connection.options.adapter))
+
+    def action_export(self) -> None:
+        if (shown := self._shown) is None:
+            self.say("There is nothing to save yet.")
+            return
+        state, figure = shown
+
+        def draw(canvas: Canvas) -> list[Text]:
+            subject = [header_lines(state, None, canvas)[-1], Text()]
+            return [*subject, *(figure.picture or figure.draw)(canvas.without(subject))]
+
+        name = self.view.name
+        export_picture(self, draw, f"{name} · {state.info.label}", name.lower().replace(" ", "-"))

@@ -1,12 +1,19 @@
 """What the inspector is looking at."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
 
+from glasschat.engine.inspection.maps import Method, Over
 from glasschat.engine.inspection.results import Subject
 from glasschat.engine.options import ModelInfo
+from glasschat.engine.parts import BLOCKS, Part
+from glasschat.engine.service.requests import Rewording
 from glasschat.engine.steps import Step, Token
 from glasschat.weights.spec import ModelSpec
+
+USUALLY_SWEPT = 32  # tokens; the time grows with them
 
 
 @dataclass(frozen=True)
@@ -31,6 +38,45 @@ class InspectorState:
     layers_off: frozenset[int] = frozenset()
     hidden: frozenset[int] = frozenset()
     words: str = ""
+    # What is explained, if not the token that came next, and against what. They are ids.
+    target: int | None = None
+    against: int | None = None
+    # With `layer` and `head`, where the cursor is on a map. The first two are positions.
+    query: int | None = None
+    source: int | None = None
+    block: int | None = None
+    lens_map: bool = False
+    method: Method = "zero"
+    over: Over = "heads"
+    swept: int = USUALLY_SWEPT
+    corrupt: Rewording | None = None
+    paused: bool = False
+    other: tuple[tuple[str, str], ...] = ()  # how the model to compare with differs
+
+    def changed(self, fields: Mapping[str, Any]) -> InspectorState:
+        """What was chosen about one token says nothing of the next."""
+        if fields.get("position", self.position) != self.position:
+            fields = dict.fromkeys(["target", "against", "query", "corrupt"]) | dict(fields)
+        return replace(self, **fields)
+
+    def last_tokens(self, count: int) -> range:
+        return range(max(0, self.position + 1 - count), self.position + 1)
+
+    @cached_property
+    def pieces(self) -> list[bytes]:
+        """Of the tokens that have been read."""
+        return [token.piece for token in self.tokens[: self.position + 1]]
+
+    @property
+    def linked(self) -> int:
+        if self.source is not None and 0 <= self.source <= self.position:
+            return self.source
+        return max(0, self.position - 1)
+
+    @property
+    def parts_off(self) -> tuple[Part, ...]:
+        blocks = (Part(layer, block) for layer in sorted(self.layers_off) for block in BLOCKS)
+        return *(Part(*head) for head in sorted(self.heads_off)), *blocks
 
     @property
     def walked_layer(self) -> int:
@@ -48,9 +94,15 @@ class InspectorState:
         return self.following.token() if self.following else None
 
     @property
+    def reading(self) -> Subject:
+        """For a view that is about no one next token."""
+        return Subject(tuple(token.id for token in self.tokens[: self.position + 1]))
+
+    @property
     def subject(self) -> Subject:
-        ids = tuple(token.id for token in self.tokens[: self.position + 1])
-        return Subject(ids, self.next_token.id if self.next_token else None)
+        came_next = self.next_token.id if self.next_token else None
+        target = came_next if self.target is None and came_next != self.against else self.target
+        return Subject(self.reading.ids, target, self.against)
 
 
 def cycled(number: int | None, offset: int, count: int, *, with_mean: bool) -> int | None:
@@ -59,15 +111,3 @@ def cycled(number: int | None, offset: int, count: int, *, with_mean: bool) -> i
         return ((number or 0) + offset) % count
     options = [None, *range(count)]
     return options[(options.index(number) + offset) % len(options)]
-
-
-def parse_layer_and_head(text: str, spec: ModelSpec) -> tuple[int, int | None] | None:
-    """From `4 2` or `4`. None if the model has no such layer and head."""
-    words = text[:40].replace(",", " ").split()
-    if len(words) not in (1, 2) or not all(word.isdecimal() for word in words):
-        return None
-    layer = int(words[0])
-    head = int(words[1]) if len(words) == 2 else None
-    if layer >= len(spec.layers) or (head or 0) >= spec.heads:
-        return None
-    return layer, head

@@ -10,7 +10,7 @@ from textual import events
 from textual.message import Message
 
 from glasschat.engine.steps import Token
-from glasschat.tui.drawing.canvas import Canvas, row_to_keep_in_view, selected_by
+from glasschat.tui.drawing.canvas import Canvas, selected_by
 from glasschat.tui.drawing.palette import Palette
 from glasschat.tui.drawing.tokens import flowing_label
 from glasschat.tui.widgets.lines import Drawing, Pointed, TokenText
@@ -31,9 +31,7 @@ class FigureView(Drawing):
         self.auto_links = False  # or each move of the pointer over a target would repaint
 
     def show_figure(self, draw: Callable[[Canvas], Sequence[Text]]) -> None:
-        self.show(lambda width, palette: draw(Canvas(width, self.size.height, palette)))
-        if (row := row_to_keep_in_view(self.lines)) is not None:
-            self.reveal(row)
+        self.show(lambda width, palette: draw(Canvas(width, max(1, self.size.height), palette)))
 
     def clear(self) -> None:
         self.show_figure(lambda _: ())

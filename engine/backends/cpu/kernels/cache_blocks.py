@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -108,7 +108,7 @@ class Heads:
         """From a layer's bytes in one block: [key head, position, width]."""
         heads = layer.reshape(self.kv_count, self.head_bytes)
         element = {"F32": np.float32, "F16": np.float16, "I16": np.int16}[self.cache_type]
-        stored = heads[:, self.keys_bytes : 2 * self.keys_bytes].view(element)
+        stored: NDArray[Any] = heads[:, self.keys_bytes : 2 * self.keys_bytes].view(element)
         in_a_lane = 2 if self.scaled else 1
         strips = stored.reshape(self.kv_count, -1, BLOCK // in_a_lane, LANES, in_a_lane)
         by_position = strips.transpose(0, 2, 4, 1, 3).astype(np.float32, order="C")

@@ -1,0 +1,128 @@
+"""The commands about where heads look."""
+
+from functools import partial
+from typing import Any
+
+import click
+
+from glasschat.tui.commands.inspect.common import (
+    View,
+    head_options,
+    layer_and_head,
+    result_options,
+    view_options,
+)
+from glasschat.tui.commands.options import edit_options
+from glasschat.tui.commands.output import notice, progress
+from glasschat.weights.common.errors import UsageError
+lazy from glasschat.engine.inspection.attention import (
+    attention_matrix,
+    profile_heads,
+    with_earlier_summed,
+)
+lazy from glasschat.tui.drawing.internals.attention import (
+    attention_grid,
+    matrix_columns,
+    matrix_span,
+)
+lazy from glasschat.tui.drawing.internals.head_maps import links_lines
+lazy from glasschat.tui.drawing.internals.heads import head_map
+
+
+def _parse_span(span: str, length: int) -> tuple[int, int]:
+    try:
+        start, stop = span.split(":")
+        return int(start or 0), int(stop or length)
+    except ValueError:
+        raise UsageError(f"--span takes START:STOP, within 0:{length}.") from None
+
+
+@click.command()
+@head_options
+@click.option("--span", metavar="START:STOP", help="Only these query tokens.")
+@click.option("--skip-first", is_flag=True, help="Draw shares of what the first token leaves over.")
+@view_options
+def attention(
+    layer: int | None, head: str | None, span: str | None, skip_first: bool, **flags: Any
+) -> None:
+    """Show how much each token of TEXT attends to each earlier one.
+
+    Without a layer or a head, the mean of all.
+    """
+    layer, number = layer_and_head(layer, head)
+    view = View(flags)
+    ids = view.inspector.ids
+    width, height, _ = view.canvas
+    fitting = matrix_span(width, height) if height else matrix_columns(width)
+    start = 0 if view.as_json else max(0, len(ids) - fitting)
+    start, stop = _parse_span(span, len(ids)) if span else (start, len(ids))
+    matrix = attention_matrix(view.model, ids, layer, number, (start, stop), progress)
+    if start and not span:
+        notice(f"Showing the last {fitting} of {len(ids):,} tokens. Choose others with --span.")
+    fields = {"layer": layer, "head": number, "first_query": start}
+    view.present(
+        lambda canvas: attention_grid(
+            with_earlier_summed(matrix, start), view.pieces, start, canvas, skip_first=skip_first
+        ),
+        [{"ids": ids[:stop], "weights": matrix.tolist(), **fields}],
+    )
+
+
+def _position(name: str, view: View, before: int) -> int:
+    """A number, or the last token before there with that text."""
+    if name.removeprefix("-").isdecimal() and len(name) < 10:
+        position = int(name) + (before if name.startswith("-") else 0)
+        if not 0 <= position < before:
+            raise UsageError(f"There is no position {name}. Choose one from 0 to {before - 1}.")
+        return position
+    texts = view.inspector.tokens[:before]
+    found = [n for n, text in enumerate(texts) if text == name]
+    found = found or [n for n, text in enumerate(texts) if text.strip() == name.strip()]
+    if not found:
+        raise UsageError(
+            f"No token up to position {before - 1} is {name!r:.40}. Give a position; "
+            "`glasschat tokenize` shows the tokens."
+        )
+    return found[-1]
+
+
+@click.command()
+@click.option("--from", "query", default="-1", metavar="TOKEN|N", help="Default: the last token.")
+@click.option(
+    "--to", "key", required=True, metavar="TOKEN|N", help="An earlier token, or its place."
+)
+@view_options
+def links(query: str, key: str, **flags: Any) -> None:
+    """Show which heads look from one token of TEXT to another."""
+    view = View(flags)
+    start = _position(query, view, len(view.inspector.ids))
+    end = _position(key, view, start + 1)
+    grid = view.inspector.links(start)[..., end].tolist()
+    view.present(
+        partial(links_lines, grid, view.pieces, start, end, (None, None)),
+        (
+            {"part": f"{n}.{head}", "weight": grid[n][head], "query": start, "key": end}
+            for n, mixer in view.model.checkpoint.spec.attention_layers.items()
+            for head in range(mixer.heads)
+        ),
+    )
+
+
+@click.command()
+@result_options
+@edit_options
+def heads(**flags: Any) -> None:
+    """Name every head by where it looks, in random tokens said twice."""
+    view = View(flags)
+    profiles = profile_heads(view.model)
+    view.present(
+        partial(head_map, profiles, None, None),
+        (
+            {"part": f"{n}.{head}", "behaviour": profile.behaviour, **profile._asdict()}
+            for n, layer in enumerate(profiles)
+            for head, profile in enumerate(layer)
+        ),
+    )
+
+
+COMMANDS = (attention, links, heads)

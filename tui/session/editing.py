@@ -1,0 +1,113 @@
+"""Changes the model that the chat goes on with, and shows what the change did."""
+
+from dataclasses import replace
+
+from glasschat.engine.edits import SERVER_TAKES_NO_EDITS, UNEDITED, ModelEdits
+from glasschat.engine.options import ModelInfo
+from glasschat.tui.conversations.tree import Node
+from glasschat.tui.paths import to_path
+from glasschat.tui.session.navigator import Navigator
+from glasschat.tui.session.replies import ReplyWriter
+from glasschat.tui.session.state import State
+from glasschat.tui.session.storage import Storage
+from glasschat.weights.common.errors import UsageError
+
+
+class ModelEditor:
+    def __init__(
+        self, state: State, storage: Storage, replies: ReplyWriter, navigator: Navigator
+    ) -> None:
+        self._state = state
+        self._storage = storage
+        self._replies = replies
+        self._navigator = navigator
+
+    def editable(self) -> ModelInfo:
+        info = self._state.engine.ready()
+        if info.spec is None:
+            raise UsageError(SERVER_TAKES_NO_EDITS)
+        return info
+
+    async def apply(self, edits: ModelEdits) -> None:
+        """In place of those before. A reply that is running stops: it holds one model's numbers."""
+        state = self._state
+        self.editable()
+        await self._replies.stop()
+        await state.engine.edit(edits)
+        self._replies.remember_setup()
+        self._storage.note(state.conversation)
+        await self._navigator.refresh(scores_too=True)
+        keymap = state.keymap
+        state.notifier.say(
+            f"Replies now come from the edited model. {keymap['regenerate']} writes the last one "
+            f"again, and {keymap['beside_unedited']} sets one beside the unedited reply."
+            if edits
+            else "The model is unedited."
+        )
+
+    async def switch_off(self, *parts: str) -> None:
+        edits = self.editable().edits
+        await self.apply(edits.with_changes({"off": (*edits.off, *parts)}))
+
+    async def switch_on(self, parts: str) -> None:
+        """With no parts, every edit goes."""
+        edits = self.editable().edits
+        named = ModelEdits(off=(parts,)).factors
+        for part in named.keys() - edits.factors.keys():
+            raise UsageError(f"{part} is not edited. {self._state.keymap['edits']} shows what is.")
+        kept = {str(part): factor for part, factor in edits.factors.items() if part not in named}
+        await self.apply(edits.with_changes({"off": (), "scale": kept}) if named else UNEDITED)
+
+    async def scale(self, typed: str) -> None:
+        edits = self.editable().edits
+        earlier = [f"{part}={factor}" for part, factor in edits.factors.items()]
+        await self.apply(edits.with_changes({"off": (), "scale": (*earlier, typed)}))
+
+    async def steer(self, typed: str) -> None:
+        """`TOWARD | AWAY`, a file, or a number for the strength."""
+        edits = self.editable().edits
+        toward, bar, away = map(str.strip, typed.partition("|"))
+        changes: dict[str, object]
+        if bar:
+            changes = {"toward": toward, "away": away}
+        elif edits.steers and typed.lstrip("+-").replace(".", "", 1).isdecimal():
+            await self.apply(edits.with_changes({"steer_strength": typed}))
+            return
+        elif to_path(typed).is_file():
+            changes = {"steer": to_path(typed).absolute()}
+        else:
+            raise UsageError(
+                f"There is no file {typed!r:.80}. Name a control vector's file, or two texts, as "
+                "in /steer I love this | I hate this"
+            )
+        await self.apply(edits.without_steering().with_changes(changes))
+
+    async def unedited_beside(self) -> tuple[Node, Node]:
+        """The reply at the cursor, after a sibling by the unedited model with the same seed.
+
+        If there is none yet, it is written in the background.
+        """
+        state = self._state
+        await self._navigator.hold_still()
+        info = self.editable()
+        reply = state.node
+        if not (reply.edits and reply.parent and reply.sampling):
+            raise UsageError(
+                f"An edited model did not write this. {state.keymap['edits']} edits the model, and "
+                f"{state.keymap['regenerate']} writes the reply again."
+            )
+        if (reply.model, reply.vocabulary) != (info.label_with(reply.edits), info.vocabulary):
+            raise UsageError(
+                f"Another model wrote this reply. Load it with {state.keymap['models']} first."
+            )
+        sampling = reply.sampling
+        twin = Node.reply_by(replace(info, edits=UNEDITED), sampling)
+        for other in reply.siblings:
+            alike = (other.model, other.sampling) == (twin.model, sampling)
+            if alike and other.reason and not any(step.forced for step in state.steps_of(other)):
+                return other, reply
+        shown = state.conversation.leaf
+        state.conversation.add(reply.parent, twin)
+        state.conversation.select(shown)
+        await self._replies.run(twin, lambda: self._replies.write(twin, sampling=sampling))
+        return twin, reply
