@@ -30,7 +30,6 @@ from benchmarks.common import (
     verdict,
 )
 from glasschat.engine import Message, load
-from glasschat.engine.inspection.results import Subject
 from glasschat.engine.inspection.trace import Trace
 from glasschat.engine.speed import measure_speed
 from glasschat.tui.conversations.database import store_path
@@ -173,7 +172,8 @@ def workbench() -> None:
         timing_row(
             "move the cursor", app.typical([(LEFT, f"Token {40 - n} of") for n in range(9)]), 50
         )
-        app.latency("i", "Top sources")
+        app.latency("i", "The model gave")
+        app.latency("2", "Top sources")
         timing_row(
             "all heads, for a new token",
             app.typical([(LEFT, FIGURE)] * 5),
@@ -200,7 +200,7 @@ def inspection() -> None:
     for length in (1000, 2000, 4000):
         model.cache.logits(ids[:length])
         tracemalloc.start()
-        trace = Trace(model, Subject(tuple(ids[:length])))
+        trace = Trace(model, ids[:length])
         trace.attention(None, None)
         peaks.append(f"{tracemalloc.get_traced_memory()[1] / 1e6:.0f}")
         tracemalloc.stop()

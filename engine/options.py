@@ -19,6 +19,7 @@ BACKENDS = ("auto", "cpu", "torch")
 PRECISIONS = ("auto", "exact", "q8", "q4")
 MIN_CONTEXT = 8
 MAX_THREADS = 256
+EDITED = " · edited: "  # in a label, between the model and its edits
 
 
 @dataclass(frozen=True)
@@ -119,7 +120,7 @@ class ModelInfo:
 
     def label_with(self, edits: ModelEdits) -> str:
         plain = f"{self.name} · {self.precision} · {self.backend}"
-        return f"{plain} · edited: {edits.label}" if edits else plain
+        return plain + EDITED + edits.label if edits else plain
 
 
 class Available(NamedTuple):

@@ -10,6 +10,7 @@ lazy from glasschat.weights.tensors import Floats, Ids
 type Method = Literal["patch", "zero", "mean", "hide"]
 type Over = Literal["heads", "blocks", "residual", "tokens"]
 MOST_SWEPT = 1024  # tokens
+SWEEPING = "Sweeping"  # the task, in reports of progress
 
 
 class Pair(NamedTuple):

@@ -11,7 +11,7 @@ from glasschat.engine.api import Model
 from glasschat.engine.backends.base import LOGITS
 from glasschat.engine.cache import common_prefix
 from glasschat.engine.editing import Site, site_of, stream_after
-from glasschat.engine.inspection.maps import MOST_SWEPT, Method, Over, Sweep
+from glasschat.engine.inspection.maps import MOST_SWEPT, SWEEPING, Method, Over, Sweep
 from glasschat.engine.inspection.results import Subject
 from glasschat.engine.inspection.targets import best_other, pair_of
 from glasschat.engine.inspection.trials import MOST_AT_ONCE, Trial, TrialRunner, read_taps
@@ -175,7 +175,7 @@ class Sweeper:
             for cell in wave:
                 values[cell] = 0
             if trials := {cell: trial for cell, trial in wave.items() if trial}:
-                tell = partial(report, Progress("Sweeping", sweep.done, sweep.total))
+                tell = partial(report, Progress(SWEEPING, sweep.done, sweep.total))
                 results = self._trials.run(list(trials.values()), tell)
                 for cell, logits in zip(trials, results, strict=True):
                     values[cell] = self._value(logits)

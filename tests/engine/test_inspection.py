@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 import torch
 
-from glasschat.engine import UsageError, load
+from glasschat.engine import Inspector, UsageError, load
 from glasschat.engine.inspection import embeddings
 from glasschat.engine.inspection.attention import attention_matrix, profile_heads
 from glasschat.engine.inspection.experiments import what_if
 from glasschat.engine.inspection.experts import experts_used
-from glasschat.engine.inspection.results import Subject
 from glasschat.engine.inspection.trace import Trace
+from glasschat.engine.parts import Part
 from glasschat.engine.steps import Token
 from glasschat.tui.drawing.canvas import Canvas
 from glasschat.tui.drawing.internals.heads import head_map
@@ -53,16 +53,18 @@ def test_every_family_can_be_inspected(checkpoints, variant, engine):
     ]:
         actual = attention_matrix(model, IDS, layer, head)
         np.testing.assert_allclose(actual, expected, atol=2e-4 if exact else 0.3)
-        row = Trace(model, Subject(tuple(IDS))).attention(layer, head)
+        row = Trace(model, IDS).attention(layer, head)
         np.testing.assert_allclose(row, actual[-1], atol=1e-4)
-    trace, spec = Trace(model, Subject(tuple(IDS), 9)), model.info.spec
-    assert trace.lens()[-1].target.logprob == pytest.approx(
+    trace, spec = Trace(model, IDS), model.info.spec
+    assert Inspector(model, IDS).lens(9).logprobs[-1, 0] == pytest.approx(
         tiny.log_softmax(model.cache.logits(IDS))[9], abs=1e-4
     )
     logits = output.logits[0, -1, : tiny.VOCABULARY]
     if spec.logit_cap:
         logits = spec.logit_cap * torch.atanh(logits / spec.logit_cap)
-    total = sum(part.amount for part in trace.contributions())
+    why = trace.why(9, None)
+    assert why.sources.sum() == pytest.approx(np.nansum(why.pushes.heads), abs=0.01)
+    total = trace.pushes(9, None).lead
     assert total == pytest.approx((logits[9] - logits.mean()).item(), abs=1e-3 if exact else 0.4)
     if not spec.logit_cap:
         own = model.cache.logits(IDS)[: tiny.VOCABULARY]
@@ -103,7 +105,8 @@ def test_commands_show_experts_and_say_what_a_model_lacks(cli, checkpoints, fold
     assert sum(choice["share"] for choice in lines[2]["experts"]) == pytest.approx(1)
     favourite = f"{lines[2]['experts'][0]['expert']} at "
     assert f"Position 2 used {favourite}" in cli("inspect", "experts", *hybrid, "--layer", 1).out
-    assert favourite in cli("inspect", "experts", *hybrid).out.splitlines()[4]
+    cells = cli("inspect", "experts", *hybrid).out.splitlines()[2]
+    assert f"{lines[2]['experts'][0]['share']:.0%}" in cells
     assert "Layer 9 has no experts" in cli("inspect", "experts", *hybrid, "--layer", 9).err
     assert "has no experts" in cli("inspect", "experts", "the", "-m", folder).err
     assert "Layer 0 is recurrent" in cli("inspect", "attention", *hybrid, "--layer", 0).err
@@ -118,8 +121,9 @@ def test_inspecting_between_steps_changes_no_reply_and_costs_no_cache(folder, en
     for step in generation:
         steps.append(step)
         ids = list(model.cache.ids)
-        Trace(model, Subject(tuple(ids[:2]))).lens()
-        what_if(model, ids, heads=[(0, 1)], layers=[2], hidden=[0])
+        Inspector(model, ids[:2]).lens()
+        Inspector(model, ids).ablate(over="blocks", last=2)
+        what_if(model, ids, [Part(0, 1), Part(2, "mlp")], hidden=[0])
         profile_heads(model)
         assert model.cache.ids == ids
     assert steps == expected
@@ -140,8 +144,8 @@ def test_what_if_equals_surgery_on_the_reference(folder, backend):
         .log_softmax(0)
         .numpy()
     )
-    assert what_if(model, IDS, heads=[], layers=[], hidden=[]).movers == ()
-    shift = what_if(model, IDS, heads=[(1, 2)], layers=[2], hidden=[137])
+    assert what_if(model, IDS, [], []).movers == ()
+    shift = what_if(model, IDS, [Part(1, 2), Part(2, "attention"), Part(2, "mlp")], hidden=[137])
     assert shift.divergence == pytest.approx(tiny.divergence(before, after), rel=1e-3)
     assert abs(shift.movers[0].after - shift.movers[0].before) == pytest.approx(
         abs(np.exp(after) - np.exp(before)).max(), rel=1e-3

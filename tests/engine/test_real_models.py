@@ -8,14 +8,14 @@ import pytest
 import torch
 from transformers import AutoTokenizer
 
-from glasschat.engine import Message, load
+from glasschat.engine import Inspector, Message, load
 from glasschat.engine.guessing.repeats import Repeats
 from glasschat.engine.inspection import embeddings
 from glasschat.engine.inspection.attention import attention_matrix, profile_heads
-from glasschat.engine.inspection.results import Subject
 from glasschat.engine.inspection.trace import Trace
 from tests.support import tiny
 from tests.support.guessing import clock_by_passes, only_the_draft_guesses
+from tests.support.hooks import Hooked, head_columns, put
 
 CHAT = [
     {"role": "user", "content": "Héllo! What is 12 × 12? 🙂"},
@@ -70,13 +70,13 @@ def test_attention_lens_and_contributions_match(real, ours):
     name, theirs, tokenizer = real
     ids = tokenizer.encode(TEXT)
     output = theirs(torch.tensor([ids]), output_attentions=True, output_hidden_states=True)
-    trace, body = Trace(ours, Subject(tuple(ids))), theirs.base_model
+    trace, body = Trace(ours, ids), theirs.base_model
     final_norm = next(
         getattr(body, n) for n in ("norm", "ln_f", "final_layer_norm") if hasattr(body, n)
     )
     # Pythia's scores run into the thousands, where float32 itself is that coarse.
     tolerance = 0.01 if name == tiny.PYTHIA else 0.001
-    lens = trace.lens()
+    lens = Inspector(ours, ids).lens()
     for layer, weights in enumerate(output.attentions):
         np.testing.assert_allclose(
             attention_matrix(ours, ids, layer, 2), weights[0, 2], atol=tolerance
@@ -85,18 +85,21 @@ def test_attention_lens_and_contributions_match(real, ours):
             trace.attention(layer, None), weights[0, :, -1].mean(0), atol=tolerance
         )
         state = output.hidden_states[layer + 1][0, -1]
-        state = state if layer == len(lens) - 1 else final_norm(state)  # the last is normed already
+        state = (
+            state if layer == len(lens.ranks) - 1 else final_norm(state)
+        )  # the last is normed already
         odds = theirs.get_output_embeddings()(state)[: len(tokenizer)].softmax(0)
-        assert lens[layer].top[0].id == odds.argmax()
-        assert all(abs(np.exp(c.logprob) - odds[c.id].item()) < tolerance for c in lens[layer].top)
+        top = lens.top_ids[layer, 0]
+        assert top[0] == odds.argmax()
+        np.testing.assert_allclose(np.exp(lens.top_logprobs[layer, 0]), odds[top], atol=tolerance)
     step = ours.generate(TEXT, top=10).peek()
-    assert [c.id for c in lens[-1].top] == [c.id for c in step.top]
-    assert [c.logprob for c in lens[-1].top] == pytest.approx(
+    assert lens.top_ids[-1, 0].tolist() == [c.id for c in step.top]
+    assert lens.top_logprobs[-1, 0].tolist() == pytest.approx(
         [c.logprob for c in step.top], abs=1e-3
     )
-    total = sum(part.amount for part in trace.contributions())
+    total = trace.pushes(None, None).lead
     logits = output.logits[0, -1, : len(tokenizer)].double()
-    assert total == pytest.approx((logits[trace.target] - logits.mean()).item(), abs=0.005)
+    assert total == pytest.approx((logits.max() - logits.mean()).item(), abs=0.005)
 
 
 @torch.no_grad()
@@ -117,12 +120,38 @@ def test_pushes_find_the_heads_that_name_the_indirect_object():
         logits = theirs.lm_head(normed)
         for head, push in enumerate(logits[:, mary] - logits.mean(1)):
             expected[layer, head] = push.item()
-    parts = Trace(gpt2, Subject(tuple(ids), mary)).contributions()
-    pushes = {(part.layer, part.head): part.amount for part in parts if part.part == "head"}
+    pushes = dict(np.ndenumerate(Inspector(gpt2, ids).pushes(mary).heads))
     assert pushes == pytest.approx(expected, abs=0.002)
     leaders = sorted(pushes, key=lambda head: -abs(pushes[head]))[:4]
     assert leaders == [(10, 7), (9, 6), (11, 10), (9, 9)]
     assert [pushes[head] for head in leaders] == pytest.approx([-2.01, 1.67, -1.65, 1.39], abs=0.01)
+
+
+@pytest.mark.parametrize("backend", ["cpu", "torch"])
+def test_why_mary_and_not_john(backend):
+    gpt2, theirs = load(tiny.GPT2, backend=backend, special=True), Hooked(tiny.GPT2)
+    text = "When Mary and John went to the store, John gave a drink to"
+    corrupt = text.replace("John gave", "Mary gave")
+    inspector = Inspector(gpt2, text)
+    pair = gpt2.tokenizer.encode(" Mary John")
+    lead = theirs.lead(inspector.ids, *pair)
+    clean = dict(theirs.seen)
+    pushes = inspector.pushes(" Mary", " John")
+    assert [pushes.lead, lead] == pytest.approx([2.006, 2.006], abs=0.001)
+    for (layer, head), push in {(9, 6): 1.16, (10, 7): -1.03, (10, 0): 0.72}.items():
+        mixed = clean[f"{layer}.mixed"][-1]
+        alone = put(head_columns(gpt2.info.spec, layer, head), mixed)(torch.zeros(768))
+        hooked = theirs.push(theirs.written(layer, alone), clean["11.residual"][-1], *pair)
+        assert [pushes.heads[layer, head], hooked] == pytest.approx([push, push], abs=0.005)
+    recovered = inspector.patch(corrupt, " Mary", " John").values
+    start = theirs.lead(gpt2.document(corrupt), *pair)
+    for (layer, head), share in {(8, 10): 0.31, (10, 7): -0.21}.items():
+        tap, columns = f"{layer}.mixed", head_columns(gpt2.info.spec, layer, head)
+        patched = theirs.lead(gpt2.document(corrupt), *pair, {tap: put((..., columns), clean[tap])})
+        hooked = (patched - start) / (lead - start)
+        assert [recovered[layer, head], hooked] == pytest.approx([share, share], abs=0.005)
+    mary = Inspector(gpt2, f"<|endoftext|>{text}").why().pushes.pair.target
+    assert (mary.text, np.exp(mary.logprob)) == (" Mary", pytest.approx(0.677, abs=0.001))
 
 
 def test_gpt2_has_its_well_known_insides():

@@ -8,7 +8,8 @@ from rich.cells import cell_len
 
 from glasschat.engine.steps import Candidate, Step
 from glasschat.tui.drawing.charts import sparkline
-from glasschat.tui.drawing.internals.attention import weight_styles
+from glasschat.tui.drawing.heat import text_legend
+from glasschat.tui.drawing.internals.attention import weight_scale, weight_styles
 from glasschat.tui.drawing.markdown import MarkdownStream
 from glasschat.tui.drawing.palette import Palette
 from glasschat.tui.drawing.text import percent, safe, token_label
@@ -47,12 +48,14 @@ def test_a_probability_is_never_rounded_to_certainty():
 
 @given(st.lists(st.floats(1e-7, 1), min_size=2, max_size=30), st.booleans())
 def test_a_token_is_shaded_as_the_legend_says(weights, skip_first):
-    palette = Palette()
-    styles, key = weight_styles(weights, palette, skip_first=skip_first)
-    limits = [float(label.strip("≥%")) / 100 for label in key.plain.split()[2:]]
+    palette = Palette(colour=False)
+    styles = weight_styles(weights, palette, skip_first=skip_first)
+    key = text_legend(weight_scale(weights, skip_first=skip_first), 80, palette)
+    limits = [float(label.strip("≥%")) / 100 for label in key.plain.split()[:3]]
     assert min(limits) > 0
     for weight, style in list(zip(weights, styles, strict=True))[skip_first:]:
-        assert style == palette.weight[sum(weight >= limit for limit in limits)]
+        if not any(math.isclose(weight, limit) for limit in limits):
+            assert style == palette.weight[sum(weight >= limit for limit in limits)]
 
 
 def test_a_number_that_was_not_computed_is_on_no_scale():

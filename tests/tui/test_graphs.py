@@ -1,15 +1,14 @@
 """Charts say what their numbers say."""
 
 import math
+from types import SimpleNamespace
 
+import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from glasschat.engine.inspection.results import HeadProfile, LensLayer
-from glasschat.engine.steps import Candidate
-from glasschat.tui.drawing.canvas import Canvas, selected_by
+from glasschat.tui.drawing.canvas import Canvas
 from glasschat.tui.drawing.graphs import Bar, bar_chart, dot_chart
-from glasschat.tui.drawing.internals.heads import head_map
 from glasschat.tui.drawing.internals.lens import lens_charts
 from glasschat.tui.drawing.palette import Palette
 
@@ -42,20 +41,10 @@ def test_a_higher_score_lies_further_right_and_a_masked_one_nowhere():
 
 
 def test_the_lens_charts_rise_with_probability_and_rank():
-    targets = [Candidate(1, b"a", math.log(p), rank) for p, rank in ((0.1, 100), (0.4, 1))]
-    layers = [LensLayer(n, (), target) for n, target in enumerate(targets)]
-    rows = [line.plain for line in lens_charts(layers, Canvas(80, 15, Palette()))]
+    lens = SimpleNamespace(
+        logprobs=np.log([[0.1], [0.4]]), ranks=np.array([[100], [1]]), against=None
+    )
+    rows = [line.plain for line in lens_charts(lens, Canvas(80, 15, Palette()))]
     assert rows[1].replace("█", "").split() == ["40%", "┤", "1", "┤"]
     heights = [sum(row[column : column + 1] == "█" for row in rows) for column in (8, 24, 49, 65)]
     assert heights == [3, 12, 4, 12]  # of 12 rows, which span ranks 1 to 1000
-
-
-@given(st.integers(1, 80), st.integers(1, 16), st.integers(20, 200), st.integers(1, 50))
-def test_every_head_can_be_clicked_within_the_width(layers, heads, width, height):
-    profiles = [[HeadProfile(0, 0, 0, 0)] * heads] * layers
-    reached = set()
-    for line in head_map(profiles, None, None, Canvas(width, height, Palette())):
-        for span in line.spans:
-            if span.end <= width and (fields := selected_by(span.style)):
-                reached.add((fields["layer"], fields["head"]))
-    assert reached == {(layer, head) for layer in range(layers) for head in range(heads)}

@@ -8,9 +8,12 @@ import psutil
 from textual import events
 
 from glasschat.tui.screens.inspector.screen import InspectorScreen
+from glasschat.tui.session.inspection import Passage
 from tests.support.app import running
 
-KEYS = [*"123456789lLhHfoOc", "tab", "shift+tab", "left", "right", "space", "backspace", "down"]
+KEYS = [*"y123456789kslLhHfoOc", "tab", "shift+tab", "left", "right", "space", "backspace", "down"]
+VIEW_KEYS = "y123456789ksd"
+IN_SEVERAL_VIEWS = ("view", "export", "go to", "clear", "token")  # named where there is room
 
 
 @asynccontextmanager
@@ -34,7 +37,7 @@ async def click_on(app, text, right=0):
 
 def reopen(app, inspector):
     state = inspector.state
-    again = InspectorScreen(app.engine, state.tokens, state.position, state.steps)
+    again = InspectorScreen(app.engine, Passage(state.tokens, state.position, state.steps))
     app.app.push_screen(again)
     return again
 
@@ -61,31 +64,32 @@ async def test_a_click_chooses_what_is_drawn_there(folder):
         await app.sees("3 of 16: embedding")
         await click_on(app, "4 Heads")
         await app.sees("induction")
-        layers = next(line for line in app.text.splitlines() if line.startswith(" layer"))
-        await click_on(app, "1       ·", right=layers.index("2") - len(" head "))
-        await app.sees("Layer 2, head 1")
+        layers = next(line for line in app.text.splitlines() if line.split()[:1] == ["layer"])
+        await click_on(app, "      1 ", right=layers.index("2") - 1)
+        await app.sees("head 2.1: P")
         await click_on(app, "›")
         await click_on(app, "3 Matrix")
         await app.sees("query")
-        await click_on(app, "│   3 ", right=6)
-        assert inspector.state == replace(start, view=2, stop=2, layer=3, head=1, position=3)
+        await click_on(app, "·sat 2 ", right=8)
+        await app.sees("query “·sat” at 2 → “the” at 0")
+        assert inspector.state == replace(start, view=3, stop=2, layer=3, head=1, query=2, source=0)
         await click_on(app, "2 Attend")
         await app.sees("Top sources")
-        await app.pilot.click(offset=(2, 5))
+        await app.pilot.click(offset=(2, 4))
         await app.sees("position 0")
 
 
 async def test_every_view_fits_80_columns_and_survives_any_size_and_click(folder):
     rng = random.Random(0)
     async with touring(folder) as app:
-        for view in "123456789":
+        for view in VIEW_KEYS:
             await app.press(view)
             shown = [b.binding for b in app.app.active_bindings.values() if b.binding.show]
-            for binding in (b for b in shown if b.description != "view"):  # the tabs have its keys
+            for binding in (b for b in shown if b.description not in IN_SEVERAL_VIEWS):
                 await app.sees(f"{app.app.get_key_display(binding)} {binding.description}")
         for width, height in ((20, 5), (45, 14)):
             await app.pilot.resize_terminal(width, height)
-            for view in "123456789":
+            for view in VIEW_KEYS:
                 burst(app, view)
                 await app.pilot.click(offset=(rng.randrange(width), rng.randrange(height - 1)))
         await app.pilot.resize_terminal(80, 24)
@@ -98,7 +102,7 @@ async def test_the_matrix_follows_a_resize(folder):
         await app.press("3")
         await app.sees("earlier")
         await app.pilot.resize_terminal(80, 40)
-        await app.sees("│ 0 ")
+        await app.sees("the 0 ")
         assert "earlier" not in app.text
 
 
@@ -146,7 +150,7 @@ async def test_a_hybrid_with_experts_in_every_view(checkpoints):
         assert "0Experts" in app.text
         await app.press("l")
         await app.sees("used")
-        await app.sees("position ┌")
+        await app.sees("Position ")
         for view in "23":
             await app.press(view)
             await app.sees("Layer 0 is recurrent")
@@ -164,6 +168,6 @@ async def test_a_hybrid_with_experts_in_every_view(checkpoints):
 
 async def test_a_model_without_experts_has_no_such_view(folder):
     async with touring(folder) as app:
-        await app.press("0", "shift+tab")
+        await app.press("9", "0")
         await app.sees("The architecture")
         assert "Experts" not in app.text

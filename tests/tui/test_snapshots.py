@@ -12,7 +12,9 @@ SCREENS = {
     "chat": [],
     "step": ["ctrl+t", "left", "left"],
     "sampler": ["ctrl+t", "ctrl+s"],
-    "attention": ["f3"],
+    "why": ["f3"],
+    "attention": ["f3", "2"],
+    "sweep": ["f3", "s", "left"],
 }
 
 

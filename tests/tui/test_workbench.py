@@ -2,14 +2,11 @@
 
 import math
 import re
-from bisect import bisect_right
 
 import pytest
 import torch
 
 from glasschat.engine import Message
-from glasschat.tui.drawing.internals.attention import SHADE_LIMITS, SHADES
-from glasschat.tui.screens.inspector.views import VIEWS
 from tests.support import tiny
 from tests.support.app import running
 
@@ -170,7 +167,7 @@ async def test_comparing_two_prompts(open_chat, model):
 async def test_every_view_of_the_inspector(open_chat):
     async with open_chat() as app:
         await app.send("the cat")
-        await app.press("ctrl+t", "left", "left", "i", "g")
+        await app.press("ctrl+t", "left", "left", "i", "2", "g")
         await app.answer("9 1")
         await app.sees("Layers run from 0 to 3")
         expected = [
@@ -184,11 +181,11 @@ async def test_every_view_of_the_inspector(open_chat):
             "lizard",
             "parameters",
         ]
-        for number, text in zip(range(len(VIEWS)), expected, strict=True):
-            await app.press(str(number + 1))
+        for key, text in zip("123456789", expected, strict=True):
+            await app.press(key)
             await app.sees(text)
         await app.press("7", "l", "h", "o", "x", "enter")
-        await app.sees("layer 0 head 0 off")
+        await app.sees("head 0.0 off")
         await app.sees("KL divergence")
         for words, text in (
             ("cat - dog", "cosine"),
@@ -199,7 +196,7 @@ async def test_every_view_of_the_inspector(open_chat):
             await app.answer(words)
             await app.sees(text)
         await app.press("1", *["space"] * 15)
-        await app.sees(f"It was {app.leaf.steps[9].draw.value:.2f}")
+        await app.sees(f"It was {app.leaf.steps[8].draw.value:.2f}")
 
 
 async def test_the_tour_tells_only_what_the_model_gave(folder, model):
@@ -213,17 +210,18 @@ async def test_the_matrix_draws_true_weights_until_asked_otherwise(folder, model
     ids = model.document("the blue table")
     weights = tiny.reference(folder)(torch.tensor([ids]), output_attentions=True).attentions
     row = weights[0][0, 0, -1].tolist()
-    shades = [SHADES[bisect_right(SHADE_LIMITS, weight)] for weight in row]
     async with running(folder, launch={"tour": "the blue table"}) as app:
         await app.sees("We follow")
         await app.press("3", "l", "h")
-        cells = re.search(rf"│(.*)│ +{len(ids) - 1} ·table", app.text)[1]
-        assert list(cells[:: len(cells) // len(ids)]) == shades
+        cells = re.search(rf"·table +{len(ids) - 1} (.*)", app.text)[1]
+        assert re.findall(r"\d+%", cells) == [f"{weight:.0%}" for weight in row]
+        await app.press("left", "left")
+        await app.sees(f"at {len(ids) - 2}: {row[-2]:.1%}")
         await app.sees("of the query's attention")
         await app.press("f")
         await app.sees("of what the first token leaves over")
         await app.press("6")
-        await app.sees("centred logit of")
+        await app.sees("over the mean logit")
 
 
 async def test_comparing_keeps_a_last_reply_finished(open_chat):

@@ -144,15 +144,18 @@ class _ColumnChart:
         self._canvas = canvas
         self.rows = max(2, canvas.height - 2)
         cells = max(1, canvas.width - Y_LABEL_WIDTH - 2)
-        self._pitch = max(1, cells // len(values))
-        self._thickness = self._pitch - 1 if self._pitch > 2 else self._pitch
         count = min(len(values), cells)
+        self._pitch = cells // count
+        self._gap = int(self._pitch > 2)
+        self._starts = [column * cells // count for column in range(count + 1)]
         self._edges = [column * len(values) // count for column in range(count + 1)]
         # Where columns must share a cell, it shows the tallest.
         self.values = [max(values[start:stop], key=abs) for start, stop in pairwise(self._edges)]
 
     def row(self, label: str | None, glyphs: Iterable[str], style: Style) -> Text:
-        columns = "".join((glyph * self._thickness).ljust(self._pitch) for glyph in glyphs)
+        widths = (stop - start for start, stop in pairwise(self._starts))
+        pairs = zip(glyphs, widths, strict=True)
+        columns = "".join((glyph * (width - self._gap)).ljust(width) for glyph, width in pairs)
         return _y_axis(label, self._canvas).append(columns, style)
 
     def rising(self, heights: Sequence[float], labels: Mapping[int, str], rows: int) -> list[Text]:
@@ -169,12 +172,10 @@ class _ColumnChart:
         origin = Y_LABEL_WIDTH + 1
         count = len(self.values)
         step = 1 if self._pitch > 3 else 2 if self._pitch > 1 else 5
-        ticks = {
-            origin + 1 + column * self._pitch + (self._thickness - 1) // 2: str(self._edges[column])
-            for column in range(0, count, step)
-        }
+        middle = origin + 1 + (self._pitch - self._gap - 1) // 2
+        ticks = {middle + self._starts[n]: str(self._edges[n]) for n in range(0, count, step)}
         marks = {origin: corner} | dict.fromkeys(ticks, "┬")
-        line = ruler(origin, origin + count * self._pitch, marks)
+        line = ruler(origin, origin + self._starts[-1], marks)
         return (
             self._canvas.muted(label.rjust(Y_LABEL_WIDTH) + line[Y_LABEL_WIDTH:]),
             self._canvas.muted(name.rjust(Y_LABEL_WIDTH) + tick_labels(ticks)[Y_LABEL_WIDTH:]),

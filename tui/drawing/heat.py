@@ -86,7 +86,8 @@ def text_style(value: float, scale: Scale, palette: Palette) -> Style:
     if palette.colour:
         return heat_style(value, scale, palette)
     level = scale.level(value, MARK_SHARES)
-    return palette.weight[level] + Style(strike=bool(level) and value < 0)
+    marks = palette.weight[level]
+    return marks + Style(strike=True) if level and value < 0 else marks
 
 
 def _colour_bar(scale: Scale, width: int, palette: Palette) -> Text:

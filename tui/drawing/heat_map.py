@@ -85,6 +85,7 @@ class _Drawing:
             width = self._pitch * count
         self._edges = [number * width // count for number in range(count + 1)]
 
+        self._has_numbers = bool(heat.number and len(heat.number(heat.scale.limit)) < self._pitch)
         self._top = self._column_labels()
         rows = len(heat.rows.labels)
         below = 1 if canvas.width >= 2 * SHORTEST_LEGEND else 2
@@ -92,7 +93,9 @@ class _Drawing:
         # A half block has two colours, and so holds two rows.
         self._halved = rows > height and self._palette.colour and heat.word is None
         self._rows = _in_view(rows, 2 * height if self._halved else height, row)
-        self._cell_height = max(1, min(height // rows, max(2, self._pitch // 2)))
+        # Rows share out the height, as long as that leaves them about alike.
+        filled = min(height, rows * max(3, self._pitch)) if height >= 2 * rows else rows
+        self._heights = [(n + 1) * filled // rows - n * filled // rows for n in range(rows)]
 
     def lines(self) -> list[Text]:
         rows = self._rows
@@ -158,21 +161,22 @@ class _Drawing:
         if math.isnan(value):
             return " " * width
         label = heat.word(row, column) if heat.word else ""
-        if heat.number and len(heat.number(heat.scale.limit)) < self._pitch:
-            label = heat.number(value)
+        if heat.number and self._has_numbers:
+            label = heat.number(value).replace("+0.00", "0")
         plain = not self._palette.colour
         if not labelled or not label:
             if plain:
                 gap = int(width > 2)
-                return heat_glyph(value, heat.scale) * (width - gap) + " " * gap
+                shaded = abs(value) if self._has_numbers else value
+                return heat_glyph(shaded, heat.scale) * (width - gap) + " " * gap
             is_clear = value < 0 and heat.scale.share(value) > 0.25
             return ("−" if labelled and is_clear else "").center(width)
         shade = heat_glyph(abs(value), heat.scale) if plain and width > 1 else ""
         shade = shade.replace("·", " ")  # which would read as a token's space
         room = width - len(shade)
-        if cell_len(label) > room:
-            label = set_cell_size(label, room - 1) + "…"
-        indent = 0 if plain else (room - cell_len(label)) // 2
+        if cell_len(label) >= room > 3 and heat.word:  # or it would run into the next
+            label = set_cell_size(label, room - 2) + "…"
+        indent = 0 if plain or heat.columns.of_tokens else (room - cell_len(label)) // 2
         return shade + set_cell_size(" " * indent + label, room)
 
     def _row(self, row: int) -> list[Text]:
@@ -187,10 +191,10 @@ class _Drawing:
             return start
 
         middle = line(self._row_label(row), labelled=True)
-        if self._cell_height == 1:
+        if (height := self._heights[row]) == 1:
             return [middle]
-        lines = [line(Text(self._in_margin("")), labelled=False)] * self._cell_height
-        lines[(self._cell_height - 1) // 2] = middle
+        lines = [line(Text(self._in_margin("")), labelled=False)] * height
+        lines[(height - 1) // 2] = middle
         return lines
 
     def _half_colour(self, row: int, column: int) -> str:
@@ -216,14 +220,18 @@ class _Drawing:
             readout.append(heat.readout(*heat.cursor), BOLD)
         elif strongest := heat.strongest():
             readout.append("Strongest: ", self._palette.muted).append(heat.readout(*strongest))
-        for axis, shown in ((heat.rows, self._rows), (heat.columns, self._columns)):
+        sides = {"rows": (heat.rows, self._rows), "columns": (heat.columns, self._columns)}
+        for name, (axis, shown) in sides.items():
             if len(shown) < len(axis.labels):
                 counts = f"{len(shown)} of {len(axis.labels):,}"
-                readout.append(f" · {counts} {axis.name}s in view", self._palette.muted)
+                readout.append(f" · {counts} {name}", self._palette.muted)
+        scale = heat.scale
+        if self._has_numbers and not self._palette.colour:  # each number has its own sign
+            scale = scale._replace(is_signed=False)
         if canvas.height and canvas.width >= 2 * SHORTEST_LEGEND:
-            legend = cell_legend(heat.scale, canvas.width // 2, self._palette)
+            legend = cell_legend(scale, canvas.width // 2, self._palette)
             return [spread(readout, legend, canvas.width)]
-        return [readout, cell_legend(heat.scale, canvas.width, self._palette)]
+        return [readout, cell_legend(scale, canvas.width, self._palette)]
 
 
 def heat_map_lines(heat: HeatMap, canvas: Canvas) -> list[Text]:

@@ -118,7 +118,7 @@ class EngineConnection:
         try:
             async with aclosing(client.stream(request, self._report, edits)) as events:
                 async for event in events:
-                    self.progress = None
+                    self._report(None)
                     yield event
         finally:
             if client is self.client and (not self.loading or isinstance(request, Load)):

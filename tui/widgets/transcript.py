@@ -9,6 +9,7 @@ from rich.text import Text
 from textual.selection import Selection
 from textual.strip import Strip
 
+from glasschat.engine.options import EDITED
 from glasschat.tui.conversations.tree import Node
 from glasschat.tui.drawing.text import one_line
 from glasschat.tui.session.session import Session
@@ -26,11 +27,23 @@ from glasschat.tui.widgets.messages import Perform, Submit
 PAGE = 12  # messages
 
 
+def _new_name(before: str, after: str) -> str:
+    """Where only the edits differ, they are all that is named."""
+    model, _, edits = after.partition(EDITED)
+    if model != before.partition(EDITED)[0]:
+        return after
+    return f"edited: {edits}" if edits else "unedited"
+
+
 def _model_changes(path: list[Node]) -> dict[Node, str]:
     """The replies whose model is not that of the reply before."""
     replies = [node for node in path if node.model]
     pairs = pairwise(replies)
-    return {reply: reply.model for before, reply in pairs if reply.model != before.model}
+    return {
+        reply: _new_name(before.model, reply.model)
+        for before, reply in pairs
+        if reply.model != before.model
+    }
 
 
 class Transcript(LineView):
@@ -107,7 +120,9 @@ class Transcript(LineView):
         self._bottom = []
         last_model = next((node.model for node in reversed(path) if node.model), "")
         if (info := state.engine.info) and last_model not in ("", info.label):
-            self._bottom = self._remark(f"── The model is now {one_line(info.label)}")
+            self._bottom = self._remark(
+                f"── The model is now {one_line(_new_name(last_model, info.label))}"
+            )
 
     def _remark(self, text: str) -> list[Strip]:
         return [to_strip(Text.assemble((text, self.palette.muted))), BLANK]

@@ -57,12 +57,14 @@ def largest_cells(
 
 
 def map_and_list(heat: HeatMap, bars: Callable[[int], Sequence[Bar]], canvas: Canvas) -> list[Text]:
-    """`bars` gives so many of the largest values. They stand beside the map if there is room."""
+    """`bars` gives so many of the largest values. They take what room the map leaves."""
     tick = "{:g}".format if heat.scale.is_signed else percent_tick
     if not canvas.height:
         return [*heat_map_lines(heat, canvas), Text(), *bar_chart(bars(10), canvas, tick)]
     if canvas.width < BESIDE_FROM:
-        return heat_map_lines(heat, canvas)
+        lines = heat_map_lines(heat, canvas)
+        rest = canvas.without(lines)
+        return lines + bar_chart(bars(rest.height - 2), rest, tick) if rest.height > 4 else lines
     width = canvas.width - max(LIST_WIDTH, canvas.width // 4) - 3
     side = canvas.sized(width=canvas.width - width - 3, height=canvas.height - 1)
     listed = [Text.assemble(("Largest", BOLD)), *bar_chart(bars(side.height - 2), side, tick)]

@@ -32,7 +32,7 @@ def head_map(profiles: Profiles, layer: int | None, head: int | None, canvas: Ca
         if head >= len(profiles[layer]):
             return f"Layer {layer} has no head {head}."
         shares = profiles[layer][head]._asdict().items()
-        return f"head {layer}.{head}: " + ", ".join(f"{name} {percent(s)}" for name, s in shares)
+        return f"head {layer}.{head}: " + ", ".join(f"{LETTERS[n]} {percent(s)}" for n, s in shares)
 
     heat = replace(
         by_head(grid, Scale(1, "the largest of P, D and I"), (layer, head), percent),

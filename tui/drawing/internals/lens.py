@@ -117,12 +117,12 @@ def lens_grid(
 
     def readout(layer: int, column: int) -> str:
         best = percent(math.exp(lens.top_logprobs[layer, column, 0]))
-        lead = "" if lens.against is None else f", lead {signed(leads[layer][column])}"
-        return (
-            f"layer {layer} after {token_at(pieces, positions[column])}: "
-            f"{quoted_token(favourite(layer, column))} {best}; "
-            f"{targets[column]} {percent(odds[layer][column])}{lead}"
-        )
+        facts = [f"{quoted_token(favourite(layer, column))} {best}"]
+        if lens.ranks[layer, column] > 1:
+            facts.append(f"{targets[column]} {percent(odds[layer][column])}")
+        if lens.against is not None:
+            facts.append(f"lead {signed(leads[layer][column])}")
+        return f"layer {layer} after {token_at(pieces, positions[column])}: {', '.join(facts)}"
 
     layer, position = cursor
     has_cursor = layer is not None and position is not None and position in positions

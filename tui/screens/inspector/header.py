@@ -6,6 +6,7 @@ from rich.cells import cell_len
 from rich.style import Style
 from rich.text import Text
 
+from glasschat.engine.inspection.maps import SWEEPING
 from glasschat.tui.drawing.canvas import Canvas, selects
 from glasschat.tui.drawing.charts import spread
 from glasschat.tui.drawing.palette import BOLD
@@ -95,7 +96,7 @@ def header_lines(state: InspectorState, progress: Progress | None, canvas: Canva
     views = views_of(state.spec)
     view = views[state.view]
     right = Text()
-    if progress:
+    if progress and progress.task != SWEEPING:  # a map shows how far it has got
         right = Text.assemble((progress_label(progress), canvas.palette.accent))
     elif "layer" in view.actions:
         with_mean = view is not WALK

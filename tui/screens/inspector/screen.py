@@ -43,7 +43,7 @@ TOUR_END = (
     "That was one token. Press 2 to see where it attends, 5 to watch the answer form, 8 to "
     "explore words, or esc to chat."
 )
-AROUND_FIGURE = Size(3, 5)  # padding and scrollbar; heading, header and footer
+AROUND_FIGURE = Size(3, 6)  # padding and scrollbar; heading, header and footer
 
 
 class InspectorScreen(Page[tuple[str, ...]]):
@@ -54,7 +54,8 @@ class InspectorScreen(Page[tuple[str, ...]]):
 
     DEFAULT_CSS = """
     InspectorScreen #header { min-height: 3; max-height: 3; overflow-y: hidden; }
-    InspectorScreen #body { height: 1fr; }
+    InspectorScreen #figures { height: 1fr; }
+    InspectorScreen.-roomy #figures { padding-top: 1; }
     InspectorScreen ShadedText { display: none; max-width: 88; }
     InspectorScreen .with-text ShadedText { display: block; }
     InspectorScreen .with-text #figure { padding-left: 1; border-left: solid $panel; }
@@ -92,7 +93,8 @@ class InspectorScreen(Page[tuple[str, ...]]):
         Binding("O", "switch_off(True)", show=False),
         Binding("x", "hide", "hide"),
         Binding("enter", "keep", "keep", key_display="enter"),
-        Binding("comma", "move(-1)", "token", key_display=",."),
+        Binding("comma", "move_on_map(-1)", "token", key_display=",."),
+        Binding("comma", "move(-1)", show=False),
         Binding("full_stop", "move(1)", show=False),
         Binding("c", "clear", "clear"),
         Binding("g", "go_to", "go to"),
@@ -123,7 +125,7 @@ class InspectorScreen(Page[tuple[str, ...]]):
         self._header = FigureView(id="header")
         self._text = ShadedText(tokens)
         self._figure = FigureView(id="figure")
-        self._body = Horizontal(self._text, self._figure, id="body")
+        self._body = Horizontal(self._text, self._figure, id="figures")
 
     @property
     def view(self) -> View:
@@ -147,8 +149,8 @@ class InspectorScreen(Page[tuple[str, ...]]):
         """On a map, the arrows move its cursor. Elsewhere they move to another token."""
         if action == "cursor":
             return self._travels is not None
-        if action == "arrow":
-            return self._travels is None and "move" in self.view.actions
+        if action in ("arrow", "move_on_map"):
+            return "move" in self.view.actions and (self._travels is None) == (action == "arrow")
         return action not in VIEW_ACTIONS or action in self.view.actions
 
     @property
@@ -232,10 +234,10 @@ class InspectorScreen(Page[tuple[str, ...]]):
         last = len(self.state.tokens) - 1
         self._change(position=max(0, min(last, self.state.position + offset)))
 
-    action_arrow = action_move
+    action_arrow = action_move_on_map = action_move
 
-    def action_cursor(self, *offsets: int) -> None:
-        travels = zip(self._travels or (), offsets, strict=False)
+    def action_cursor(self, down: int, across: int) -> None:
+        travels = zip(self._travels or (), (down, across), strict=False)
         self._change(**{way.field: way.moved(self.state, offset) for way, offset in travels})
 
     def action_stop(self, offset: int) -> None:
