@@ -4,6 +4,7 @@ import asyncio
 import time
 from contextlib import asynccontextmanager
 from functools import partial
+from unittest.mock import patch
 
 from textual import events
 from textual.keys import key_to_character
@@ -144,7 +145,8 @@ def make_session(model, launch=None, engine=EngineClient, **flags):
 
 
 def make_app(model, launch=None, **flags):
-    return GlassApp(make_session(model, launch, **flags), (launch or {}).get("tour"))
+    with patch("textual.constants.COLOR_SYSTEM", "truecolor"):  # whatever this terminal has
+        return GlassApp(make_session(model, launch, **flags), (launch or {}).get("tour"))
 
 
 @asynccontextmanager

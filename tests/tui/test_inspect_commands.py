@@ -12,6 +12,7 @@ from tests.support import servers
 TEXT = "the cat sat on the"
 OTHER = "the dog sat on the"
 SHORT = ("--max-tokens", 5, "--ban", "<|im_end|>", "--seed", 4)
+HOT = ("--preset", "unfiltered", "--temperature", 100, "--seed", 1)
 ABOUT_A_TEXT = [
     ["why"],
     ["pushes", "--target", " cat"],
@@ -116,7 +117,7 @@ def test_each_sample_has_the_lines_of_a_lone_run(cli, run):
         assert [line for line in lines if line["sample"] == number] == [
             line | {"sample": number} for line in alone
         ]
-    shown = run("generate", "the cat", "-n", 8, "--regex", "(cat|dog)", "--save", "--seed", 1).out
+    shown = run("generate", "the cat", "-n", 8, "--regex", "(cat|dog)", "--save", *HOT).out
     assert "2 distinct in 8 samples" in shown
     assert "Forks" in shown
     export = json.loads(cli("history", "export", "last", "--format", "json").out)

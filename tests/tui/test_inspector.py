@@ -65,14 +65,14 @@ async def test_a_click_chooses_what_is_drawn_there(folder):
         await click_on(app, "4 Heads")
         await app.sees("induction")
         layers = next(line for line in app.text.splitlines() if line.split()[:1] == ["layer"])
-        await click_on(app, "      1 ", right=layers.index("2") - 1)
-        await app.sees("head 2.1: P")
+        await click_on(app, "head 0", right=layers.index("2") - 1)
+        await app.sees("head 2.0: P")
         await click_on(app, "›")
         await click_on(app, "3 Matrix")
         await app.sees("query")
         await click_on(app, "·sat 2 ", right=8)
         await app.sees("query “·sat” at 2 → “the” at 0")
-        assert inspector.state == replace(start, view=3, stop=2, layer=3, head=1, query=2, source=0)
+        assert inspector.state == replace(start, view=3, stop=2, layer=3, head=0, query=2, source=0)
         await click_on(app, "2 Attend")
         await app.sees("Top sources")
         await app.pilot.click(offset=(2, 4))
@@ -147,7 +147,7 @@ async def test_a_hybrid_with_experts_in_every_view(checkpoints):
     async with touring(checkpoints("qwen3.5-moe")) as app:
         await app.press("0")
         await app.sees("the router's share")
-        assert "0Experts" in app.text
+        assert "0 Experts" in app.text
         await app.press("l")
         await app.sees("used")
         await app.sees("Position ")

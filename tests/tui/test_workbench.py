@@ -119,7 +119,7 @@ async def test_looking_back_scores_the_prompt_and_finds_surprises(open_chat, mod
         await app.click("the cat")
         await app.sees("Token 1 of 2")
         await app.press("i")
-        await app.sees("“the” followed by “·cat”")
+        await app.sees("“↵” followed by “the”")
 
 
 async def test_an_imported_reply_is_scored_as_its_own_text(open_chat, cli):

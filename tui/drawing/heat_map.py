@@ -112,7 +112,9 @@ class _Drawing:
             middles = (start + (self._pitch - 1) // 2 for start in self._edges)
             ticks = dict(zip(middles, (axis.labels[n] for n in self._columns), strict=False))
             step = max(map(len, ticks.values())) // self._pitch + 1
-            return [self._canvas.muted(corner + tick_labels(dict(list(ticks.items())[::step])))]
+            room = self._canvas.width - self._margin
+            whole = {x: n for x, n in list(ticks.items())[::step] if x + len(n) // 2 < room}
+            return [self._canvas.muted(corner + tick_labels(whole))]
         depth = min(MOST_LABEL_ROWS, len(self._columns), -(-TOKEN_LABEL_WIDTH // self._pitch))
         lines = [self._canvas.muted(self._in_margin("")) for _ in range(depth - 1)]
         lines.append(self._canvas.muted(corner))
