@@ -73,6 +73,14 @@ def sweep(python: str, rounds: int) -> None:
                 ratio_row(f"144 heads, {name} : TransformerLens, {how}", ours, theirs, 3)
 
 
+def _decode_in_turns(*models) -> list[float]:
+    """A token each, so that the machine's moods fall on all alike."""
+    ban = list(models[0].tokenizer.end_ids)
+    replies = [model.generate(QUESTION, max_tokens=129, ban=ban) for model in models]
+    steps = [[seconds(reply.advance) for reply in replies] for _ in range(129)]
+    return np.sum(steps[1:], axis=0).tolist()
+
+
 def edits(rounds: int) -> None:
     """Without guessing, whose gain depends on the words, which the edits change."""
     for name, precision in MODELS:
@@ -81,13 +89,8 @@ def edits(rounds: int) -> None:
         vector = plain.steering_vector("I am happy", "I am sad", layers)
         edited = plain.edited(off=["9.6", "10.7", "12.mlp"], steer=vector)
 
-        def decode(model) -> float:
-            reply = model.generate(QUESTION, max_tokens=64, ban=list(model.tokenizer.end_ids))
-            reply.advance()
-            return seconds(lambda: list(reply))
-
-        times = [(decode(edited), decode(plain)) for _ in range(3 * rounds)]
-        measure = f"63 tokens, three parts off and every layer steered : plain, {name} {precision}"
+        times = [_decode_in_turns(edited, plain) for _ in range(rounds)]
+        measure = f"128 tokens, three parts off and every layer steered : plain, {name} {precision}"
         ratio_row(measure, *zip(*times, strict=True), 0.9)
 
 

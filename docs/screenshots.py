@@ -12,23 +12,31 @@ from benchmarks.app import fresh_home  # noqa: E402
 from glasschat.engine.options import DEFAULT_MODEL  # noqa: E402
 from tests.support.app import running  # noqa: E402
 
+IOI = "When Mary and John went to the store, John gave a drink to"
+
+
+def save(app, name: str) -> None:
+    picture = re.sub(r"@font-face \{.*?\}", "", app.app.export_screenshot(), flags=re.S)
+    (DOCS / "images" / f"{name}.svg").write_text(picture)
+
 
 async def main() -> None:
     async with running(DEFAULT_MODEL, size=(112, 30), seed=3) as app:
-
-        def save(name: str) -> None:
-            picture = re.sub(r"@font-face \{.*?\}", "", app.app.export_screenshot(), flags=re.S)
-            (DOCS / "images" / f"{name}.svg").write_text(picture)
-
         await app.send("Write a Python function that reverses a string. Reply with only the code.")
         await app.send("Now describe a lighthouse at night, in two vivid sentences.")
-        save("chat")
+        save(app, "chat")
         await app.press("f7", "l")
-        save("step")
+        save(app, "step")
         await app.press("ctrl+s")
-        save("sampler")
-        await app.press("escape", "i")
-        save("attention")
+        save(app, "sampler")
+    async with running("openai-community/gpt2", size=(112, 30)) as app:
+        await app.type(IOI)
+        await app.press("f3", "a")
+        await app.answer("John")
+        save(app, "why")
+        await app.press("s", "m", *["down"] * 6, "enter")
+        await app.answer(IOI.replace("John gave", "Mary gave"))
+        save(app, "sweep")
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ import operator
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any, SupportsIndex
@@ -222,10 +223,8 @@ class Model:
         """Many replies to one prompt. Reply i is the one that `generate` gives with seed + i."""
         read = self._read(prompt)
         seeds = successive_seeds((sampling or self.info.sampling).with_changes(settings), count)
-        return Batch(
-            self.generate(read, each, prefix=prefix, dropped=dropped, report=report)
-            for each in seeds
-        )
+        reply = partial(self.generate, read, prefix=prefix, dropped=dropped, report=report)
+        return Batch(map(reply, seeds), report=report)
 
     def _read(self, prompt: AnyPrompt) -> Prompt | TokenIds:
         if isinstance(prompt, str):

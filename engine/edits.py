@@ -144,7 +144,8 @@ class ModelEdits:
         if self.scale:
             changes.append(_listed(self.scale).replace("=", "×"))
         if self.steer:
-            changes.append(f"{Path(self.steer).name} ×{self.steer_strength:g}")
+            name = Path(self.steer).name.encode(errors="replace").decode()  # it may be any bytes
+            changes.append(f"{name} ×{self.steer_strength:g}")
         elif self.toward:
             contrast = f"{_quoted(self.toward)} − {_quoted(self.away)}"
             changes.append(f"{contrast} ×{self.steer_strength:g}")

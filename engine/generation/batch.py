@@ -13,18 +13,21 @@ from glasschat.engine.runner import Segment
 from glasschat.engine.sampling.settings import Sampling
 from glasschat.engine.steps import Step
 from glasschat.weights.common.errors import UsageError
+from glasschat.weights.common.progress import Reporter, ignore_progress
 
 MOST_IN_BATCH = 64
 
 
-def read_together(wanted: Iterable[tuple[Cache, list[int]]]) -> None:
+def read_together(
+    wanted: Iterable[tuple[Cache, list[int]]], report: Reporter = ignore_progress
+) -> None:
     """Leaves the logits after each list of ids in its cache. The caches are all one model's."""
     waiting: dict[Cache, Segment] = {}
     for cache, ids in wanted:
         segment = cache.segment_to(ids)
         room = cache.runner.backend.batch
         if len(segment.ids) > room:
-            cache.logits(ids)
+            cache.logits(ids, report)
             continue
         if sum(len(s.ids) for s in (*waiting.values(), segment)) > room:
             _run(waiting)
@@ -53,7 +56,13 @@ class Batch:
     Replies that are given one cache must have one prompt. They share it until they part.
     """
 
-    def __init__(self, replies: Iterable[Generation], at_once: int = MOST_IN_BATCH) -> None:
+    def __init__(
+        self,
+        replies: Iterable[Generation],
+        at_once: int = MOST_IN_BATCH,
+        report: Reporter = ignore_progress,
+    ) -> None:
+        self._report = report
         self._waiting = iter(replies)
         self._at_once = at_once
         self.replies = list(islice(self._waiting, at_once))  # those that have begun
@@ -87,7 +96,8 @@ class Batch:
                 forks[way] = source.cache.fork() if forks else source.cache
             self._first_caches.setdefault(source, source.cache)
             source.cache = forks[way]
-        read_together(dict(filter(None, (s.unread(tokens) for s, tokens in local))).items())
+        unread = dict(filter(None, (source.unread(tokens) for source, tokens in local)))
+        read_together(unread.items(), self._report)
 
     def _drop_forks(self) -> None:
         """Or a thousand finished samples would each hold their keys and values."""

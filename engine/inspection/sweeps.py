@@ -36,6 +36,8 @@ def _check(model: Model, method: Method, over: Over, positions: range) -> None:
         )
     if over in ("heads", "tokens") and not model.checkpoint.spec.attention_layers:
         raise UsageError("All of this model's layers are recurrent. Sweep over blocks instead.")
+    if not positions.stop:
+        raise UsageError("No token comes before this one, so none can be hidden. Give more text.")
     if not 1 <= len(positions) <= MOST_SWEPT:
         raise UsageError(
             f"A sweep changes from 1 to {MOST_SWEPT:,} tokens, and this one would change "

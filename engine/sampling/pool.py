@@ -73,7 +73,7 @@ class Pool:
 
     def keep(self, which: NDArray[Any]) -> Pool:
         """`which` is a mask, or places in any order."""
-        places = np.flatnonzero(which) if which.dtype == bool else np.sort(which)
+        places = which if which.dtype == bool else np.sort(which)
         return Pool(self.ids[places], self.scores[places])
 
     def find(self, ids: Sequence[int] | Indices) -> tuple[Indices, NDArray[np.bool_]]:

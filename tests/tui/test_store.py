@@ -86,6 +86,14 @@ def test_every_released_store_and_export_still_opens_whole(home, version):
     assert any(node.steps and node.steps[0].top for node in imported(export).walk())
 
 
+def test_an_export_with_edits_still_opens_whole(store):
+    export = (SAMPLES / "export-4.json").read_text()
+    conversation = imported(export)
+    store.save(conversation)
+    assert store.load(conversation.id).leaf.edits.off == ("9.6",)
+    assert json.loads(exchange.to_json(conversation)) == json.loads(export)
+
+
 @pytest.mark.parametrize("version", range(1, len(schema.MIGRATIONS) + 1))
 @pytest.mark.parametrize("closed", ["file", "folder", "both"])
 def test_a_read_only_store_is_read_and_left_as_it_is(home, version, closed):

@@ -106,7 +106,7 @@ def show(name: str, as_json: bool) -> None:
     help="Default: by the file's ending, or markdown.",
 )
 @click.option("-o", "--output", type=options.FILE, metavar="FILE", help="Default: standard output.")
-@click.option("--force", is_flag=True, help="Overwrite FILE if it exists.")
+@options.force_option
 def export(
     name: str | None, everything: bool, kind: str | None, output: Path | None, force: bool
 ) -> None:

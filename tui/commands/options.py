@@ -136,7 +136,7 @@ edit_options = together(
     ),
     click.option("--steer-strength", type=float, metavar="X", help="Its factor. Default: 1."),
 )
-force_option = click.option("--force", is_flag=True, help="Overwrite the file if it exists.")
+force_option = click.option("--force", is_flag=True, help="Overwrite FILE if it exists.")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")
 top_option = click.option(
     "--top", type=click.IntRange(0), default=10, metavar="N", help=SETTINGS["top"].help

@@ -1,5 +1,6 @@
 """Many replies from one place, as they are drawn. Any one can become a branch."""
 
+import time
 from contextlib import aclosing
 from dataclasses import replace
 from typing import ClassVar
@@ -29,6 +30,7 @@ from glasschat.tui.screens.picture import export_picture
 from glasschat.tui.session.engine import EngineConnection
 from glasschat.tui.session.sampling import Drawn
 
+DRAWING_SHARE = 0.05  # of the time; a thousand samples are slow to list
 ALL_ALIKE = "At temperature 0 every sample is the same. Raise it to see the others."
 
 
@@ -69,11 +71,15 @@ class SamplesScreen(Page[Drawn]):
 
     async def _sample(self) -> None:
         async with aclosing(self._engine.stream(Sample(self._place, self._count))) as events:
+            due = 0.0
             async for event in events:
                 for number, written in event.items():
                     self._steps.setdefault(number, []).extend(written.steps)
                     self._reasons[number] = written.reason
-                self._draw()
+                if (started := time.monotonic()) >= due:
+                    self._draw()
+                    due = started + (time.monotonic() - started) / DRAWING_SHARE
+        self._draw()
 
     def _texts(self) -> list[str]:
         return ["".join(step.text for step in steps) for steps in self._steps.values()]

@@ -57,7 +57,7 @@ head_options = options.together(
 def layer_and_head(layer: int | None, head: str | None) -> tuple[int | None, int | None]:
     if head is None:
         return layer, None
-    if head.strip().lstrip("-").isdecimal() and len(head) < 10:
+    if head.strip().removeprefix("-").isdecimal() and len(head) < 10:
         return layer, int(head)
     named = parse_layer_and_head(head)
     if layer not in (None, named[0]):
