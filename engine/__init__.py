@@ -26,23 +26,29 @@ lazy from glasschat.engine.inspection.inspector import (
     word_drift,
     word_map,
 )
+lazy from glasschat.engine.inspection.maps import Comparison, Lens, Pushes, Sweep, Why
 lazy from glasschat.engine.loader import load_model
 lazy from glasschat.weights.formats.control_vector import ControlVector
 
 __all__ = [
     "Candidate",
     "CheckpointError",
+    "Comparison",
     "ControlVector",
     "GlasschatError",
     "Inspector",
+    "Lens",
     "Message",
     "ModelEdits",
     "ModelInfo",
     "Progress",
+    "Pushes",
     "Sampling",
     "Step",
+    "Sweep",
     "ToolCall",
     "UsageError",
+    "Why",
     "compare",
     "head_profiles",
     "load",

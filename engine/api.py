@@ -1,18 +1,16 @@
 """A loaded model: the Python API that the commands and the app are built on."""
 
-import operator
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import Any, SupportsIndex
+from typing import Any
 
-from glasschat.engine import steering
 from glasschat.engine.backends.base import LOGITS, Backend
 from glasschat.engine.cache import Cache, common_prefix
-from glasschat.engine.editing import tap_edits
+from glasschat.engine.editing import tap_edits, with_checksum
 from glasschat.engine.edits import UNEDITED, ModelEdits
 from glasschat.engine.generation.batch import MOST_IN_BATCH, Batch, successive_seeds
 from glasschat.engine.generation.context import (
@@ -31,6 +29,7 @@ from glasschat.engine.runner import Runner
 from glasschat.engine.sampling.report import describe
 from glasschat.engine.sampling.sampler import Sampler, whole_pool
 from glasschat.engine.sampling.settings import Sampling
+from glasschat.engine.steering import contrast
 from glasschat.engine.steps import (
     Message,
     Prompt,
@@ -41,7 +40,7 @@ from glasschat.engine.steps import (
     offered_tools,
 )
 from glasschat.engine.text.chat import ChatEncoder
-from glasschat.engine.text.message_files import read_messages, to_prompt
+from glasschat.engine.text.prompts import AnyPrompt, TokenIds, read_any
 from glasschat.engine.text.template import ChatTemplate
 from glasschat.engine.text.tokenizer import Tokenizer
 from glasschat.weights.checkpoint import Checkpoint
@@ -51,25 +50,12 @@ from glasschat.weights.common.progress import Reporter, ignore_progress
 from glasschat.weights.formats.control_vector import ControlVector, read_control_vector
 from glasschat.weights.tensors import Floats
 
-# Text, token ids, messages in any shape that `read_messages` knows, or the path of a file of them.
-AnyPrompt = str | Path | Mapping[str, Any] | Iterable[Any]
-
-
-class TokenIds(list[int]):
-    """A prompt that is tokenized already."""
-
 
 def _opens_turn(prompt: Prompt | TokenIds) -> bool:
     """Whether the model's next token is the first of a message."""
     if isinstance(prompt, str | TokenIds):
         return False
     return not (ends_in_begun_reply(prompt) and prompt[-1].content)
-
-
-def _with_checksum(edits: ModelEdits, vector: ControlVector) -> ModelEdits:
-    if edits.checksum not in ("", vector.checksum):
-        raise UsageError(f"{edits.steer} has changed since it was chosen. Choose it again.")
-    return replace(edits, checksum=vector.checksum)
 
 
 class Model:
@@ -106,38 +92,41 @@ class Model:
 
     def edited(
         self,
-        edits: ModelEdits = UNEDITED,
         *,
-        report: Reporter = ignore_progress,
-        **changes: Any,
+        off: str | Sequence[str] = (),
+        scale: Mapping[str, float] | str | Sequence[str] = (),
+        steer: str | Path | ControlVector | None = None,
+        toward: str | Sequence[str] = (),
+        away: str | Sequence[str] = (),
+        steer_strength: float = 1.0,
     ) -> Model:
-        """The same weights with these edits, and no others. It has a cache of its own.
+        """The same weights with these edits, and no others. It has a cache of its own."""
+        vector = steer if isinstance(steer, ControlVector) else None
+        parts = {"off": off, "scale": scale}
+        source = {"steer": vector.name if vector else steer, "toward": toward, "away": away}
+        edits = UNEDITED.with_changes({**parts, **source, "steer_strength": steer_strength})
+        return self.with_edits(edits, vector=vector)
 
-        The changes are the fields of `ModelEdits`, and `steer` may also be a `ControlVector`.
-        """
-        vector = changes.get("steer")
-        if isinstance(vector, ControlVector):
-            changes["steer"] = vector.name
-        edits = edits.with_changes(changes)
+    def with_edits(
+        self,
+        edits: ModelEdits,
+        report: Reporter = ignore_progress,
+        vector: ControlVector | None = None,
+    ) -> Model:
+        """`vector` stands in for the file that the edits name."""
         if not edits:
             return self.unedited
-        if not isinstance(vector, ControlVector):
-            vector = self._vector_for(edits, report)
-        if vector and edits.steer:
-            edits = _with_checksum(edits, vector)
+        if edits.steer:
+            vector = vector or read_control_vector(Path(expand_home(edits.steer)))
+            edits = with_checksum(edits, vector)
+        elif edits.toward:
+            vector = self.steering_vector(edits.toward, edits.away, report=report)
         other = copy(self.unedited)
         other._unedited = self.unedited
         other._edits = NO_EDITS.plus(tap_edits(edits, vector, self.checkpoint.spec))
         other.info = replace(self.info, edits=edits)
         other.cache = other.new_cache()
         return other
-
-    def _vector_for(self, edits: ModelEdits, report: Reporter) -> ControlVector | None:
-        if edits.steer:
-            return read_control_vector(Path(expand_home(edits.steer)))
-        return (
-            self.steering_vector(edits.toward, edits.away, report=report) if edits.toward else None
-        )
 
     def steering_vector(
         self,
@@ -147,21 +136,14 @@ class Model:
         report: Reporter = ignore_progress,
     ) -> ControlVector:
         """What tells the first texts from the second, in the unedited model's residual stream."""
-        sides = UNEDITED.with_changes({"toward": toward, "away": away})
-        if not sides:
-            raise UsageError("Steering needs two texts: one to go toward, and one to go away from.")
+        texts = UNEDITED.with_changes({"toward": toward, "away": away})
         # The first token is left out, so it must not be the text's own.
         opening = [] if self.tokenizer.opening else self.tokenizer.encode("\n")
 
-        def encoded(texts: Sequence[str]) -> list[list[int]]:
-            return [self.checked(opening + self.checked_document(text)) for text in texts]
+        def encoded(side: Sequence[str]) -> list[list[int]]:
+            return [self.checked(opening + self.checked_document(text)) for text in side]
 
-        if layers is None:
-            layers = steering.usual_layers(len(self.checkpoint.spec.layers))
-        chosen = sorted(set(layers))
-        return steering.contrast(
-            self.runner, encoded(sides.toward), encoded(sides.away), chosen, report
-        )
+        return contrast(self.runner, encoded(texts.toward), encoded(texts.away), layers, report)
 
     def new_cache(self, edits: Iterable[Edit] = (), hidden: Iterable[int] = ()) -> Cache:
         """For keeping a second conversation warm. Without one, `self.cache` is used.
@@ -190,7 +172,7 @@ class Model:
         """
         sampling = (sampling or self.info.sampling).with_changes(settings).seeded()
         tokens = [step.token() if isinstance(step, Step) else step for step in prefix]
-        read = self._read(prompt)
+        read = read_any(prompt, self.tokenizer)
         source = self.source(read, sampling, tokens, dropped, cache, report)
         marked = None
         if self._chat and not isinstance(read, str | TokenIds) and not sampling.constrained:
@@ -221,34 +203,10 @@ class Model:
         **settings: Any,
     ) -> Batch:
         """Many replies to one prompt. Reply i is the one that `generate` gives with seed + i."""
-        read = self._read(prompt)
+        read = read_any(prompt, self.tokenizer)
         seeds = successive_seeds((sampling or self.info.sampling).with_changes(settings), count)
         reply = partial(self.generate, read, prefix=prefix, dropped=dropped, report=report)
         return Batch(map(reply, seeds), report=report)
-
-    def _read(self, prompt: AnyPrompt) -> Prompt | TokenIds:
-        if isinstance(prompt, str):
-            return prompt
-        if isinstance(prompt, Path):
-            return read_messages(prompt)
-        if isinstance(prompt, Mapping):
-            return to_prompt(prompt)
-        if isinstance(prompt, bytes | bytearray) or not isinstance(prompt, Iterable):
-            raise UsageError(
-                f"A prompt is a string, token ids or messages, not {type(prompt).__name__}."
-            )
-        items: list[Any] = [prompt] if isinstance(prompt, Message) else list(prompt)
-        if not items:
-            return ""
-        if not all(isinstance(item, SupportsIndex) for item in items):
-            return to_prompt(items)
-        try:
-            ids = TokenIds(map(operator.index, items))
-        except TypeError:
-            raise UsageError("Token ids must be one flat list of whole numbers.") from None
-        for token in ids:
-            self.tokenizer.check_id(token)
-        return ids
 
     def source(
         self,
@@ -320,14 +278,14 @@ class Model:
 
     def prompt_ids(self, prompt: AnyPrompt) -> list[int]:
         """All that the model reads before its next token. It must fit in the window."""
-        read = self._read(prompt)
+        read = read_any(prompt, self.tokenizer)
         if isinstance(read, str):
             return self.checked_document(read)
         return self.checked(self._context(read, self.info.sampling).ids((), 0))
 
     def text_ids(self, text: AnyPrompt) -> list[int]:
         """Of a text or a chat as it stands, with no reply opened after it."""
-        prompt = self._read(text)
+        prompt = read_any(text, self.tokenizer)
         if isinstance(prompt, str):
             return self.document(prompt)
         if isinstance(prompt, TokenIds):

@@ -1,6 +1,7 @@
 """Turns what a person asks to change into edits of the decoder's taps."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from glasschat.engine.edits import ModelEdits
 from glasschat.engine.model.taps import Edit
 from glasschat.engine.parts import Part
+from glasschat.weights.common.errors import UsageError
 from glasschat.weights.formats.control_vector import ControlVector
 from glasschat.weights.spec import ModelSpec
 from glasschat.weights.tensors import Floats
@@ -44,6 +46,12 @@ def site_of(part: Part, spec: ModelSpec) -> Site:
 
 def stream_after(layer: int, spec: ModelSpec) -> Site:
     return Site(layer, f"{layer}.residual", spec.width, slice(None))
+
+
+def with_checksum(edits: ModelEdits, vector: ControlVector) -> ModelEdits:
+    if edits.checksum not in ("", vector.checksum):
+        raise UsageError(f"{edits.steer} has changed since it was chosen. Choose it again.")
+    return replace(edits, checksum=vector.checksum)
 
 
 def tap_edits(edits: ModelEdits, vector: ControlVector | None, spec: ModelSpec) -> list[Edit]:

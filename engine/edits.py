@@ -115,11 +115,7 @@ class ModelEdits:
             raise UsageError("steer-strength needs a vector to scale. Give one with --steer.")
 
     def with_changes(self, changes: Mapping[str, Any]) -> ModelEdits:
-        for name in changes.keys() - asdict(self).keys():
-            raise UsageError(
-                f"There is no edit {name!r:.40}. Choose from off, scale, steer, toward, away and "
-                "steer_strength."
-            )
+        """Each value may be in any form that a flag, a file or Python gives it."""
         return replace(self, **changes)
 
     def without_steering(self) -> ModelEdits:

@@ -8,7 +8,7 @@ from typing import Literal
 
 import numpy as np
 
-from glasschat.engine.api import AnyPrompt, Model
+from glasschat.engine.api import Model
 from glasschat.engine.inspection import attention, embeddings, experiments, experts, results
 from glasschat.engine.inspection.comparison import compare_ids
 from glasschat.engine.inspection.lens import lens
@@ -18,6 +18,7 @@ from glasschat.engine.inspection.sweeps import Sweeper
 from glasschat.engine.inspection.trace import Trace
 from glasschat.engine.inspection.trials import read_taps
 from glasschat.engine.parts import parse_layer_and_head
+from glasschat.engine.text.prompts import AnyPrompt
 from glasschat.weights.common.errors import UsageError
 from glasschat.weights.common.progress import Reporter, ignore_progress
 from glasschat.weights.tensors import Floats, Ids

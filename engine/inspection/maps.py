@@ -5,8 +5,11 @@ from typing import Literal, NamedTuple
 
 from glasschat.engine.parts import BLOCKS, Part
 from glasschat.engine.steps import Candidate
-lazy from glasschat.weights.tensors import Floats, Ids
+lazy from glasschat.weights import tensors
 
+# A dataclass evaluates its fields' types, which would load NumPy as the app starts. An alias waits.
+type Floats = tensors.Floats
+type Ids = tensors.Ids
 type Method = Literal["patch", "zero", "mean", "hide"]
 type Over = Literal["heads", "blocks", "residual", "tokens"]
 MOST_SWEPT = 1024  # tokens

@@ -80,6 +80,10 @@ class Sampling:
     def constrained(self) -> bool:
         return self.regex is not None or self.json_schema is not None
 
+    def for_the_prompt(self) -> Sampling:
+        """Only the settings that shape it."""
+        return Sampling(think=self.think, max_tokens=self.max_tokens)
+
     def seeded(self) -> Sampling:
         return (
             self

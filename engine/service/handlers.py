@@ -43,8 +43,7 @@ class Handlers:
         if not isinstance(model, Model):
             raise UsageError(SERVER_TAKES_NO_EDITS)
         if self._edited is None or self._edited.info.edits != self._edits:
-            self._edited = model.edited(self._edits, report=self._report)
-            self._edits = self._edited.info.edits
+            self._edited = model.with_edits(self._edits, self._report)
         return self._edited
 
     @property

@@ -21,10 +21,11 @@ REDRAW_SECONDS = 0.3  # a map takes a core from the model for as long as it take
 
 
 def _reworded(model: Model, ids: tuple[int, ...], change: ask.Rewording) -> list[int]:
-    """Control tokens are shown by their spelling, so here a spelling is read as one."""
+    """A control token among those replaced was shown by its spelling, and must be read back."""
     tokenizer = model.tokenizer
     encode = tokenizer.continuation if change.start else tokenizer.encode
-    return [*ids[: change.start], *encode(change.text, controls=True), *ids[change.stop :]]
+    controls = not tokenizer.control_ids.isdisjoint(ids[change.start : change.stop])
+    return [*ids[: change.start], *encode(change.text, controls=controls), *ids[change.stop :]]
 
 
 class InspectionHandlers:

@@ -81,7 +81,7 @@ def test_a_file_that_has_changed_is_not_taken_for_the_one_that_was_chosen(model,
     chosen = model.edited(steer=path).info.edits
     ControlVector({1: -np.ones(72)}).save(path, overwrite=True)
     with pytest.raises(UsageError, match="has changed since"):
-        model.edited(chosen)
+        model.with_edits(chosen)
 
 
 @pytest.mark.parametrize(
@@ -97,7 +97,6 @@ def test_a_file_that_has_changed_is_not_taken_for_the_one_that_was_chosen(model,
         ({"steer_strength": 2}, "needs a vector"),
         ({"toward": "a"}, "needs two texts"),
         ({"toward": "a", "away": "a"}, "give no direction"),
-        ({"of": "1.1"}, "There is no edit 'of'"),
     ],
 )
 def test_a_bad_edit_names_its_cause(model, edits, message):

@@ -16,13 +16,14 @@ from tests.support.app import WORDY, keys_of, running
 from tests.support.engine import InProcessEngine
 
 EDITING = ["backspace", "delete", "left", "right", "up", "down", "home", "end", "ctrl+j", "tab"]
-# Quitting ends the run, slow motion goes by the clock, and the rest reach outside the app.
-LEFT_OUT = ("quit", "interrupt", "play", "outside_editor", "models", "export", "save_file")
+# Quitting ends the run, and the rest reach outside the app.
+LEFT_OUT = ("quit", "interrupt", "outside_editor", "models", "export", "save_file")
+BY_THE_CLOCK = ("play", "samples", "samples_here")  # what they offer grows as one watches
 ACTION_KEYS = [
     key
     for name, action in ACTIONS.items()
     for key in action.keys.split(",")
-    if key and name not in LEFT_OUT
+    if key and name not in LEFT_OUT + BY_THE_CLOCK
 ]
 PHRASES = [
     *("the cat\r", "a\r", "\r", "\r", "/new\r", "/set top-k 3\r", "/re\r", "/te\t", "/raw\r"),
@@ -160,7 +161,16 @@ async def test_a_random_walk_with_no_delays_raises_nothing(folder, tmp_path, mon
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     monkeypatch.setenv("HF_HOME", str(tmp_path))
     rng = random.Random(raw)
-    keys = [*ACTION_KEYS, *EDITING, *"123456789ahgoOxLHfs", "f10", "f12", "ctrl+d", "ctrl+z"]
+    keys = [
+        *ACTION_KEYS,
+        *EDITING,
+        *"123456789ahgoOxLHfskdm",
+        "alt+s",
+        "f10",
+        "f12",
+        "ctrl+d",
+        "ctrl+z",
+    ]
     keys += ["enter", "escape"] * 10 + ["ctrl+t", "f3"] * 2
     notices = set()
     visited = set()

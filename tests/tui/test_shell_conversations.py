@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 
 from glasschat.engine.steps import Message
-from glasschat.tui.commands import generate
+from glasschat.tui.commands import replies
 from glasschat.tui.conversations.database import store_path
 from glasschat.tui.conversations.store import Store
 from glasschat.tui.conversations.tree import Conversation
@@ -56,7 +56,7 @@ def test_a_raw_text_grows_and_keeps_an_interrupted_reply(cli, folder, monkeypatc
         if len(written) == 3:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(generate, "write", interrupt)
+    monkeypatch.setattr(replies, "write", interrupt)
     assert cli("generate", "-c", " cat").status == 130
     assert last().document == f"{text} cat{''.join(written[:3])}"
     assert (len(last().leaf.steps), last().leaf.reason) == (3, None)

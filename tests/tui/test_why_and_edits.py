@@ -140,6 +140,10 @@ async def test_a_chat_goes_on_edited_and_is_set_beside_the_unedited_reply(folder
         assert len(edited.siblings) == 2
         await app.sees("mean KL")
         await app.press("escape")
+        await app.send("/system Be a dog.")
+        await app.press("alt+u")
+        await app.sees("more than the edits would differ")
+        await app.do(app.session.tuner.set_system_prompt, "")
         await app.send("/off 9.9")
         await app.sees("There is no part 9.9")
     async with running(None, size=(160, 40), launch={"resume": True}, **SHORT) as app:

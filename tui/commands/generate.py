@@ -107,7 +107,7 @@ def _open_model(setup: Setup, flags: dict[str, Any]) -> _AnyModel:
     for message in model.info.notices:
         notice(message)
     # `isinstance` would import the whole engine for a server.
-    return cast("Model", model).edited(edits, report=progress) if edits else model
+    return cast("Model", model).with_edits(edits, progress) if edits else model
 
 
 def _begun(

@@ -113,7 +113,7 @@ def refuse_existing(path: Path, *, force: bool) -> None:
 
 def load_plainly(setup: Setup, prompt: Prompt = "", edits: ModelEdits = UNEDITED) -> Model:
     """For commands that only read `prompt`, and so need no draft model."""
-    model = load_model(replace(setup.options, draft="off"), progress).edited(edits, report=progress)
+    model = load_model(replace(setup.options, draft="off"), progress).with_edits(edits, progress)
     notice(model.info.label)
     for message in model.info.notices:
         notice(message)

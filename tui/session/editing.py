@@ -96,16 +96,24 @@ class ModelEditor:
                 f"An edited model did not write this. {state.keymap['edits']} edits the model, and "
                 f"{state.keymap['regenerate']} writes the reply again."
             )
-        if (reply.model, reply.vocabulary) != (info.label_with(reply.edits), info.vocabulary):
-            raise UsageError(
-                f"Another model wrote this reply. Load it with {state.keymap['models']} first."
-            )
         sampling = reply.sampling
-        twin = Node.reply_by(replace(info, edits=UNEDITED), sampling)
+
+        async def is_current(node: Node) -> bool:
+            named = (node.model, node.vocabulary) == (info.label_with(node.edits), info.vocabulary)
+            has_steps = named and bool(state.steps_of(node))
+            return has_steps and await self._replies.same_odds(node, 0, sampling)
+
+        if not await is_current(reply):
+            raise UsageError(
+                "Another model or system prompt was behind this reply, so more than the edits "
+                f"would differ. {state.keymap['regenerate']} writes it again."
+            )
         for other in reply.siblings:
-            alike = (other.model, other.sampling) == (twin.model, sampling)
-            if alike and other.reason and not any(step.forced for step in state.steps_of(other)):
+            alike = not other.edits and other.sampling == sampling and other.reason
+            drawn = alike and not any(step.forced for step in state.steps_of(other))
+            if drawn and await is_current(other):
                 return other, reply
+        twin = Node.reply_by(replace(info, edits=UNEDITED), sampling)
         shown = state.conversation.leaf
         state.conversation.add(reply.parent, twin)
         state.conversation.select(shown)

@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import aclosing
 from dataclasses import replace
 
+from glasschat.engine.edits import ModelEdits
 from glasschat.engine.options import ModelInfo
 from glasschat.engine.sampling.settings import Sampling
 from glasschat.engine.service.requests import Place, Upcoming, Write
@@ -136,9 +137,13 @@ class ReplyWriter:
             return False
         if info.spec is None:  # a server's numbers differ from run to run
             return True
+        return await self.same_odds(reply, index, self._state.sampling)
+
+    async def same_odds(self, reply: Node, index: int, sampling: Sampling) -> bool:
+        """With the reply's own edits, whichever are in force."""
         kept = reply.steps[index]
         # A constraint might refuse the earlier tokens.
-        fresh = await self.peek(reply, index, self._state.prompt_settings)
+        fresh = await self.peek(reply, index, sampling.for_the_prompt(), reply.edits)
         if fresh is None or fresh.entropy is None or kept.entropy is None:
             return False
         pairs = [(fresh.entropy, kept.entropy)]
@@ -213,10 +218,16 @@ class ReplyWriter:
         branch, rewritten = await self.branch(reply, len(reply.ids))
         await self.write(branch, rewritten, count, until_below)
 
-    async def peek(self, reply: Node, index: int, sampling: Sampling | None = None) -> Step | None:
+    async def peek(
+        self,
+        reply: Node,
+        index: int,
+        sampling: Sampling | None = None,
+        edits: ModelEdits | None = None,
+    ) -> Step | None:
         """What the sampler makes of that point now. The logits are usually still at hand."""
         engine = self._state.engine
         if not knows_tokens(reply, engine.ready()):
             return None
-        event = await engine.ask(Write(self.place(reply, index, sampling), count=0))
+        event = await engine.ask(Write(self.place(reply, index, sampling), count=0), edits)
         return event.step if isinstance(event, Upcoming) else None

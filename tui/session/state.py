@@ -96,9 +96,7 @@ class State:
 
     @property
     def prompt_settings(self) -> Sampling:
-        """Only those that shape the prompt."""
-        sampling = self.sampling
-        return Sampling(think=sampling.think, max_tokens=sampling.max_tokens)
+        return self.sampling.for_the_prompt()
 
     def sampling_with(self, changes: Mapping[str, Any]) -> Sampling:
         info = self.engine.info
