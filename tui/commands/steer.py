@@ -15,7 +15,7 @@ from glasschat.weights.common.errors import UsageError
 
 
 def _side(texts: Sequence[str], files: Sequence[Path]) -> tuple[str, ...]:
-    lines = (line for path in files for line in read_source(path).split("\n"))
+    lines = (line for path in files for line in read_source(path).splitlines())
     return (*texts, *filter(None, map(str.strip, lines)))
 
 
