@@ -7,8 +7,8 @@ import argparse
 import json
 import subprocess
 import time
-from collections.abc import Callable
-from contextlib import closing
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 from statistics import median
 
@@ -18,6 +18,7 @@ from benchmarks import texts
 from benchmarks.app import STEADY, STEP_MODE, STORY, App, fresh_home
 from benchmarks.common import THREADS, heading, ratios, repository, row, smol, verdict
 from glasschat.engine import Inspector, Message, load
+from glasschat.weights.common.paths import own_folder
 
 GPT2 = "openai-community/gpt2"
 CLEAN = "When Mary and John went to the store, John gave a drink to"
@@ -113,16 +114,26 @@ def samples(rounds: int) -> None:
         ratio_row(measure, *zip(*times, strict=True), 3)
 
 
+@contextmanager
+def _without_kernels() -> Iterator[None]:
+    weights = own_folder("cache") / "weights"
+    with fresh_home(share_caches=False):
+        own_folder("cache").mkdir()
+        (own_folder("cache") / "weights").symlink_to(weights)
+        yield
+
+
 def why(rounds: int) -> None:
-    """From the key to the drawn page, each time in a new process."""
+    """From the key to the drawn page, each time in a new process with no kernel compiled."""
     model = load(smol("360M"), draft="off")
     prompt = model.tokenizer.decode(model.document(texts.PROSE)[:960])
     for precision in ("exact", "q8"):
         times = []
         flags = "-m", smol("360M"), "--precision", precision, "--max-tokens", 20, *STEADY
         for _ in range(rounds):
-            with fresh_home(), closing(App(*flags)) as app:
+            with _without_kernels(), closing(App(*flags)) as app:
                 app.wait_for("· cpu")
+                app.rest(3)  # as long as it takes to type a few words
                 app.reply_speed(prompt, 20)
                 app.latency(STEP_MODE, "paused")
                 app.rest(0.5)

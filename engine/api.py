@@ -12,7 +12,12 @@ from glasschat.engine.backends.base import LOGITS, Backend
 from glasschat.engine.cache import Cache, common_prefix
 from glasschat.engine.editing import tap_edits, with_checksum
 from glasschat.engine.edits import UNEDITED, ModelEdits
-from glasschat.engine.generation.batch import MOST_IN_BATCH, Batch, successive_seeds
+from glasschat.engine.generation.batch import (
+    MOST_IN_BATCH,
+    Batch,
+    fitting_at_once,
+    successive_seeds,
+)
 from glasschat.engine.generation.context import (
     ChatContext,
     Context,
@@ -206,7 +211,7 @@ class Model:
         read = read_any(prompt, self.tokenizer)
         seeds = successive_seeds((sampling or self.info.sampling).with_changes(settings), count)
         reply = partial(self.generate, read, prefix=prefix, dropped=dropped, report=report)
-        return Batch(map(reply, seeds), report=report)
+        return Batch(map(reply, seeds), fitting_at_once(self.info, seeds[0]), report)
 
     def source(
         self,

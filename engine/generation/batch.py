@@ -9,13 +9,17 @@ from glasschat.engine.cache import Cache
 from glasschat.engine.generation.local import LocalSource
 from glasschat.engine.generation.loop import Generation
 from glasschat.engine.generation.tally import MOST_SAMPLES, Answer, distinct_answers
+from glasschat.engine.machine import free_memory
+from glasschat.engine.options import ModelInfo
 from glasschat.engine.runner import Segment
 from glasschat.engine.sampling.settings import Sampling
+from glasschat.engine.state.snapshots import SnapshotPolicy
 from glasschat.engine.steps import Step
 from glasschat.weights.common.errors import UsageError
 from glasschat.weights.common.progress import Reporter, ignore_progress
 
 MOST_IN_BATCH = 64
+COPIED_TOKENS = 256  # by a fork, as it writes into a shared block and then begins another
 
 
 def read_together(
@@ -50,6 +54,16 @@ def successive_seeds(sampling: Sampling, count: int) -> list[Sampling]:
     return [replace(sampling, seed=first + number) for number in range(count)]
 
 
+def fitting_at_once(info: ModelInfo, sampling: Sampling) -> int:
+    """How many samples may run together, if each writes all that it may."""
+    tokens = info.context  # on torch, each has a copy of the prompt's keys and values
+    if info.backend == "cpu":
+        tokens = min(tokens, sampling.max_tokens + COPIED_TOKENS)
+    snapshots = SnapshotPolicy(info.state_bytes).most_kept(tokens)
+    each = tokens * info.cache_bytes_per_token + snapshots * info.state_bytes
+    return max(1, min(MOST_IN_BATCH, free_memory() // 2 // max(1, each)))
+
+
 class Batch:
     """Iterating gives (a reply's number, its next step), until every reply has ended.
 
@@ -72,10 +86,7 @@ class Batch:
         first = 0
         while wave := list(enumerate(self.replies[first:], first)):
             while going := [(number, reply) for number, reply in wave if reply.reason is None]:
-                self._read([reply for _, reply in going])
-                for number, reply in going:
-                    if reply.reason is None:  # the caller may have ended it meanwhile
-                        yield number, reply.advance()
+                yield from self._advance(going)
             self._drop_forks()
             first = len(self.replies)
             self.replies += islice(self._waiting, self._at_once)
@@ -85,6 +96,16 @@ class Batch:
         for _ in self:
             pass
         return distinct_answers([reply.text for reply in self.replies])
+
+    def _advance(self, going: Sequence[tuple[int, Generation]]) -> Iterator[tuple[int, Step]]:
+        if len(going) == 1:  # left to run on, it can guess, or keep a server's stream open
+            ((number, reply),) = going
+            yield from ((number, step) for step in reply)
+            return
+        self._read([reply for _, reply in going])
+        for number, reply in going:
+            if reply.reason is None:  # the caller may have ended it meanwhile
+                yield number, reply.advance()
 
     def _read(self, replies: Sequence[Generation]) -> None:
         local = [(r.source, r.tokens) for r in replies if isinstance(r.source, LocalSource)]

@@ -150,7 +150,7 @@ class Inspector:
     def walk(self, head: Head = None) -> results.Walk:
         layer, number = _layer_and_head(head)
         if layer is None:
-            layer = min(self.model.checkpoint.spec.attention_layers, default=0)
+            layer = results.first_walked_layer(self.model.checkpoint.spec)
         return self._trace.walk(layer, number or 0)
 
 

@@ -12,6 +12,7 @@ type Floats = tensors.Floats
 type Ids = tensors.Ids
 type Method = Literal["patch", "zero", "mean", "hide"]
 type Over = Literal["heads", "blocks", "residual", "tokens"]
+PLACES = ("heads", "blocks", "residual")  # where a value can be replaced
 MOST_SWEPT = 1024  # tokens
 SWEEPING = "Sweeping"  # the task, in reports of progress
 

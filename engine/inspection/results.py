@@ -27,6 +27,11 @@ def why_no_attention_map(spec: ModelSpec, layer: int | None) -> str | None:
     )
 
 
+def first_walked_layer(spec: ModelSpec) -> int:
+    """A walk has most to show in a layer with attention."""
+    return min(spec.attention_layers, default=0)
+
+
 class Subject(NamedTuple):
     """A token, as the last of the ids that the model read, and the token that came next."""
 

@@ -11,7 +11,7 @@ from glasschat.engine.api import Model
 from glasschat.engine.backends.base import LOGITS
 from glasschat.engine.cache import common_prefix
 from glasschat.engine.editing import Site, site_of, stream_after
-from glasschat.engine.inspection.maps import MOST_SWEPT, SWEEPING, Method, Over, Sweep
+from glasschat.engine.inspection.maps import MOST_SWEPT, PLACES, SWEEPING, Method, Over, Sweep
 from glasschat.engine.inspection.results import Subject
 from glasschat.engine.inspection.targets import best_other, pair_of
 from glasschat.engine.inspection.trials import MOST_AT_ONCE, Trial, TrialRunner, read_taps
@@ -24,8 +24,7 @@ from glasschat.weights.tensors import Floats
 
 type Cell = tuple[int, ...]
 LEAST_GAP = 1e-3  # logits; a share of less would be mostly rounding
-PARTS = ("heads", "blocks", "residual")
-SWEPT_OVER = {"patch": PARTS, "zero": PARTS, "mean": PARTS, "hide": ("tokens",)}
+SWEPT_OVER = {"patch": PLACES, "zero": PLACES, "mean": PLACES, "hide": ("tokens",)}
 
 
 def _check(model: Model, method: Method, over: Over, positions: range) -> None:

@@ -66,6 +66,8 @@ class Handlers:
                 yield from self._write(request)
             case ask.ReadAhead(place):
                 yield from self._model.source(*place, None, self._report).read_ahead()
+                yield None
+                self._inspections.warm_up(self._model)
             case ask.LookAhead(place, tokens):
                 greedy = place._replace(sampling=replace(place.sampling, temperature=0))
                 for token in tokens:

@@ -31,8 +31,15 @@ def _reworded(model: Model, ids: tuple[int, ...], change: ask.Rewording) -> list
 class InspectionHandlers:
     def __init__(self, report: Reporter) -> None:
         self._report = report
+        self._is_warm = False
         self._traced: tuple[object, Trace] | None = None
         self._unfinished: tuple[object, Sweeper] | None = None
+
+    def warm_up(self, model: Model) -> None:
+        """While the app is idle: the first look inside a model may have kernels to compile."""
+        if not self._is_warm:
+            self._is_warm = True
+            list(model.new_cache().passes([0], 0, taps=model.runner.taps.names))
 
     def answer(self, model: Model, request: ask.Request[Any]) -> Any:
         report = self._report

@@ -155,6 +155,14 @@ def test_samples_that_agree_are_computed_once(model, monkeypatch):
         model.sample(ids, 1001)
 
 
+def test_samples_that_memory_cannot_hold_together_take_turns(model, monkeypatch):
+    expected = model.sample("the cat", 5, seed=1, **SHORT).answers()
+    room = 1200 * model.info.cache_bytes_per_token
+    monkeypatch.setattr("glasschat.engine.generation.batch.free_memory", lambda: room)
+    batch = model.sample("the cat", 5, seed=1, **SHORT)
+    assert (len(batch.replies), batch.answers()) == (2, expected)
+
+
 @given(st.lists(st.lists(st.integers(0, 2), max_size=5), min_size=1, max_size=12))
 def test_the_tree_of_forks_spells_out_every_sample_once(samples):
     spelled = [[] for _ in samples]

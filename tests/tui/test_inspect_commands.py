@@ -127,11 +127,12 @@ def test_each_sample_has_the_lines_of_a_lone_run(cli, run):
 
 
 def test_a_server_gives_samples_one_after_another_and_takes_no_edits(cli):
-    with servers.mocked(servers.OpenAi()) as mock:
-        flags = "generate", "hi", "--server", mock.url, "--max-tokens", 2, "--seed", 1
+    with servers.mocked(servers.OpenAi("A reply of a good many words. " * 9)) as mock:
+        flags = "generate", "hi", "--server", mock.url, "--seed", 1
         lines = cli(*flags, "-n", 2, "--json").lines
         assert [line["seed"] for line in lines if line["type"] == "start"] == [1, 2]
         assert [line["sample"] for line in lines] == sorted(line["sample"] for line in lines)
+        assert len([body for _, body in mock.requests if body and body.get("stream")]) == 2
         assert "cannot be edited" in cli(*flags, "--off", "1.2").err
 
 

@@ -49,6 +49,19 @@ def lora(folder, tmp_path):
     return tmp_path / "lora"
 
 
+def test_an_adapter_is_compared_with_its_base_from_either_side(cli, folder, tmp_path):
+    adapted = train(folder, lora := tmp_path / "lora")
+    ids = load(folder).document("the cat sat on")
+    with_it, without = (tiny.reference_logprobs(m, ids) for m in (adapted, tiny.reference(folder)))
+    for flags, first, second in (
+        (["--adapter", lora, "--other-adapter", ""], with_it, without),
+        (["-m", folder, "--other-adapter", lora], without, with_it),
+    ):
+        for line in cli("inspect", "diff", "the cat sat on", *flags, "--json").lines:
+            row = line["position"] - 1
+            assert line["kl"] == pytest.approx(tiny.divergence(first[row], second[row]), abs=1e-3)
+
+
 TABLES = ["embed_tokens", "lm_head"]
 CASES = [
     (TIED, {}),

@@ -146,12 +146,15 @@ class SamplesPrinter:
             raise
         self._finish()
 
+    def _start_new_samples(self) -> None:
+        for new in range(len(self.samples), len(self._batch.replies)):
+            facts = self._batch.replies[new], self._info, self._conversation
+            self.samples.append(ReplyPrinter(*facts, new, as_json=self._as_json))
+
     def _follow(self) -> None:
         ended = 0
         for number, step in self._batch:
-            for new in range(len(self.samples), len(self._batch.replies)):
-                facts = self._batch.replies[new], self._info, self._conversation
-                self.samples.append(ReplyPrinter(*facts, new, as_json=self._as_json))
+            self._start_new_samples()
             sample = self.samples[number]
             sample.add(step)
             if sample.generation.reason:
@@ -161,9 +164,10 @@ class SamplesPrinter:
                 progress(Progress("Sampling", ended, self._count))
 
     def _finish(self) -> None:
+        self._start_new_samples()
         for sample in self.samples:
-            if not sample.finished:
-                sample.finish("cancelled")
+            if not sample.finished:  # a server can end one with no last token
+                sample.finish(sample.generation.reason or "cancelled")
         if self.samples and not self._as_json:
             answers = distinct_answers([sample.text for sample in self.samples])
             show(samples_lines(answers, [s.steps for s in self.samples], terminal_canvas()))

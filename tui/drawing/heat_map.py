@@ -94,7 +94,7 @@ class _Drawing:
         self._halved = rows > height and self._palette.colour and heat.word is None
         self._rows = _in_view(rows, 2 * height if self._halved else height, row)
         # Rows share out the height, as long as that leaves them about alike.
-        filled = min(height, rows * max(3, self._pitch)) if height >= 2 * rows else rows
+        filled = min(height, rows * max(3, self._pitch)) if height >= 1.5 * rows else rows
         self._heights = [(n + 1) * filled // rows - n * filled // rows for n in range(rows)]
 
     def lines(self) -> list[Text]:

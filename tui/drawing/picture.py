@@ -35,4 +35,5 @@ def to_svg(lines: Sequence[Text], canvas: Canvas, title: str) -> bytes:
     theme = TerminalTheme(paper, ink, [SVG_EXPORT_THEME.ansi_colors[n] for n in range(8)])
     svg = console.export_svg(title=one_line(title), theme=theme)
     without_fonts = re.sub(r"@font-face \{.*?\}", "", svg, count=2, flags=re.S)  # from a web host
-    return without_fonts.translate(_NOT_CHARACTERS).encode()
+    spaced = without_fonts.replace("<svg ", '<svg xml:space="preserve" ', 1)  # for editors
+    return spaced.translate(_NOT_CHARACTERS).encode()

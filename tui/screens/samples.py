@@ -118,7 +118,7 @@ class SamplesScreen(Page[Drawn]):
     @on(OptionList.OptionSelected)
     def _choose(self, event: OptionList.OptionSelected) -> None:
         samples = self._samples[event.option_list]
-        number = samples[min(event.option_index, len(samples) - 1)]
+        number = list(self._steps)[samples[min(event.option_index, len(samples) - 1)]]
         sampling = self._place.sampling
         own = replace(sampling, seed=(sampling.seed or 0) + number)
         self.finish(Drawn(list(self._steps[number]), self._reasons[number], own))

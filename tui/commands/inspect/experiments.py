@@ -8,6 +8,7 @@ from typing import Any
 
 import click
 
+from glasschat.engine.inspection.maps import PLACES, Comparison, Sweep
 from glasschat.engine.options import PRECISIONS
 from glasschat.engine.steps import Prompt, piece_text
 from glasschat.tui.commands.inspect.common import View, target_options, view_options
@@ -15,13 +16,11 @@ from glasschat.tui.commands.output import load_plainly, notice, progress
 from glasschat.weights.common.errors import UsageError
 lazy from glasschat.engine.inspection.experiments import shift
 lazy from glasschat.engine.inspection.inspector import Inspector, compare
-lazy from glasschat.engine.inspection.maps import Comparison, Sweep
 lazy from glasschat.tui.drawing.internals.comparison import comparison_lines
 lazy from glasschat.tui.drawing.internals.names import lead_name
 lazy from glasschat.tui.drawing.internals.shift import shift_charts
 lazy from glasschat.tui.drawing.internals.sweep import SweepCursor, sweep_lines
 
-PLACES = ("heads", "blocks", "residual")
 last_option = click.option(
     "--last", type=click.IntRange(1), metavar="N", help="Change only the last N tokens."
 )

@@ -18,6 +18,7 @@ from glasschat.tui.commands.output import candidate_json, progress
 from glasschat.weights.common.errors import UsageError
 lazy from glasschat.engine.inspection.attention import check_range
 lazy from glasschat.engine.inspection.experts import experts_used
+lazy from glasschat.engine.inspection.results import first_walked_layer
 lazy from glasschat.tui.drawing.canvas import Canvas
 lazy from glasschat.tui.drawing.internals.experts import experts_by_layer, experts_by_token
 lazy from glasschat.tui.drawing.internals.model import model_facts, model_lines
@@ -65,7 +66,7 @@ def walk(layer: int | None, head: str | None, **flags: Any) -> None:
     view = View(flags)
     spec = view.model.checkpoint.spec
     check_range(spec, layer, number)
-    layer = min(spec.attention_layers, default=0) if layer is None else layer
+    layer = first_walked_layer(spec) if layer is None else layer
     found = view.inspector.walk(f"{layer}.{number or 0}")
     tokens = list(map(Token, view.inspector.ids, view.pieces, strict=True))
     journey = Journey(found, spec, tokens, len(tokens) - 1, layer, number or 0, None)

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from glasschat.engine.inspection.maps import Method, Over
-from glasschat.engine.inspection.results import Subject
+from glasschat.engine.inspection.results import Subject, first_walked_layer
 from glasschat.engine.options import ModelInfo
 from glasschat.engine.parts import BLOCKS, Part
 from glasschat.engine.service.requests import Rewording
@@ -80,8 +80,8 @@ class InspectorState:
 
     @property
     def walked_layer(self) -> int:
-        """The walk can show no mean, and has most to show in a layer with attention."""
-        return min(self.spec.attention_layers, default=0) if self.layer is None else self.layer
+        """The walk can show no mean."""
+        return first_walked_layer(self.spec) if self.layer is None else self.layer
 
     @property
     def following(self) -> Step | None:
