@@ -43,9 +43,8 @@ def logits_without(
     edits = [site_of(part, model.checkpoint.spec).scaled(0) for part in parts]
     for position in hidden:
         if not 0 <= position < len(ids) - 1:
-            raise UsageError(
-                f"Position {position} is not an earlier token. Choose one from 0 to {len(ids) - 2}."
-            )
+            advice = f"Choose one from 0 to {len(ids) - 2}." if ids[1:] else "Give a longer text."
+            raise UsageError(f"Position {position} is not an earlier token. {advice}")
     cache = model.new_cache(edits, hidden) if edits or hidden else model.cache
     return cache.logits(model.checked(ids), report)
 
