@@ -49,9 +49,10 @@ def stream_after(layer: int, spec: ModelSpec) -> Site:
 
 
 def with_checksum(edits: ModelEdits, vector: ControlVector) -> ModelEdits:
-    if edits.checksum not in ("", vector.checksum):
+    checksum = vector.checksum
+    if edits.checksum not in ("", checksum):
         raise UsageError(f"{edits.steer} has changed since it was chosen. Choose it again.")
-    return replace(edits, checksum=vector.checksum)
+    return replace(edits, checksum=checksum)
 
 
 def tap_edits(edits: ModelEdits, vector: ControlVector | None, spec: ModelSpec) -> list[Edit]:

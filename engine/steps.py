@@ -58,6 +58,13 @@ def ends_in_begun_reply(prompt: Prompt) -> bool:
     return last.role == "assistant" and not last.finished and not last.tool_calls
 
 
+def with_last_text(prompt: Prompt, text: str) -> Prompt:
+    """The text takes the place of a chat's last message, or of the whole of a raw text."""
+    if isinstance(prompt, str):
+        return text
+    return [*prompt[:-1], prompt[-1]._replace(content=text, ids=())]
+
+
 def offered_tools(messages: Sequence[Message]) -> str:
     """As JSON, or empty. The newest offer holds."""
     return next((message.tools for message in reversed(messages) if message.tools), "")

@@ -41,9 +41,8 @@ class Attribution:
         self._tensors = model.checkpoint.tensors
         self._edits = model.cache.model_edits
         self._values = values
-        self._reaches: dict[
-            int, Floats
-        ] = {}  # what a unit of each layer's gathered values is worth
+        # What a unit of each layer's gathered values is worth.
+        self._reaches: dict[int, Floats] = {}
         self._heads = np.full((len(spec.layers), spec.heads), np.nan, np.float32)
         self._blocks = np.zeros((3, len(spec.layers)), np.float32)  # attention, mlp, and all
         self._steering = 0.0

@@ -10,6 +10,7 @@ import peft
 import pytest
 
 from glasschat.engine import Message
+from glasschat.tui.commands.inputs import read_source
 from glasschat.tui.keymap import ACTIONS
 from glasschat.tui.settings import load_settings
 from tests.support import tiny
@@ -238,6 +239,20 @@ def test_settings_apply_in_order_however_the_file_was_saved(cli, folder, home):
     lines = cli("generate", "hi", "--json").lines
     assert (lines[0]["seed"], len(lines)) == (2, 7)
     assert cli("generate", "hi", "--json", "--seed", 0).lines[0]["seed"] == 0
+
+
+def test_a_schema_is_read_once_since_its_file_may_be_a_pipe(generate, tmp_path, monkeypatch):
+    schema = tmp_path / "answer.json"
+    schema.write_text('{"const": 7}')
+
+    def read_and_remove(path):
+        text = read_source(path)
+        path.unlink()
+        return text
+
+    monkeypatch.setattr("glasschat.tui.commands.options.read_source", read_and_remove)
+    assert generate("hi", "--json-schema", schema).out == "7\n"
+    assert not schema.exists()
 
 
 def test_a_models_constraint_outranks_a_default_of_either_kind(cli, folder, home):

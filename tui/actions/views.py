@@ -3,6 +3,7 @@
 from functools import partial
 
 from glasschat.engine.service.requests import Place, ReadContext
+from glasschat.engine.steps import with_last_text
 from glasschat.tui.actions.registry import HANDLERS, Invocation, handler
 from glasschat.tui.screens.branches import BranchesScreen, SideBySide
 from glasschat.tui.screens.compare import CompareScreen
@@ -97,9 +98,7 @@ async def compare(use: Invocation) -> None:
     prompt = place.prompt
 
     def varied(text: str) -> Place:
-        if isinstance(prompt, str):
-            return place._replace(prompt=text)
-        return place._replace(prompt=[*prompt[:-1], prompt[-1]._replace(content=text, ids=())])
+        return place._replace(prompt=with_last_text(prompt, text))
 
     text = prompt if isinstance(prompt, str) else prompt[-1].content
     so_far = "".join(token.text for token in place.prefix)

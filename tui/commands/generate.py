@@ -99,8 +99,8 @@ class _Request(NamedTuple):
         return self.conversation.id if self.conversation else None
 
 
-def _open_model(setup: Setup, flags: dict[str, Any]) -> _AnyModel:
-    edits = edits_from(options.given(flags), setup.edits)
+def _open_model(setup: Setup, given: dict[str, Any]) -> _AnyModel:
+    edits = edits_from(given, setup.edits)
     if edits and setup.options.server:
         raise UsageError(SERVER_TAKES_NO_EDITS)
     model = open_model(setup.options, progress)
@@ -119,14 +119,15 @@ def _begun(
     save: bool,
 ) -> _Request:
     wants_chat = bool(message_files or flags["system"])
-    setup = options.setup_from(flags)
+    given = options.given(flags)
+    setup = load_settings().setup(given)
     prompt, added = inputs.read_chat(text, files, message_files)
     if isinstance(prompt, str) and flags["system"]:
         raise UsageError("An exported raw text uses no chat template. Leave out --system.")
     if setup.raw and not wants_chat:
         prompt = added.message
     check_prompt(prompt)
-    model = _open_model(setup, flags)
+    model = _open_model(setup, given)
     if not model.info.chat and not wants_chat:
         prompt = added.message
     if setup.system and not isinstance(prompt, str):
@@ -154,7 +155,7 @@ def _continued(
         conversation.system = setup.system or ""
     add_input(conversation, inputs.read_draft(text, files))
     check_prompt(conversation.prompt(conversation.leaf, ""))
-    model = _open_model(setup, flags)
+    model = _open_model(setup, given)
     prompt = conversation.prompt(conversation.leaf, model.info.vocabulary)
     return _Request(setup, model, prompt, conversation)
 

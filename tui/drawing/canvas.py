@@ -8,7 +8,7 @@ from rich.style import Style
 from rich.text import Text
 
 from glasschat.tui.drawing.charts import wrapped
-from glasschat.tui.drawing.palette import Palette
+from glasschat.tui.drawing.palette import BOLD, Palette
 
 PROSE_WIDTH = 88
 
@@ -43,6 +43,9 @@ class Canvas(NamedTuple):
 
     def muted(self, line: str) -> Text:
         return Text.assemble((line, self.palette.muted))
+
+    def titled(self, title: str, detail: str) -> Text:
+        return Text.assemble((title, BOLD), (f" {detail}", self.palette.muted))
 
 
 @lru_cache(maxsize=4096)

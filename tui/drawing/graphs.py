@@ -1,5 +1,6 @@
 """Charts with axes and a scale, which fill the canvas that they are given."""
 
+import heapq
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import pairwise
@@ -23,6 +24,12 @@ class Bar(NamedTuple):
     label: str
     margin: str = ""  # at the start of the row, such as a position
     style: Style = Style()  # of the whole row
+
+
+def largest_by_size[Key](values: Mapping[Key, float], count: int) -> list[Key]:
+    """The keys of the values furthest from zero, from the highest value to the lowest."""
+    chosen = heapq.nlargest(count, values, key=lambda key: abs(values[key]))
+    return sorted(chosen, key=values.__getitem__, reverse=True)
 
 
 def percent_tick(share: float) -> str:

@@ -76,13 +76,12 @@ def fork_rows(samples: Sequence[Sequence[Step]], canvas: Canvas) -> list[SampleR
 
 
 def answers_title(answers: Sequence[Answer], total: int, canvas: Canvas) -> Text:
-    detail = f" {len(answers):,} distinct in {total:,} samples, with their shares"
-    return Text.assemble(("Answers", BOLD), (detail, canvas.palette.muted))
+    detail = f"{len(answers):,} distinct in {total:,} samples, with their shares"
+    return canvas.titled("Answers", detail)
 
 
 def forks_title(canvas: Canvas) -> Text:
-    detail = " samples on each way, and the model's probability at its fork"
-    return Text.assemble(("Forks", BOLD), (detail, canvas.palette.muted))
+    return canvas.titled("Forks", "samples on each way, and the model's probability at its fork")
 
 
 def samples_lines(

@@ -64,7 +64,7 @@ def attention(
         lambda canvas: attention_grid(
             with_earlier_summed(matrix, start), view.pieces, start, canvas, skip_first=skip_first
         ),
-        [{"ids": ids[:stop], "weights": matrix.tolist(), **fields}],
+        [{"ids": ids[:stop], "weights": matrix.tolist(), **fields}] if view.as_json else [],
     )
 
 

@@ -10,7 +10,7 @@ import click
 
 from glasschat.engine.inspection.maps import PLACES, Comparison, Sweep
 from glasschat.engine.options import PRECISIONS
-from glasschat.engine.steps import Prompt, piece_text
+from glasschat.engine.steps import piece_text, with_last_text
 from glasschat.tui.commands.inspect.common import View, target_options, view_options
 from glasschat.tui.commands.output import load_plainly, notice, progress
 from glasschat.weights.common.errors import UsageError
@@ -24,13 +24,6 @@ lazy from glasschat.tui.drawing.internals.sweep import SweepCursor, sweep_lines
 last_option = click.option(
     "--last", type=click.IntRange(1), metavar="N", help="Change only the last N tokens."
 )
-
-
-def _with_text(prompt: Prompt, text: str) -> Prompt:
-    """In a chat, the text takes the last message's place."""
-    if isinstance(prompt, str):
-        return text
-    return [*prompt[:-1], prompt[-1]._replace(content=text, ids=())]
 
 
 def _sweep_objects(sweep: Sweep, view: View) -> Iterator[dict[str, Any]]:
@@ -69,7 +62,7 @@ def patch(
     By default, the target is TEXT's favourite, against the corrupt text's.
     """
     view = View(flags)
-    other = _with_text(view.prompt, corrupt)
+    other = with_last_text(view.prompt, corrupt)
     _present_sweep(view.inspector.patch(other, target, against, over=over, last=last), view)
 
 
@@ -101,7 +94,7 @@ def what_if(hide: tuple[int, ...], other: str | None, **flags: Any) -> None:
     view = View(flags)
     if not (view.edits or hide or other):
         raise UsageError("Nothing is changed. Give --off, --scale, --steer, --hide or --other.")
-    changed = _with_text(view.prompt, other) if other else view.prompt
+    changed = with_last_text(view.prompt, other) if other else view.prompt
     before = Inspector(view.model.unedited, view.prompt, progress).logits()
     found = shift(view.model, before, Inspector(view.model, changed, progress).logits(hide))
     tokens = {mover.id: mover for mover in (*found.movers, *found.leaders)}.values()

@@ -40,7 +40,7 @@ def _grid(
     """A column for each expert. If there are too many for that, their numbers are listed."""
     if count > canvas.width - WIDEST_ROW_LABEL - 1:
         return _listed(rows, axis, fields, canvas)
-    values = [[dict(row).get(expert, 0.0) for expert in range(count)] for row in rows]
+    values = [[shares.get(expert, 0.0) for expert in range(count)] for shares in map(dict, rows)]
 
     def readout(row: int, expert: int) -> str:
         return f"{axis.name} {axis.labels[row]}, expert {expert}: {percent(values[row][expert])}"

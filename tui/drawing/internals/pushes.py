@@ -1,6 +1,5 @@
 """Which parts of the model raised a token's logit, and which lowered it."""
 
-import heapq
 import math
 from dataclasses import replace
 
@@ -9,7 +8,7 @@ from rich.text import Text
 from glasschat.engine.inspection.maps import Pushes
 from glasschat.tui.drawing.canvas import Canvas
 from glasschat.tui.drawing.charts import wrapped
-from glasschat.tui.drawing.graphs import Bar
+from glasschat.tui.drawing.graphs import Bar, largest_by_size
 from glasschat.tui.drawing.heat import scale_for, signed
 from glasschat.tui.drawing.heat_map import Axis, HeatMap
 from glasschat.tui.drawing.internals.head_maps import BESIDE_FROM, HeadCursor, by_head, map_and_list
@@ -21,10 +20,9 @@ NAMED_IN_A_LINE = 6
 
 def strongest_parts(pushes: Pushes, spec: ModelSpec, count: int) -> list[Bar]:
     parts = pushes.parts
-    chosen = heapq.nlargest(count, parts, key=lambda part: abs(parts[part]))
     return [
         Bar(parts[part], signed(parts[part]), part_name(part, spec))
-        for part in sorted(chosen, key=parts.__getitem__, reverse=True)
+        for part in largest_by_size(parts, count)
     ]
 
 

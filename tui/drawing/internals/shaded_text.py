@@ -8,7 +8,7 @@ from rich.style import Style
 from rich.text import Text
 
 from glasschat.tui.drawing.canvas import Canvas, selects
-from glasschat.tui.drawing.graphs import Bar
+from glasschat.tui.drawing.graphs import Bar, largest_by_size
 from glasschat.tui.drawing.heat import Scale, signed, text_style
 from glasschat.tui.drawing.text import token_label
 from glasschat.tui.drawing.tokens import TokenFlow, flowing_label
@@ -38,8 +38,7 @@ def shaded_text(
 
 
 def strongest_tokens(pieces: Sequence[bytes], values: Mapping[int, float], count: int) -> list[Bar]:
-    chosen = heapq.nlargest(count, values, key=lambda position: abs(values[position]))
     return [
         Bar(values[n], signed(values[n]), token_label(pieces[n]), str(n), selects(source=n))
-        for n in sorted(chosen, key=values.__getitem__, reverse=True)
+        for n in largest_by_size(values, count)
     ]

@@ -97,10 +97,6 @@ def explanation(
     return [sentence for sentence in sentences if sentence]
 
 
-def _titled(title: str, detail: str, canvas: Canvas) -> Text:
-    return Text.assemble((title, BOLD), (f" {detail}", canvas.palette.muted))
-
-
 def _panels(why: Why, pieces: Sequence[bytes], spec: ModelSpec, canvas: Canvas) -> list[Text]:
     count = 3 if canvas.width >= THREE_PANELS else 2 if canvas.width >= TWO_PANELS else 1
     panel = canvas.sized(width=(canvas.width + 3) // count - 3, height=canvas.height - 1)
@@ -108,14 +104,14 @@ def _panels(why: Why, pieces: Sequence[bytes], spec: ModelSpec, canvas: Canvas) 
     layers = signed_column_chart(running_lead(why.pushes), "layer", panel)
     parts = bar_chart(strongest_parts(why.pushes, spec, bars), panel)
     panels = [
-        [_titled("Layers", "its lead so far, in logits", canvas), *layers],
-        [_titled("Parts", "direct share, in logits", canvas), *parts],
+        [canvas.titled("Layers", "its lead so far, in logits"), *layers],
+        [canvas.titled("Parts", "direct share, in logits"), *parts],
     ]
     if count == 1:
         return [*panels[0], Text(), *panels[1]]
     if count == 3:
         words = strongest_tokens(pieces, dict(enumerate(why.sources.tolist())), bars)
-        title = _titled("Words", "direct share, in logits", canvas)
+        title = canvas.titled("Words", "direct share, in logits")
         panels.insert(0, [title, *bar_chart(words, panel)])
     return reduce(lambda right, left: side_by_side(left, right, panel.width), reversed(panels))
 
@@ -130,7 +126,7 @@ def why_lines(
     sources = dict(enumerate(why.sources.tolist()))
     scale = scale_for(sources.values(), "logits", is_signed=True)
     total = f"{signed(sum(sources.values()))} in all"
-    title = _titled("Earlier words", f"by their direct share through attention, {total}", canvas)
+    title = canvas.titled("Earlier words", f"by their direct share through attention, {total}")
     lines += [*gap, title]
     free = canvas.height - len(lines) - 1 - len(gap)
     rows = max(1, min(free - FEWEST_PANEL_ROWS, free // 3)) if canvas.height else 0

@@ -40,7 +40,7 @@ async def fetch_why(state: InspectorState, engine: CachedEngine, size: Size) -> 
 async def fetch_walk(state: InspectorState, engine: CachedEngine, size: Size) -> Figure:
     layer = state.walked_layer
     head = state.head or 0
-    walk = await engine.ask(requests.WalkThrough(state.subject, layer, head))
+    walk = await engine.ask(requests.WalkThrough(state.reading, layer, head))
     journey = Journey(walk, state.spec, state.tokens, state.position, layer, head, state.following)
     return Figure(partial(stop_lines, journey, state.stop))
 
