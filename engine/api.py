@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from glasschat.engine.backends.base import LOGITS, Backend
-from glasschat.engine.cache import Cache, common_prefix
+from glasschat.engine.cache import Cache
 from glasschat.engine.editing import tap_edits, with_checksum
 from glasschat.engine.edits import UNEDITED, ModelEdits
 from glasschat.engine.generation.batch import (
@@ -18,15 +18,10 @@ from glasschat.engine.generation.batch import (
     fitting_at_once,
     successive_seeds,
 )
-from glasschat.engine.generation.context import (
-    ChatContext,
-    Context,
-    PromptTooLongError,
-    RawContext,
-    Window,
-)
+from glasschat.engine.generation.context import FixedWindow, Window
 from glasschat.engine.generation.local import LocalSource
 from glasschat.engine.generation.loop import Generation
+from glasschat.engine.generation.prompting import Prompter, first_section, opens_turn
 from glasschat.engine.guessing.speculator import Speculator
 from glasschat.engine.model.taps import NO_EDITS, Edit
 from glasschat.engine.options import ModelInfo
@@ -36,31 +31,20 @@ from glasschat.engine.sampling.sampler import Sampler, whole_pool
 from glasschat.engine.sampling.settings import Sampling
 from glasschat.engine.steering import contrast
 from glasschat.engine.steps import (
-    Message,
     Prompt,
     Step,
     Token,
-    check_prompt,
-    ends_in_begun_reply,
-    offered_tools,
 )
-from glasschat.engine.text.chat import ChatEncoder
 from glasschat.engine.text.prompts import AnyPrompt, TokenIds, read_any
-from glasschat.engine.text.template import ChatTemplate
 from glasschat.engine.text.tokenizer import Tokenizer
+from glasschat.engine.tools.definitions import ToolChoice
+from glasschat.engine.tools.use import ToolUse
 from glasschat.weights.checkpoint import Checkpoint
 from glasschat.weights.common.errors import UsageError
 from glasschat.weights.common.paths import expand_home
 from glasschat.weights.common.progress import Reporter, ignore_progress
 from glasschat.weights.formats.control_vector import ControlVector, read_control_vector
 from glasschat.weights.tensors import Floats
-
-
-def _opens_turn(prompt: Prompt | TokenIds) -> bool:
-    """Whether the model's next token is the first of a message."""
-    if isinstance(prompt, str | TokenIds):
-        return False
-    return not (ends_in_begun_reply(prompt) and prompt[-1].content)
 
 
 class Model:
@@ -82,11 +66,7 @@ class Model:
         self.backend = backend
         self.runner = Runner(checkpoint, backend)
         self.speculator = speculator
-        self._special = special
-        self._chat = None
-        if source := checkpoint.text.chat_template:
-            template = ChatTemplate(source, checkpoint.text.special_tokens)
-            self._chat = ChatEncoder(template, tokenizer)
+        self.prompter = Prompter(info, checkpoint.text, tokenizer, special=special)
         self._edits = NO_EDITS
         self._unedited: Model | None = None
         self.cache = self.new_cache()
@@ -167,6 +147,8 @@ class Model:
         prefix: Sequence[Step | Token] = (),
         dropped: int = 0,
         cache: Cache | None = None,
+        tool_choice: ToolChoice | str | None = None,
+        truncate: bool = True,
         report: Reporter = ignore_progress,
         **settings: Any,
     ) -> Generation:
@@ -174,15 +156,22 @@ class Model:
 
         `prefix` is the start of a reply to go on from. `dropped` is that of the last reply's last
         step, so that a long chat stays cut at the same place and its cache stays warm.
+        With a `tool_choice`, calls of the tools that the messages offer are read from the reply.
+        Without `truncate`, nothing is ever dropped to fit the window.
         """
         sampling = (sampling or self.info.sampling).with_changes(settings).seeded()
         tokens = [step.token() if isinstance(step, Step) else step for step in prefix]
         read = read_any(prompt, self.tokenizer)
-        source = self.source(read, sampling, tokens, dropped, cache, report)
+        if not truncate:
+            self.prompter.refuse_far_too_long_whole(read)
+        tools = None if tool_choice is None else self.prompter.tool_use(read, tool_choice)
+        source = self.source(
+            read, sampling, tokens, dropped, cache, report, tools=tools, truncate=truncate
+        )
         marked = None
-        if self._chat and not isinstance(read, str | TokenIds) and not sampling.constrained:
-            marked = self._chat.reply(read, source.prompt_ids)
-        return Generation(source, sampling, tokens, marked)
+        if not isinstance(read, str | TokenIds) and (tools or not sampling.constrained):
+            marked = self.prompter.chat.reply(read, source.prompt_ids)
+        return Generation(source, sampling, tokens, marked, first_section(read, sampling), tools)
 
     def generate_batch(
         self, prompts: Iterable[AnyPrompt], sampling: Sampling | None = None, **settings: Any
@@ -204,13 +193,21 @@ class Model:
         *,
         prefix: Sequence[Step | Token] = (),
         dropped: int = 0,
+        tool_choice: ToolChoice | str | None = None,
         report: Reporter = ignore_progress,
         **settings: Any,
     ) -> Batch:
         """Many replies to one prompt. Reply i is the one that `generate` gives with seed + i."""
         read = read_any(prompt, self.tokenizer)
         seeds = successive_seeds((sampling or self.info.sampling).with_changes(settings), count)
-        reply = partial(self.generate, read, prefix=prefix, dropped=dropped, report=report)
+        reply = partial(
+            self.generate,
+            read,
+            prefix=prefix,
+            dropped=dropped,
+            tool_choice=tool_choice,
+            report=report,
+        )
         return Batch(map(reply, seeds), fitting_at_once(self.info, seeds[0]), report)
 
     def source(
@@ -221,15 +218,20 @@ class Model:
         dropped: int,
         cache: Cache | None,
         report: Reporter,
+        *,
+        tools: ToolUse | None = None,
+        truncate: bool = True,
     ) -> LocalSource:
         if cache and (cache.runner, cache.model_edits) != (self.runner, self._edits):
             raise UsageError(
                 "That cache belongs to another model, or to other edits. Make one with new_cache()."
             )
-        sampler = Sampler(sampling, sampling.seed or 0, self.tokenizer)
-        window = Window(self._context(prompt, sampling), self.info.context)
+        context = self.prompter.context(prompt, sampling, tools)
+        window = (Window if truncate else FixedWindow)(context, self.info.context)
         # A reply that has begun keeps the context that it began with.
         dropped = prefix[0].dropped if prefix else window.open(dropped, sampling.max_tokens)
+        grammar = tools.grammar(self.tokenizer, sampling) if tools else None
+        sampler = Sampler(sampling, sampling.seed or 0, self.tokenizer, grammar)
         return LocalSource(
             window,
             dropped,
@@ -238,55 +240,19 @@ class Model:
             self.tokenizer,
             self.speculator,
             report,
-            drop_first_space=self.tokenizer.adds_space and _opens_turn(prompt),
+            drop_first_space=self.tokenizer.adds_space and opens_turn(prompt),
         )
-
-    def _context(self, prompt: Prompt | TokenIds, sampling: Sampling) -> Context:
-        if isinstance(prompt, str | TokenIds):
-            ids = self.document(prompt) if isinstance(prompt, str) else prompt
-            kept = common_prefix(self.tokenizer.opening, ids)
-            return RawContext(ids[:kept], ids[kept:])
-        encoder = self._chat_encoder(prompt)
-        if prompt[0].role == "system":
-            self._refuse_far_too_long(prompt[0].content, "The system prompt")
-        self._refuse_far_too_long(prompt[-1].content, "This message")
-        # A constraint holds from the first token, which leaves no place for a thought.
-        encode = encoder.encoder(
-            prompt, offered_tools(prompt), sampling.think, answer_only=sampling.constrained
-        )
-        return ChatContext(prompt, encode)
-
-    def _chat_encoder(self, messages: Sequence[Message]) -> ChatEncoder:
-        check_prompt(messages)
-        if self._chat is None:
-            raise UsageError(
-                f"{self.info.name} has no chat template. Give plain text, or a template with "
-                "--chat-template."
-            )
-        return self._chat
-
-    def _refuse_far_too_long(self, text: str, name: str) -> None:
-        """Tokenizing megabytes takes gigabytes, so it is not done just to learn their number."""
-        most = 2 * self.info.context
-        if self.tokenizer.far_exceeds(text, most):
-            raise PromptTooLongError(
-                f"{name} takes over {most:,} tokens, and the context window holds "
-                f"{self.info.context:,}. Shorten it, or raise --context."
-            )
 
     def document(self, text: str) -> list[int]:
         """The ids of a text on its own."""
-        check_prompt(text)
-        if not (ids := self.tokenizer.document(text, controls=self._special)):
-            raise UsageError("This model's vocabulary has no token for that text. Give another.")
-        return ids
+        return self.prompter.document(text)
 
     def prompt_ids(self, prompt: AnyPrompt) -> list[int]:
         """All that the model reads before its next token. It must fit in the window."""
         read = read_any(prompt, self.tokenizer)
         if isinstance(read, str):
             return self.checked_document(read)
-        return self.checked(self._context(read, self.info.sampling).ids((), 0))
+        return self.checked(self.prompter.context(read, self.info.sampling).ids((), 0))
 
     def text_ids(self, text: AnyPrompt) -> list[int]:
         """Of a text or a chat as it stands, with no reply opened after it."""
@@ -295,11 +261,10 @@ class Model:
             return self.document(prompt)
         if isinstance(prompt, TokenIds):
             return prompt
-        encoder = self._chat_encoder(prompt)
-        return encoder.encoder(prompt, offered_tools(prompt), for_reply=False)(prompt)
+        return self.prompter.chat_as_it_stands(prompt)
 
     def checked_document(self, text: str) -> list[int]:
-        self._refuse_far_too_long(text, "The text")
+        self.prompter.refuse_far_too_long(text, "The text")
         return self.checked(self.document(text))
 
     def checked(self, ids: list[int]) -> list[int]:

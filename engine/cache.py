@@ -78,6 +78,14 @@ class Cache:
         known = common_prefix(self.ids, ids)
         return self._recent.get((known, tuple(ids[known:])))
 
+    def reusable(self, ids: list[int]) -> int:
+        """How many of them need not be computed, to have the logits after them all."""
+        if self.recall(ids) is not None:
+            return len(ids)
+        if self._is_long(len(ids)) != self.state.long_context:
+            return 0
+        return self.state.reachable(min(common_prefix(self.ids, ids), len(ids) - 1))
+
     def _remember(self, keys: Iterable[tuple[int, Branch]], rows: Sequence[Floats]) -> None:
         recent = {key: logits for key, logits in self._recent.items() if not key[1]}
         # A row would keep all of its pass's logits in memory.
@@ -138,9 +146,10 @@ class Cache:
         return Segment(self.state, start, ids[start:], 1, snapshots)
 
     def take_result(self, segment: Segment, logits: Floats) -> None:
-        """After a pass with a segment from `segment_to`."""
+        """After a pass with a segment from `segment_to`, or a start of one. A row an output."""
         self._count(segment)
-        self._remember([(segment.end, ())], [logits.copy()])
+        if len(logits):
+            self._remember([(segment.end, ())], [logits[-1].copy()])
 
     def read_gradually(self, ids: list[int]) -> Iterator[None]:
         """As `logits`, in passes short enough for the caller to turn to something else."""

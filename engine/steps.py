@@ -70,6 +70,12 @@ def offered_tools(messages: Sequence[Message]) -> str:
     return next((message.tools for message in reversed(messages) if message.tools), "")
 
 
+def with_tools(messages: Sequence[Message], tools: str) -> list[Message]:
+    """In place of any others. They go on the first turn, so that every later branch has them."""
+    first = next((n for n, message in enumerate(messages) if message.role != "system"), 0)
+    return [m._replace(tools=tools if n == first else "") for n, m in enumerate(messages)]
+
+
 def piece_text(piece: bytes) -> str:
     """Part of a character shows as its bytes."""
     return piece.decode(errors="backslashreplace")

@@ -44,7 +44,7 @@ def read_together(
 def _run(segments: dict[Cache, Segment]) -> None:
     results = next(iter(segments)).runner.run(list(segments.values()))
     for (cache, segment), result in zip(segments.items(), results, strict=True):
-        cache.take_result(segment, result[LOGITS][0])
+        cache.take_result(segment, result[LOGITS])
 
 
 def successive_seeds(sampling: Sampling, count: int) -> list[Sampling]:
@@ -54,13 +54,18 @@ def successive_seeds(sampling: Sampling, count: int) -> list[Sampling]:
     return [replace(sampling, seed=first + number) for number in range(count)]
 
 
+def sequence_bytes(info: ModelInfo, tokens: int) -> int:
+    """The most that the layers remember of so many tokens."""
+    snapshots = SnapshotPolicy(info.state_bytes).most_kept(tokens)
+    return tokens * info.cache_bytes_per_token + snapshots * info.state_bytes
+
+
 def fitting_at_once(info: ModelInfo, sampling: Sampling) -> int:
     """How many samples may run together, if each writes all that it may."""
     tokens = info.context  # on torch, each has a copy of the prompt's keys and values
     if info.backend == "cpu":
         tokens = min(tokens, sampling.max_tokens + COPIED_TOKENS)
-    snapshots = SnapshotPolicy(info.state_bytes).most_kept(tokens)
-    each = tokens * info.cache_bytes_per_token + snapshots * info.state_bytes
+    each = sequence_bytes(info, tokens)
     return max(1, min(MOST_IN_BATCH, free_memory() // 2 // max(1, each)))
 
 

@@ -19,6 +19,17 @@ class PromptTooLongError(UsageError):
     """The newest message does not fit, whatever else is dropped."""
 
 
+class WindowExceededError(PromptTooLongError):
+    """In the words that the clients of OpenAI's API look for."""
+
+    def __init__(self, tokens: int, window: int, *, or_more: bool = False) -> None:
+        super().__init__(
+            f"This model's maximum context length is {window} tokens, reply included. However, "
+            f"your messages resulted in {tokens} tokens{' or more' if or_more else ''}. "
+            "Shorten them, or raise --context."
+        )
+
+
 class Context(Protocol):
     def ids(self, reply: Sequence[int], dropped: int) -> list[int]: ...
 
@@ -94,3 +105,16 @@ class Window:
             dropped = self._context.shrink(reply, dropped, int(self.size * REFILL))
             ids = self.ids(reply, dropped)
         return (ids, dropped) if len(ids) < self.size else None
+
+
+class FixedWindow(Window):
+    """Drops nothing. A prompt that does not fit is refused, and a reply ends where it is full."""
+
+    def open(self, dropped: int, max_tokens: int) -> int:
+        if (needed := len(self.ids((), 0))) >= self.size:
+            raise WindowExceededError(needed, self.size)
+        return 0
+
+    def make_room(self, reply: Sequence[int], dropped: int) -> tuple[list[int], int] | None:
+        ids = self.ids(reply, 0)
+        return (ids, 0) if len(ids) < self.size else None

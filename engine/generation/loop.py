@@ -7,8 +7,11 @@ from typing import Protocol
 from glasschat.engine.sampling.settings import Sampling
 from glasschat.engine.steps import FINISHED, Reason, Step, Token
 from glasschat.engine.text.marked_reply import MarkedReply
+from glasschat.engine.text.marker_stream import Section
+from glasschat.engine.text.reply_parts import Parts, ReplySplitter
 from glasschat.engine.text.stream import TextStream
 from glasschat.engine.text.thoughts import opens_thought
+from glasschat.engine.tools.use import ToolUse
 from glasschat.weights.common.errors import UsageError
 
 FORCED_AT_ONCE = 20  # fewer than the cache keeps logits for
@@ -51,7 +54,11 @@ class Generation:
         sampling: Sampling,
         prefix: Sequence[Token] = (),
         marked: MarkedReply | None = None,
+        first_section: Section = Section.START,
+        tools: ToolUse | None = None,
     ) -> None:
+        self.tools = tools
+        self._first_section = first_section
         self.source, self.sampling = source, sampling
         self._marked = marked
         self.tokens = list(prefix)
@@ -62,6 +69,15 @@ class Generation:
     @property
     def text(self) -> str:
         return "".join(token.text for token in self.tokens)
+
+    def splitter(self) -> ReplySplitter:
+        """For taking the text apart as it comes."""
+        return ReplySplitter(self._first_section, self.tools)
+
+    @property
+    def parts(self) -> Parts:
+        """The text so far, taken apart into reasoning, answer and tool calls."""
+        return self.splitter().push(self.text, final=True)
 
     @property
     def prompt_ids(self) -> list[int]:

@@ -1,8 +1,8 @@
-"""Which tokens keep a reply within a regex or a JSON schema, by llguidance."""
+"""Which tokens keep a reply within a regex, a JSON schema or a grammar, by llguidance."""
 
 import json
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
 from types import SimpleNamespace
@@ -13,11 +13,11 @@ from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper
 from numpy.typing import NDArray
 
 from glasschat.engine.cache import common_prefix
-from glasschat.engine.sampling.settings import Sampling, SettingError
+from glasschat.engine.sampling.grammar import JSON_STYLE
+from glasschat.engine.sampling.settings import SettingError
 from glasschat.engine.text.tokenizer import Tokenizer
 
-# One space after a comma or colon, and no other: free whitespace lets a model stall for ever.
-JSON_STYLE = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
+KINDS = {"regex": "regex", "json_schema": "JSON schema", "tools": "schema of a tool"}
 # The library's own are for a shared server, and stop at 500 optional properties.
 PARSER_LIMITS = LLParserLimits(max_items_in_row=50_000, step_max_items=2_000_000)
 MAX_REGEX_CHARACTERS = 30_000
@@ -68,6 +68,13 @@ def _regex_grammar(source: str) -> str:
     return LLMatcher.grammar_from_regex(source)
 
 
+_GRAMMARS: dict[str, Callable[[str], str]] = {
+    "regex": _regex_grammar,
+    "json_schema": _schema_grammar,
+    "tools": LLMatcher.grammar_from_lark,
+}
+
+
 def _matcher(vocabulary: LLTokenizer, grammar: str) -> LLMatcher:
     """Built on a thread with a deep stack: overflowing one would kill the process."""
     usual = threading.stack_size(STACK_BYTES)
@@ -82,10 +89,9 @@ def _matcher(vocabulary: LLTokenizer, grammar: str) -> LLMatcher:
 def _unusable(setting: str, problem: str) -> SettingError:
     lines = [line.strip() for line in problem.splitlines()]
     cause = next((line for line in lines if line.startswith("error: ")), lines[0])
-    kind = "regex" if setting == "regex" else "JSON schema"
     cause = cause.removeprefix("error: ")
     return SettingError(
-        setting, f"The {kind} cannot be used ({cause:.200}). Correct or simplify it."
+        setting, f"The {KINDS[setting]} cannot be used ({cause:.200}). Correct or simplify it."
     )
 
 
@@ -93,8 +99,7 @@ def _unusable(setting: str, problem: str) -> SettingError:
 def _compiled(tokenizer: Tokenizer, setting: str, source: str) -> LLMatcher:
     vocabulary = _guidance_tokenizer(tokenizer)
     try:
-        grammar = _regex_grammar(source) if setting == "regex" else _schema_grammar(source)
-        matcher = _matcher(vocabulary, grammar)
+        matcher = _matcher(vocabulary, _GRAMMARS[setting](source))
     except (ValueError, RecursionError) as error:
         raise _unusable(setting, str(error)) from None
     matcher.compute_bitmask()
@@ -104,10 +109,14 @@ def _compiled(tokenizer: Tokenizer, setting: str, source: str) -> LLMatcher:
 
 
 class Constraint:
-    def __init__(self, settings: Sampling, tokenizer: Tokenizer) -> None:
-        self._setting = "regex" if settings.regex is not None else "json_schema"
+    def __init__(
+        self, setting: str, source: str, tokenizer: Tokenizer, trigger: int | None = None
+    ) -> None:
+        """With a `trigger`, it holds only from that token on."""
+        self._setting = setting
         self._tokenizer = tokenizer
-        self._fresh = _compiled(tokenizer, self._setting, getattr(settings, self._setting))
+        self._trigger = trigger
+        self._fresh = _compiled(tokenizer, setting, source)
         self._matcher = self._fresh.deep_copy()
         self._consumed: list[int] = []
 
@@ -115,7 +124,12 @@ class Constraint:
         matcher = self._fresh.deep_copy()
         return matcher.consume_tokens(list(reply)) and matcher.is_accepting()
 
-    def allowed(self, reply: Sequence[int]) -> NDArray[np.bool_]:
+    def allowed(self, reply: Sequence[int]) -> NDArray[np.bool_] | None:
+        """None while every token is."""
+        if self._trigger is not None:
+            if self._trigger not in reply:
+                return None
+            reply = reply[reply.index(self._trigger) :]
         if common_prefix(self._consumed, list(reply)) < len(self._consumed):
             self._matcher, self._consumed = self._fresh.deep_copy(), []
         added = list(reply[len(self._consumed) :])

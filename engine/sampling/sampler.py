@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from glasschat.engine.sampling.grammar import Grammar
 from glasschat.engine.sampling.pool import Pool, leading
 from glasschat.engine.sampling.settings import Sampling, SettingError
 from glasschat.engine.sampling.stages import STAGES, StageInputs
@@ -41,15 +42,23 @@ def whole_pool(logits: Floats, tokenizer: Tokenizer) -> Pool:
 
 
 class Sampler:
-    def __init__(self, settings: Sampling, seed: int, tokenizer: Tokenizer) -> None:
+    def __init__(
+        self, settings: Sampling, seed: int, tokenizer: Tokenizer, grammar: Grammar | None = None
+    ) -> None:
+        """A `grammar` takes the place of the settings' constraint."""
         self.settings, self._seed, self._tokenizer = settings, seed, tokenizer
         self._biases = {self._resolve("logit_bias", t): amount for t, amount in settings.biases()}
         self._banned = [self._resolve("ban", token) for token in settings.ban]
-        shown = ((stage, stage.shown(settings)) for stage in STAGES)
-        self._stages = [(s, f"{s.name} {value}".strip()) for s, value in shown if value is not None]
+        shown = {stage.name: stage.shown(settings) for stage in STAGES}
         self._constraint = None
-        if settings.constrained:
-            self._constraint = Constraint(settings, tokenizer)
+        if grammar:
+            self._constraint = Constraint("tools", grammar.source, tokenizer, grammar.trigger)
+            shown["constraint"] = ""
+        elif settings.constrained:
+            setting = "regex" if settings.regex is not None else "json_schema"
+            self._constraint = Constraint(setting, getattr(settings, setting), tokenizer)
+        active = (stage for stage in STAGES if shown[stage.name] is not None)
+        self._stages = [(stage, f"{stage.name} {shown[stage.name]}".strip()) for stage in active]
 
     def _resolve(self, setting: str, token: str) -> int:
         try:
@@ -62,7 +71,8 @@ class Sampler:
         return uniform(self._seed, index, "draw") if self.settings.temperature else 0.0
 
     def permits(self, reply: Sequence[int], token: int) -> bool:
-        return self._constraint is None or bool(self._constraint.allowed(reply)[token])
+        allowed = self._constraint.allowed(reply) if self._constraint else None
+        return allowed is None or bool(allowed[token])
 
     def accepts(self, reply: Sequence[int]) -> bool:
         """Whether the constraint, if there is one, lets a reply end so."""

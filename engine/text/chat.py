@@ -3,8 +3,8 @@
 import re
 import secrets
 from collections.abc import Callable, Sequence
-from functools import lru_cache, partial
-from typing import Any, NamedTuple
+from functools import cached_property, lru_cache, partial
+from typing import Any, Literal, NamedTuple
 
 from glasschat.engine.steps import Message, ends_in_begun_reply
 from glasschat.engine.text.disguise import Disguise
@@ -14,8 +14,18 @@ from glasschat.engine.text.markers import choose_markers
 from glasschat.engine.text.template import ChatTemplate
 from glasschat.engine.text.thoughts import OPENING
 from glasschat.engine.text.tokenizer import Tokenizer
-from glasschat.engine.text.turns import Turn, choose_call_style, parse_tools, to_turn
-from glasschat.weights.common.errors import CheckpointError
+from glasschat.engine.text.turns import (
+    Turn,
+    choose_call_format,
+    choose_call_style,
+    parse_tools,
+    to_turn,
+    with_calls_in_text,
+)
+from glasschat.engine.tools.definitions import ToolChoice, read_tools
+from glasschat.engine.tools.formats import CallFormat
+from glasschat.engine.tools.use import ToolUse
+from glasschat.weights.common.errors import CheckpointError, UsageError
 
 Encode = Callable[[Sequence[Message]], list[int]]
 
@@ -34,11 +44,47 @@ class ChatEncoder:
         self._disguise = Disguise(tokenizer)
         self._encode = lru_cache(maxsize=256)(self._disguise.encode)
         self._mark = f"{secrets.randbits(96):x}"
-        self._markers = choose_markers(template.source, tokenizer.controls)
+        self.markers = choose_markers(template.source, tokenizer.controls)
+
+    @cached_property
+    def call_format(self) -> CallFormat | None:
+        def render(turns: list[Turn], offered: Any) -> str:
+            return self._template.render(turns, tools=offered)
+
+        return choose_call_format(self._template.source, render)
+
+    def tool_use(self, tools: str, choice: ToolChoice) -> ToolUse:
+        if self.call_format is None:
+            raise UsageError(
+                "This model's chat template has no way to call a tool that glasschat can read. "
+                "Leave out the tools, or use a model that calls them."
+            )
+        offered = read_tools(parse_tools(tools))
+        return ToolUse(self.call_format, offered, choice, self.markers.answer_opening)
+
+    def think_for(self, wanted: bool | str, *, constrained: bool) -> bool:
+        """For a caller that is owed it or a refusal. A string is one of OpenAI's efforts."""
+        switch = self.markers.switch
+        source = self._template.source
+        think = wanted not in (False, "none")
+        if self.markers.sign not in source:
+            return think  # it does not think, whatever it is told
+        if switch and isinstance(switch.on, str) and isinstance(wanted, str):
+            if wanted not in (switch.off, switch.on):
+                raise UsageError(f"This model's effort is {switch.off} or {switch.on}. Choose one.")
+            think = wanted == switch.on
+        if think and constrained:
+            raise UsageError(
+                "A constraint or a required call holds from the first token, which leaves no "
+                "place for a thought. Ask for only one."
+            )
+        if not think and not any(name in source for name in self.markers.switches(think)):
+            raise UsageError("This model's thinking has no switch. Leave that setting out.")
+        return think
 
     def reply(self, messages: Sequence[Message], prompt_ids: Sequence[int]) -> MarkedReply | None:
         """How the thought is marked in the reply that follows these ids."""
-        return marked_reply(self._markers, self._tokenizer, messages, prompt_ids)
+        return marked_reply(self.markers, self._tokenizer, messages, prompt_ids)
 
     def encoder(
         self,
@@ -47,43 +93,47 @@ class ChatEncoder:
         think: bool | None = None,
         *,
         for_reply: bool = True,
-        answer_only: bool = False,
+        thoughtless: Literal["answer", "call"] | None = None,
     ) -> Encode:
         """A function that encodes these messages, or those of them that fit in the window.
 
         Its ids lead up to the model's next words if `for_reply`, or else end with the last message.
-        With `answer_only` they lead past the place of a thought.
+        With `thoughtless` they lead past the place of a thought, to an answer or to a tool call.
         """
-        switches = self._markers.switches(think)
+        switches = self.markers.switches(think)
         begun = for_reply and ends_in_begun_reply(messages)
 
         def probe(turns: list[Turn], offered: Any) -> str:
             return self._template.render(turns, tools=offered, **switches)
 
-        style = choose_call_style(messages, tools, probe)
+        style = choose_call_style(messages, tools, probe, lambda: self.call_format)
         offered = self._disguise.hide(parse_tools(tools))
         render = partial(self._template.render, tools=offered, **switches)
         if not for_reply:
             render = partial(render, add_generation_prompt=False)
         elif begun:
             render = partial(self._render_begun, render)
-        elif answer_only:
-            render = partial(self._render_up_to_answer, render)
+        elif thoughtless:
+            render = partial(self._render_past_thought, render, thoughtless)
 
         def encode(kept: Sequence[Message]) -> list[int]:
             turns = [self._disguise.hide(to_turn(message, style)) for message in kept]
+            turns = [with_calls_in_text(turn, style) for turn in turns]
             for number, message in enumerate(kept):
                 goes_on = begun and number == len(kept) - 1
                 turns[number] = marked_turn(
-                    turns[number], self._markers, partial(self._spelled, message), begun=goes_on
+                    turns[number], self.markers, partial(self._spelled, message), begun=goes_on
                 )
             return self._encode_turns(kept, turns, render)
 
         return encode
 
-    def _render_up_to_answer(self, render: Callable[..., str], turns: list[Turn]) -> str:
+    def _render_past_thought(self, render: Callable[..., str], to: str, turns: list[Turn]) -> str:
         prompt = render(turns)
-        return prompt + self._markers.to_answer(in_thought=self._markers.opened_by(prompt))
+        in_thought = self.markers.opened_by(prompt)
+        if to == "call" and not in_thought:
+            return prompt
+        return prompt + self.markers.to_answer(in_thought=in_thought)
 
     def _render_begun(self, render: Callable[..., str], turns: list[Turn]) -> str:
         """As transformers' `continue_final_message`, except that a thought is kept as written."""
@@ -93,7 +143,7 @@ class ChatEncoder:
             return self._render_up_to_last_text(render, turns)
         if not text:
             return render(earlier)
-        markers = self._markers
+        markers = self.markers
         opens_thought = text.lstrip().startswith(markers.opening)
         if opens_thought and markers.apart:
             return markers.without_empty_thought(render(earlier)) + text
@@ -193,4 +243,4 @@ class ChatEncoder:
         if text.endswith(spelled):
             lead = text.removesuffix(spelled)
             return not lead or lead.rstrip() == OPENING
-        return spelled == self._markers.answer_opening + text
+        return spelled == self.markers.answer_opening + text

@@ -141,6 +141,8 @@ def _without_progress_lines(values: list[Any]) -> list[Any]:
         if kind == "end":
             finished = fields.get("reason") in FINISHED
             value = {"role": "assistant", "content": fields.get("text"), "finished": finished}
+            if fields.get("tool_calls"):  # its text has them too, as the model wrote them
+                value |= {key: fields.get(key) for key in ("reasoning", "content", "tool_calls")}
         if kind not in ("start", "token", "truncated"):
             entries.append(value)
     return entries

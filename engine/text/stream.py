@@ -6,6 +6,14 @@ from collections.abc import Sequence
 from glasschat.engine.text.marker_stream import MarkerStream
 
 
+def open_end(text: str, marks: Sequence[str]) -> str:
+    """The longest end of `text` that one of the marks begins with."""
+    for at in range(len(text) if marks else 0):
+        if any(mark.startswith(text[at:]) and mark != text[at:] for mark in marks):
+            return text[at:]
+    return ""
+
+
 class TextStream:
     def __init__(
         self,
@@ -31,7 +39,7 @@ class TextStream:
         text = self._decode(pieces)
         self._held = text[given_out:]
         longest = max(map(len, self._stops), default=0)
-        self._given_tail = self._open_end(text[max(0, given_out - longest) : given_out])
+        self._given_tail = open_end(text[max(0, given_out - longest) : given_out], self._stops)
 
     def _decode(self, pieces: Sequence[bytes]) -> str:
         data = b"".join(map(self.markers.push, pieces) if self.markers else pieces)
@@ -39,20 +47,13 @@ class TextStream:
             data, self._drop_space = data.removeprefix(b" "), False
         return self._decoder.decode(data)
 
-    def _open_end(self, text: str) -> str:
-        """The longest end of `text` that a stop string begins with."""
-        for at in range(len(text) if self._stops else 0):
-            if any(stop.startswith(text[at:]) and stop != text[at:] for stop in self._stops):
-                return text[at:]
-        return ""
-
     def push(self, piece: bytes) -> str:
         given = len(self._given_tail)
         text = self._given_tail + self._held + self._decode([piece])
         if found := [at for stop in self._stops if (at := text.find(stop)) >= 0]:
             self.stopped, self._held = True, ""
             return text[given : min(found)]
-        safe = len(text) - len(self._open_end(text))
+        safe = len(text) - len(open_end(text, self._stops))
         self._given_tail, self._held = text[safe:given], text[max(safe, given) :]
         return text[given:safe]
 

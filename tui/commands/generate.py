@@ -10,7 +10,7 @@ import click
 
 from glasschat.engine.edits import SERVER_TAKES_NO_EDITS
 from glasschat.engine.generation.tally import MOST_SAMPLES
-from glasschat.engine.steps import Message, Prompt, check_prompt
+from glasschat.engine.steps import Message, Prompt, check_prompt, with_tools
 from glasschat.tui.commands import inputs, options
 from glasschat.tui.commands.output import note_control_tokens, notice, progress
 from glasschat.tui.commands.recording import Recording, add_input, conversation_from, store_samples
@@ -45,6 +45,19 @@ def _with_system(messages: Sequence[Message], system: str, *, outranks: bool) ->
     metavar="N",
     help="Draw N replies at once, with seed, seed + 1 and so on.",
 )
+@click.option(
+    "--tools",
+    type=options.FILE,
+    metavar="FILE",
+    multiple=True,
+    callback=options.only_one,
+    help="Offer the tools of an OpenAI `tools` list. None is ever run.",
+)
+@click.option(
+    "--tool-choice",
+    metavar="auto|required|NAME",
+    help="Whether the reply must be a call, or a call of that tool.",
+)
 @click.option("--save", is_flag=True, help="Store the exchange as a new conversation.")
 @click.option(
     "-c",
@@ -62,6 +75,8 @@ def generate(
     file: Sequence[Path],
     messages: Sequence[Path],
     samples: int | None,
+    tools: Path | None,
+    tool_choice: str | None,
     save: bool,
     resume: bool,
     as_json: bool,
@@ -76,11 +91,18 @@ def generate(
         raise UsageError("--save and -c store the reply. Leave them out, or --no-save.")
     if resume and messages:
         raise UsageError("-c and --messages each give the earlier messages. Give only one.")
+    offered = inputs.read_tools_file(tools) if tools else ""
+    if offered and flags["raw"]:
+        raise UsageError("--raw uses no chat template, so it takes no --tools.")
     with closing(Store(store_path())) if save or resume else nullcontext() as store:
         if store and resume:
-            request = _continued(store.load("last"), text, file, flags)
+            request = _continued(store.load("last"), text, file, offered, flags)
         else:
-            request = _begun(text, file, messages, flags, save=save)
+            request = _begun(text, file, messages, offered, flags, save=save)
+        if offered or tool_choice:
+            if request.setup.options.server:
+                raise UsageError("A server's calls are not read. Leave out --server, or the tools.")
+            request = request._replace(tool_choice=tool_choice or "auto")
         _answer(request, store, samples, as_json=as_json)
 
 
@@ -93,6 +115,7 @@ class _Request(NamedTuple):
     model: _AnyModel
     prompt: Prompt
     conversation: Conversation | None  # where the reply is to be stored
+    tool_choice: str | None = None
 
     @property
     def conversation_id(self) -> str | None:
@@ -114,11 +137,12 @@ def _begun(
     text: str | None,
     files: Sequence[Path],
     message_files: Sequence[Path],
+    tools: str,
     flags: dict[str, Any],
     *,
     save: bool,
 ) -> _Request:
-    wants_chat = bool(message_files or flags["system"])
+    wants_chat = bool(message_files or tools or flags["system"])
     given = options.given(flags)
     setup = load_settings().setup(given)
     prompt, added = inputs.read_chat(text, files, message_files)
@@ -132,11 +156,17 @@ def _begun(
         prompt = added.message
     if setup.system and not isinstance(prompt, str):
         prompt = _with_system(prompt, setup.system, outranks=bool(flags["system"]))
+    if tools and not isinstance(prompt, str):
+        prompt = with_tools(prompt, tools)
     return _Request(setup, model, prompt, conversation_from(prompt, added) if save else None)
 
 
 def _continued(
-    conversation: Conversation, text: str | None, files: Sequence[Path], flags: dict[str, Any]
+    conversation: Conversation,
+    text: str | None,
+    files: Sequence[Path],
+    tools: str,
+    flags: dict[str, Any],
 ) -> _Request:
     if conversation.raw and (flags["raw"] is False or flags["system"]):
         raise UsageError("The last conversation is a raw text. Leave out --no-raw and --system.")
@@ -154,6 +184,9 @@ def _continued(
     if "system" in given:
         conversation.system = setup.system or ""
     add_input(conversation, inputs.read_draft(text, files))
+    if tools:
+        conversation.leaf.tools = tools
+        conversation.touch(conversation.leaf)
     check_prompt(conversation.prompt(conversation.leaf, ""))
     model = _open_model(setup, given)
     prompt = conversation.prompt(conversation.leaf, model.info.vocabulary)
@@ -161,7 +194,7 @@ def _continued(
 
 
 def _answer(request: _Request, store: Store | None, count: int | None, *, as_json: bool) -> None:
-    setup, model, prompt, conversation = request
+    setup, model, prompt, conversation, tool_choice = request
     info = model.info
     if isinstance(prompt, str):
         note_control_tokens(prompt, info.controls)
@@ -170,11 +203,12 @@ def _answer(request: _Request, store: Store | None, count: int | None, *, as_jso
         notice(f"{info.label} · seed {sampling.seed}{' and up' if count else ''}")
     if conversation:
         remember(conversation, setup.options, setup.sampling, info.edits)
+    calls: dict[str, Any] = {"tool_choice": tool_choice} if tool_choice else {}
     if count is None:
-        generation = model.generate(prompt, sampling, report=progress)
+        generation = model.generate(prompt, sampling, report=progress, **calls)
         _write_one(generation, request, store, as_json=as_json)
     else:
-        batch = model.sample(prompt, count, sampling, report=progress)
+        batch = model.sample(prompt, count, sampling, report=progress, **calls)
         _write_many(batch, count, request, store, as_json=as_json)
 
 

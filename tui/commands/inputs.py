@@ -1,5 +1,6 @@
 """The text that a command is given: its argument, its files and its standard input."""
 
+import json
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -11,6 +12,8 @@ from glasschat.engine.text import files
 from glasschat.engine.text.message_files import read_prompt
 from glasschat.tui.conversations.attachments import Attachment, Draft
 from glasschat.weights.common.errors import UsageError
+lazy from glasschat.engine.text.turns import parse_tools
+lazy from glasschat.engine.tools.definitions import read_tools
 
 STANDARD_INPUT = Path("-")
 
@@ -30,6 +33,14 @@ def open_source(path: Path) -> Iterator[tuple[BinaryIO, str]]:
 def read_source(path: Path, limit: int = MAX_INPUT_BYTES) -> str:
     with open_source(path) as (stream, name):
         return files.decode(files.read_limited(stream, name, limit), name)
+
+
+def read_tools_file(path: Path) -> str:
+    """The list as JSON. The file may also be a request, with the list as its `tools`."""
+    tools = parse_tools(read_source(path))
+    listed = tools.get("tools") if isinstance(tools, dict) else tools
+    read_tools(listed)
+    return json.dumps(listed, ensure_ascii=False)
 
 
 def read_draft(text: str | None, paths: Sequence[Path]) -> Draft:

@@ -88,18 +88,21 @@ model_options = together(
         help="In raw text, read a control token's spelling as that token.",
     ),
 )
-sampling_options = together(
-    click.option("--server", metavar="URL", help="Use an OpenAI-compatible server."),
-    click.option("--system", help="A system prompt, or the name of a saved one."),
-    click.option(
-        "--raw/--no-raw", default=None, help="Continue the text as it is, with no chat template."
-    ),
+setting_options = together(
     click.option(
         "--preset",
         type=click.Choice(list(PRESETS), case_sensitive=False),
         help="A set of sampling settings.",
     ),
     *map(_sampling_option, SETTINGS),
+)
+sampling_options = together(
+    click.option("--server", metavar="URL", help="Use an OpenAI-compatible server."),
+    click.option("--system", help="A system prompt, or the name of a saved one."),
+    click.option(
+        "--raw/--no-raw", default=None, help="Continue the text as it is, with no chat template."
+    ),
+    setting_options,
 )
 text_options = together(
     click.argument("text", required=False),

@@ -1,5 +1,6 @@
 """Prints what `generate` writes: one reply as it streams, or many samples."""
 
+import json
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
@@ -20,6 +21,7 @@ from glasschat.weights.common.errors import GlasschatError
 from glasschat.weights.common.progress import Progress
 lazy from glasschat.engine.generation.batch import Batch
 lazy from glasschat.engine.generation.loop import Generation
+lazy from glasschat.engine.text.reply_parts import Parts
 lazy from glasschat.tui.drawing.samples import samples_lines
 
 
@@ -37,6 +39,11 @@ def _token_json(step: Step) -> dict[str, Any]:
         "draw": step.draw.value if step.draw else None,
         "top": [candidate_json(candidate) for candidate in step.top],
     }
+
+
+def _calls_json(parts: Parts) -> dict[str, Any]:
+    calls = [{"name": c.name, "arguments": json.loads(c.arguments)} for c in parts.tool_calls]
+    return {"reasoning": parts.reasoning, "content": parts.content, "tool_calls": calls}
 
 
 class ReplyPrinter:
@@ -105,9 +112,9 @@ class ReplyPrinter:
         text = self.text
         full = reason == "window"
         stored = {"conversation": self._conversation} if self._conversation and self.steps else {}
-        self._emit(
-            type="end", reason="length" if full else reason, text=text, window_full=full, **stored
-        )
+        calls = _calls_json(self.generation.parts) if self.generation.tools else {}
+        reason = "length" if full else reason
+        self._emit(type="end", reason=reason, text=text, window_full=full, **stored, **calls)
         if not self._as_json and self._sample is None and text and not text.endswith("\n"):
             write("\n")
 
@@ -181,10 +188,13 @@ def report_endings(generations: Sequence[Generation], info: ModelInfo) -> None:
         "window": f"{which} filled the context window, with no older turn left to drop. {widen}",
     }
     for generation in generations:
+        stopped = f"{which} met a stop string. Leave out --stop."
+        ending = endings.get(generation.reason or "", stopped)
+        tools = generation.tools
+        if tools and tools.choice.required and not generation.parts.tool_calls:
+            raise GlasschatError(f"The required call is not whole. {ending}")
         if not generation.meets_constraint:
             kind = "regex" if generation.sampling.regex is not None else "JSON schema"
-            stopped = f"{which} met a stop string. Leave out --stop."
-            ending = endings.get(generation.reason or "", stopped)
             raise GlasschatError(f"The output does not match the {kind}. {ending}")
     for reason, ending in endings.items():
         if any(generation.reason == reason for generation in generations):

@@ -17,6 +17,7 @@ from glasschat.tui.commands import (
     models,
     options,
     reading,
+    serve,
     steer,
     train,
 )
@@ -108,6 +109,7 @@ def completion(shell: str) -> None:
 
 for command in (
     generate.generate,
+    serve.serve,
     reading.tokenize,
     reading.score,
     inspect.inspect,

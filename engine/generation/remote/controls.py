@@ -20,6 +20,9 @@ MOST_ASKED = 32  # different spellings; any further one is taken for a control t
 
 
 def as_plain_text(messages: Sequence[Message], server: Server) -> list[Message]:
+    if not server.reads_controls_in_messages:
+        return list(messages)
+
     @cache
     def is_control(spelling: str) -> bool:
         if not server.counts_tokens or is_control.cache_info().currsize >= MOST_ASKED:

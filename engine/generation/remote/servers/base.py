@@ -65,6 +65,7 @@ class Server(ABC):
     notices: tuple[str, ...] = ()
     defaults = Sampling()
     end_token_is_blank = False  # as it spells it among the favourites
+    reads_controls_in_messages = True  # whether it takes their spellings for the tokens
     answers_a_reply = True  # whether a last reply can be followed by another, not continued
 
     def __init__(self, connection: Connection, card: Mapping[str, Any]) -> None:

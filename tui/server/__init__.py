@@ -1,0 +1,1 @@
+"""`glasschat serve`: the OpenAI API over HTTP. The batching is the engine's."""
