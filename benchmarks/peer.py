@@ -23,14 +23,16 @@ LARGE = 2 * 10**9  # bytes of a file
 
 
 @contextmanager
-def serving(*command: object) -> Iterator[tuple[str, subprocess.Popen]]:
-    """Runs llama-server on localhost."""
+def serving(
+    *command: object, context: int | None = 2048, slots: int = 1
+) -> Iterator[tuple[str, subprocess.Popen]]:
+    """Runs llama-server on localhost or, with no `context`, `glasschat serve`."""
     with socket.create_server(("127.0.0.1", 0)) as spare:
         port = spare.getsockname()[1]
-    url, flags = (
-        f"http://127.0.0.1:{port}",
-        ("--host", "127.0.0.1", "--port", port, "-c", 2048, "-np", 1),
-    )
+    url = f"http://127.0.0.1:{port}"
+    flags = "--host", "127.0.0.1", "--port", port
+    if context:
+        flags += "-c", context, "-np", slots
     process = subprocess.Popen(
         list(map(str, command + flags)), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
     )

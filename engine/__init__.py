@@ -15,6 +15,7 @@ from glasschat.engine.options import ModelInfo, ModelOptions
 from glasschat.engine.sampling.settings import Sampling
 from glasschat.engine.steps import Candidate, Message, Step, ToolCall
 from glasschat.engine.text.message_files import read_messages
+from glasschat.engine.tools.definitions import ToolChoice
 from glasschat.weights.common.errors import CheckpointError, GlasschatError, UsageError
 from glasschat.weights.common.progress import Progress, Reporter, ignore_progress
 lazy from glasschat.engine.api import Model
@@ -47,6 +48,7 @@ __all__ = [
     "Step",
     "Sweep",
     "ToolCall",
+    "ToolChoice",
     "UsageError",
     "Why",
     "compare",

@@ -58,6 +58,7 @@ class Generation:
         tools: ToolUse | None = None,
     ) -> None:
         self.tools = tools
+        self.looks_ahead = True  # without it, text that was held back may come with the end token
         self._first_section = first_section
         self.source, self.sampling = source, sampling
         self._marked = marked
@@ -169,7 +170,7 @@ class Generation:
             # An end token has no text, so what is held back must come out on the token before it.
             # After a forced token there is no telling: the next may be forced too.
             final = reason in FINISHED
-            if reason is None and token is None:
+            if reason is None and token is None and self.looks_ahead:
                 final = self.source.predict(reply, None, detail=False, ahead=ahead - 1).ends
             if reason or final:
                 text += stream.flush(final=final)

@@ -49,9 +49,11 @@ class Choice:
     @cached_property
     def _generation(self) -> Generation:
         tool_choice = self.job.order.tool_choice
-        return self._model.generate(
+        generation = self._model.generate(
             self._prompt, self._sampling, tool_choice=tool_choice, truncate=False
         )
+        generation.looks_ahead = False  # that would take a pass which no other reply shares
+        return generation
 
     @cached_property
     def _source(self) -> LocalSource:

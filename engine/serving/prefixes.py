@@ -25,7 +25,7 @@ class Prefixes:
         best = max(reusable, key=reusable.__getitem__, default=None)
         if best is None or not reusable[best]:
             return self._model.new_cache()
-        if best in self._kept and reusable[best] == len(best.ids):
+        if best in self._kept and reusable[best] == len(best.ids) < len(ids):
             self._kept.remove(best)  # a follow-up: nothing of it is lost by going on in it
             return best
         return best.fork()

@@ -136,6 +136,6 @@ FORMATS = {
         remains=("to=functions.", "functions."),
     ),
     "Llama 3": CallFormat(
-        '"parameters": ', "<|python_tag|>", "", JsonObject("parameters"), separator=None, bare=True
+        "ipython", "<|python_tag|>", "", JsonObject("parameters"), separator=None, bare=True
     ),
 }

@@ -10,9 +10,9 @@ from glasschat.engine.tools.definitions import NAME
 GEMMA_QUOTE = '<|"|>'
 _SPACE = re.compile(r"\s*")
 _BARE_KEY = re.compile(r"[^\s:=,(){}]+(?: [^\s:=,(){}]+)*")
-# LFM2's template does not escape an apostrophe, so a quote ends a string only where one can end.
-_SINGLE_QUOTED = re.compile(r"'((?:\\.|[^\\])*?)'(?=\s*[,:)\]}])", re.DOTALL)
-_ESCAPE = re.compile(r"""\\(?:u[0-9a-fA-F]{4}|[nrt\\'"])""")
+# LFM2's templates escape no quote, so one ends a string only where a string can end.
+_QUOTED = re.compile(r"""(['"])((?:\\.|[^\\])*?)\1(?=\s*(?:[,:)\]}]|\Z))""", re.DOTALL)
+_ESCAPE = re.compile(r"""(?:\\u[0-9a-fA-F]{4})+|\\[bfnrt/\\'"]""")
 _PYTHON_CONSTANTS = {"True": True, "False": False, "None": None}
 _JSON = json.JSONDecoder(strict=False)  # models put real line breaks in strings
 
@@ -71,8 +71,8 @@ class Scanner:
             return [self.value() for _ in self._items("]")]
         if self.take(GEMMA_QUOTE):
             return self.until(GEMMA_QUOTE)
-        if self.text.startswith("'", self.position):
-            return _ESCAPE.sub(_unescaped, self.match(_SINGLE_QUOTED)[1])
+        if self.text.startswith(("'", '"'), self.position):
+            return _ESCAPE.sub(_unescaped, self.match(_QUOTED)[2])
         for spelling, constant in _PYTHON_CONSTANTS.items():
             if self.take(spelling):
                 return constant

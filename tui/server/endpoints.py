@@ -54,12 +54,15 @@ class Service:
 
     def check_name(self, name: str | None) -> None:
         """It is only ever compared: a request opens no model."""
-        ours = self.name.casefold()
-        if name and name.casefold() not in (ours, ours.rpartition("/")[2]):
+        if name and _without_owner(name) != _without_owner(self.name):
             message = (
                 f"This server runs {self.name}, not {name!r:.100}. Ask for that, or see --name."
             )
             raise ApiError(404, "model_not_found", message, "model")
+
+
+def _without_owner(name: str) -> str:
+    return name.rpartition("/")[2].casefold()
 
 
 def build_app(service: Service) -> Starlette:
