@@ -162,8 +162,6 @@ class Model:
         sampling = (sampling or self.info.sampling).with_changes(settings).seeded()
         tokens = [step.token() if isinstance(step, Step) else step for step in prefix]
         read = read_any(prompt, self.tokenizer)
-        if not truncate:
-            self.prompter.refuse_far_too_long_whole(read)
         tools = None if tool_choice is None else self.prompter.tool_use(read, tool_choice)
         source = self.source(
             read, sampling, tokens, dropped, cache, report, tools=tools, truncate=truncate
@@ -226,7 +224,7 @@ class Model:
             raise UsageError(
                 "That cache belongs to another model, or to other edits. Make one with new_cache()."
             )
-        context = self.prompter.context(prompt, sampling, tools)
+        context = self.prompter.context(prompt, sampling, tools, whole=not truncate)
         window = (Window if truncate else FixedWindow)(context, self.info.context)
         # A reply that has begun keeps the context that it began with.
         dropped = prefix[0].dropped if prefix else window.open(dropped, sampling.max_tokens)

@@ -71,23 +71,34 @@ class Prompter:
         return ids
 
     def context(
-        self, prompt: Prompt | TokenIds, sampling: Sampling, tools: ToolUse | None = None
+        self,
+        prompt: Prompt | TokenIds,
+        sampling: Sampling,
+        tools: ToolUse | None = None,
+        *,
+        whole: bool = False,
     ) -> Context:
+        """`whole` says that nothing will be dropped from it."""
+        if whole and isinstance(prompt, str):
+            check_prompt(prompt)
+            self._refuse_far_beyond_window(prompt)
         if isinstance(prompt, str | TokenIds):
             ids = self.document(prompt) if isinstance(prompt, str) else prompt
             kept = common_prefix(self._tokenizer.opening, ids)
             return RawContext(ids[:kept], ids[kept:])
         check_prompt(prompt)
         chat = self.chat
-        if prompt[0].role == "system":
-            self.refuse_far_too_long(prompt[0].content, "The system prompt")
-        self.refuse_far_too_long(prompt[-1].content, "This message")
+        if not whole:
+            if prompt[0].role == "system":
+                self.refuse_far_too_long(prompt[0].content, "The system prompt")
+            self.refuse_far_too_long(prompt[-1].content, "This message")
         # A constraint holds from the first token, which leaves no place for a thought.
         thoughtless: Literal["answer", "call"] | None = None
         if sampling.constrained or (tools and tools.choice.required):
             thoughtless = "call" if tools else "answer"
         offered = offered_tools(prompt)
-        encode = chat.encoder(prompt, offered, sampling.think, thoughtless=thoughtless)
+        check = self._refuse_far_beyond_window if whole else None
+        encode = chat.encoder(prompt, offered, sampling.think, thoughtless=thoughtless, check=check)
         return ChatContext(prompt, encode)
 
     def chat_as_it_stands(self, messages: Sequence[Message]) -> list[int]:
@@ -109,14 +120,6 @@ class Prompter:
                 f"{self._window:,}. Shorten it, or raise --context."
             )
 
-    def refuse_far_too_long_whole(self, prompt: Prompt | TokenIds) -> None:
-        """The same, for a prompt of which nothing may be dropped."""
-        if isinstance(prompt, TokenIds):
-            return
-        check_prompt(prompt)
-        texts = [prompt] if isinstance(prompt, str) else [offered_tools(prompt)]
-        for message in () if isinstance(prompt, str) else prompt:
-            texts += [message.content, message.name, message.tool_call_id]
-            texts += (text for call in message.tool_calls for text in call)
-        if self._tokenizer.far_exceeds("".join(texts), 2 * self._window):
+    def _refuse_far_beyond_window(self, text: str) -> None:
+        if self._tokenizer.far_exceeds(text, 2 * self._window):
             raise WindowExceededError(2 * self._window, self._window, or_more=True)

@@ -94,11 +94,13 @@ class ChatEncoder:
         *,
         for_reply: bool = True,
         thoughtless: Literal["answer", "call"] | None = None,
+        check: Callable[[str], None] | None = None,
     ) -> Encode:
         """A function that encodes these messages, or those of them that fit in the window.
 
         Its ids lead up to the model's next words if `for_reply`, or else end with the last message.
         With `thoughtless` they lead past the place of a thought, to an answer or to a tool call.
+        `check` may refuse the rendered text before it is tokenized.
         """
         switches = self.markers.switches(think)
         begun = for_reply and ends_in_begun_reply(messages)
@@ -108,7 +110,7 @@ class ChatEncoder:
 
         style = choose_call_style(messages, tools, probe, lambda: self.call_format)
         offered = self._disguise.hide(parse_tools(tools))
-        render = partial(self._template.render, tools=offered, **switches)
+        render: Callable[..., str] = partial(self._template.render, tools=offered, **switches)
         if not for_reply:
             render = partial(render, add_generation_prompt=False)
         elif begun:
@@ -124,7 +126,10 @@ class ChatEncoder:
                 turns[number] = marked_turn(
                     turns[number], self.markers, partial(self._spelled, message), begun=goes_on
                 )
-            return self._encode_turns(kept, turns, render)
+            rendered = render(turns)
+            if check:
+                check(rendered)
+            return self._encode_turns(kept, turns, rendered, render)
 
         return encode
 
@@ -172,9 +177,12 @@ class ChatEncoder:
         return before.rstrip() if template_trims else before
 
     def _encode_turns(
-        self, messages: Sequence[Message], turns: list[Turn], render: Callable[[list[Turn]], str]
+        self,
+        messages: Sequence[Message],
+        turns: list[Turn],
+        rendered: str,
+        render: Callable[[list[Turn]], str],
     ) -> list[int]:
-        rendered = render(turns)
         ids: list[int] = []
         cursor = 0
         for reply in self._find_replies(messages, turns, rendered, render):

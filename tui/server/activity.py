@@ -43,6 +43,12 @@ class Activity:
     def __init__(self) -> None:
         self.open: list[Exchange] = []
         self._console = Console(stderr=True)
+        self._live = Live(
+            console=self._console,
+            auto_refresh=False,
+            transient=True,
+            get_renderable=self._open_lines,
+        )
 
     @contextmanager
     def showing(self, exchange: Exchange) -> Iterator[None]:
@@ -51,6 +57,7 @@ class Activity:
             yield
         finally:
             self.open.remove(exchange)
+            self._live.refresh()
             self.say(_line(exchange, exchange.outcome))
 
     def refused(self, error: ApiError) -> None:
@@ -62,12 +69,11 @@ class Activity:
     async def keep_live(self) -> None:
         if not self._console.is_terminal:
             return
-        options = {"console": self._console, "get_renderable": self._open_lines}
-        with Live(auto_refresh=False, transient=True, **options) as live:  # type: ignore[arg-type]
+        with self._live:
             while True:
                 await asyncio.sleep(REDRAW_SECONDS)
                 if self.open:
-                    live.refresh()
+                    self._live.refresh()
 
     def _open_lines(self) -> Group:
         shown = self.open[:MOST_LIVE_LINES]

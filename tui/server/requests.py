@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from pydantic_core import from_json
 
 from glasschat.engine.api import Model
+from glasschat.engine.generation.context import WindowExceededError
 from glasschat.engine.sampling.settings import SETTINGS, Sampling, with_preset
 from glasschat.engine.serving.jobs import Order
 from glasschat.engine.steps import Message, Prompt, with_tools
@@ -33,6 +34,7 @@ WITHOUT_EFFECT = {
     "service_tier",
     "safety_identifier",
     "prediction",
+    "cache_prompt",
     "prompt_cache_key",
     "prompt_cache_options",
     "prompt_cache_retention",
@@ -262,6 +264,9 @@ class CompletionBody(Body):
         prompts = self._prompts()
         if len(prompts) * self.n > MOST_CHOICES:
             raise invalid("prompt", f"A request has at most {MOST_CHOICES} choices. Split it.")
+        longest = max((len(prompt) for prompt in prompts if isinstance(prompt, list)), default=0)
+        if longest >= model.info.context:  # the engine would check millions of ids first
+            raise WindowExceededError(longest, model.info.context)
         limit = {"max_tokens": self.max_tokens} if self.max_tokens else {}
         changes = layered({"max_tokens": COMPLETION_TOKENS}, defaults, self._settings(), limit)
         scores = self.echo and self.logprobs is not None
