@@ -15,6 +15,7 @@ from glasschat.engine.serving.jobs import Accepted, Job
 from glasschat.engine.serving.prefixes import Prefixes
 
 MOST_OF_ONE_JOB = MOST_IN_BATCH // 2
+CHECKED_AT_ONCE = 8192  # tokens of one job's prompts, between two passes
 PROMPTS_SHARE = 3  # they get one part in so many of a pass that replies are waiting on
 
 
@@ -38,12 +39,13 @@ class Scheduler:
         self._cache_bytes = cache_bytes
         self._size = cache(self._cache_size)
         self._prefixes = Prefixes(model, self._size)
+        self._unchecked: dict[Job, Iterator[None]] = {}
         self._waiting: dict[Job, deque[Choice]] = {}
         self._running: list[Choice] = []  # the oldest first
 
     @property
     def busy(self) -> bool:
-        return bool(self._waiting or self._running)
+        return bool(self._unchecked or self._waiting or self._running)
 
     @property
     def cache_bytes(self) -> int:
@@ -51,18 +53,33 @@ class Scheduler:
         return self._running_bytes() + self._prefixes.nbytes
 
     def add(self, job: Job) -> None:
-        with self._failing(job):
-            choices = choices_of(job, self._model)
-            prompts = [choice.checked_prompt() for choice in choices if choice.is_first_sample]
-            self._waiting[job] = deque(choices)
-            job.report(Accepted(prompts))
+        self._unchecked[job] = self._accept(job)
+
+    def _accept(self, job: Job) -> Iterator[None]:
+        """It pauses, since tokenizing hundreds of long prompts takes seconds."""
+        choices = choices_of(job, self._model)
+        prompts = []
+        tokens = 0
+        for choice in choices[:: job.order.samples]:
+            if tokens > CHECKED_AT_ONCE:
+                tokens = 0
+                yield
+            prompts.append(choice.checked_prompt())
+            tokens += prompts[-1].tokens
+        del self._unchecked[job]
+        self._waiting[job] = deque(choices)
+        job.report(Accepted(prompts))
 
     def fail_all(self, error: Exception) -> None:
-        self._fail({*self._waiting, *(choice.job for choice in self._running)}, error)
+        running = (choice.job for choice in self._running)
+        self._fail({*self._unchecked, *self._waiting, *running}, error)
 
     def run_round(self) -> None:
         # 1. Let go of what is over, and take in what there is room for.
         self._release()
+        for job, checking in list(self._unchecked.items()):
+            with self._failing(job):
+                next(checking, None)
         self._admit()
         self._fit_memory()
         for choice in list(self._running):
@@ -94,6 +111,7 @@ class Scheduler:
             job.report(error)
 
     def _release(self) -> None:
+        self._unchecked = {job: c for job, c in self._unchecked.items() if not job.cancelled}
         self._waiting = {job: w for job, w in self._waiting.items() if w and not job.cancelled}
         for choice in [c for c in self._running if c.ended or c.job.cancelled]:
             self._running.remove(choice)

@@ -48,6 +48,5 @@ class EngineThread:
         for _ in range(self._inbox.qsize() or int(not self._scheduler.busy)):
             if (job := self._inbox.get()) is None:
                 return False
-            if not job.cancelled:
-                self._scheduler.add(job)
+            self._scheduler.add(job)
         return True

@@ -8,7 +8,8 @@ from glasschat.engine.text.marker_stream import MarkerStream
 
 def open_end(text: str, marks: Sequence[str]) -> str:
     """The longest end of `text` that one of the marks begins with."""
-    for at in range(len(text) if marks else 0):
+    longest = max(map(len, marks), default=0)
+    for at in range(max(0, len(text) - longest), len(text)):
         if any(mark.startswith(text[at:]) and mark != text[at:] for mark in marks):
             return text[at:]
     return ""

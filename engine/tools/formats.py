@@ -30,17 +30,22 @@ class CallFormat(NamedTuple):
     after: str = ""
     separator: str | None = ""  # between two calls; None where a reply has only one
     listed: bool = False  # all calls stand between one `before` and one `after`
+    other_markers: tuple[str, ...] = ()  # that a model writes in its place
     # What a reply's text shows of the marker, where most of it goes with the marks of a thought.
     remains: tuple[str, ...] = ()
     bare: bool = False  # an answer that is one JSON object is a call, with or without the marker
 
+    @property
+    def markers(self) -> list[str]:
+        return [self.marker, *self.other_markers]
+
     def openings(self, names: Iterable[str]) -> list[str]:
         """The texts that begin a call. What remains of a marker counts only with a tool's name."""
-        return [start + name for name in names for start in self.remains] or [self.marker]
+        return [start + name for name in names for start in self.remains] or self.markers
 
     def read(self, text: str, tools: Mapping[str, Tool]) -> tuple[str, list[ToolCall]]:
         """What is not a call, and the calls. One that cannot be read stays text."""
-        starts = [*map(re.escape, self.remains or [self.marker]), *[r"\A(?=\{)"] * self.bare]
+        starts = [*map(re.escape, self.remains or self.markers), *[r"\A(?=\{)"] * self.bare]
         calls: list[ToolCall] = []
         rest, done = "", 0
         for start in re.finditer("|".join(starts), text):
@@ -51,7 +56,7 @@ class CallFormat(NamedTuple):
                 found = [_checked(call) for call in self._read_group(scanner, tools)]
             except ValueError, RecursionError:
                 continue
-            if start[0] == self.marker or all(call.name in tools for call in found):
+            if start[0] in self.markers or all(call.name in tools for call in found):
                 calls += found
                 rest += text[done : start.start()]
                 done = scanner.position
@@ -100,7 +105,14 @@ FORMATS = {
     "Qwen3.5": CallFormat("<function=", "<tool_call>", "\n", XmlCall(), "\n</tool_call>", "\n"),
     "Hermes": CallFormat("<tool_call>", "<tool_call>", "\n", JsonObject(), "\n</tool_call>", "\n"),
     "Granite 3": CallFormat(
-        "<|tool_call|>", "<|tool_call|>", "[", JsonObject(), "]", ", ", listed=True
+        "<|tool_call|>",
+        "<|tool_call|>",
+        "[",
+        JsonObject(),
+        "]",
+        ", ",
+        listed=True,
+        other_markers=("<tool_call>",),
     ),
     "Gemma 4": CallFormat("<|tool_call>", "<|tool_call>", "call:", GemmaCall(), "<tool_call|>"),
     "Mistral": CallFormat(

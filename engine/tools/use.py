@@ -51,7 +51,7 @@ class ToolUse(NamedTuple):
 
     def _trigger(self, tokenizer: Tokenizer) -> int:
         ids = tokenizer.continuation(self.format.marker, controls=True)
-        if len(ids) != 1 or self.format.bare:
+        if len(ids) != 1 or self.format.bare or self.format.other_markers:
             raise UsageError(
                 "No one token begins this model's calls, so only a required call can be held to "
                 "its schema or to some of the tools. Require a call, or leave out strict."

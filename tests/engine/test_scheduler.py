@@ -174,6 +174,17 @@ def test_a_prompt_is_scored_as_score_does_even_if_it_is_cached(models, variant):
         assert client.steps() == client.alone(model)
 
 
+def test_many_prompts_are_checked_between_passes(model):
+    scheduler = Scheduler(model, PLENTY)
+    writing = Client(scheduler, ids(5), max_tokens=99)
+    events = []
+    prompts = [*[ids(1000)] * 30, ids(1024)]
+    scheduler.add(Job(Order(prompts, writing.sampling), events.append))
+    while not events:
+        scheduler.run_round()
+    assert (type(events[0]), len(writing.steps())) == (WindowExceededError, 4)
+
+
 def test_an_error_ends_only_its_own_job(model):
     scheduler = Scheduler(model, PLENTY)
     good = Client(scheduler, ids(5))

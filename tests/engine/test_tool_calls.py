@@ -100,6 +100,7 @@ def test_calls_go_into_the_text_for_a_template_with_no_place_for_them(models, fa
         ("qwen3", 'A <tool_call>{"name": "clock", </tool_call> ', "", None, 0),
         ("qwen3", '<tool_call>{"name": "clock", "arguments": {"a": NaN}}', "", None, 0),
         ("qwen3", " Less <tool than that\n", "", None, 0),
+        ("granite-3", '<tool_call>[{"arguments": {}, "name": "clock"}]', "", "", 1),
         ("llama-3", '{"name": "Ada", "parameters": {}}', "", None, 0),
         ("llama-3", '<|python_tag|>{"name": "clock", "parameters": {}}', "", "", 1),
         (

@@ -95,6 +95,8 @@ def test_the_key_and_what_flags_let_in(folder):
         (CHAT, {"messages": HELLO * 10_001}, "10000"),
         (CHAT, {"messages": [{"role": "user", "content": [{"type": "image_url"}]}]}, "image_url"),
         (CHAT, {"messages": [{"role": "user", "content": "word " * 200_000}] * 9}, "or more"),
+        (CHAT, {"messages": [{"role": "user", "content": ["a"] * 20_001}]}, "20,000 parts"),
+        (CHAT, {"json_schema": {"const": "a" * (1 << 20)}}, "larger than 1 MB"),
         (CHAT, {"add_generation_prompt": False}, "opposite"),
         (TEXT, {"prompt": [5, 400]}, "from 0 to 399"),
         (TEXT, {"prompt": [5, "a"]}, "text or token ids"),

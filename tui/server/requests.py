@@ -21,6 +21,8 @@ from glasschat.tui.settings import layered
 MOST_SAMPLES = 128
 MOST_CHOICES = 512  # prompts times samples
 MOST_MESSAGES = 10_000
+MOST_PARTS = 20_000  # parts of content and tool calls, in all messages
+MOST_SCHEMA_CHARACTERS = 1 << 20
 MOST_TOOLS = 512
 MOST_CANDIDATES = 20
 MOST_STOPS = 64
@@ -142,12 +144,20 @@ class Body(BaseModel):
         return with_preset(settings)
 
     def _sampling(self, model: Model, changes: Mapping[str, Any]) -> Sampling:
-        return model.info.sampling.with_changes({**changes, "top": self.candidates or 0}).seeded()
+        sampling = model.info.sampling.with_changes({**changes, "top": self.candidates or 0})
+        if len(sampling.json_schema or "") > MOST_SCHEMA_CHARACTERS:
+            raise invalid("json_schema", "The schema is larger than 1 MB. Simplify it.")
+        return sampling.seeded()
 
 
 def _set_once(settings: dict[str, Any], name: str, value: Any) -> None:
     if settings.setdefault(name, value) != value:
         raise invalid(name, f"Two fields give {name} different values. Keep one.")
+
+
+def _limit_parts(count: int) -> None:
+    if count > MOST_PARTS:
+        raise invalid("messages", f"There are over {MOST_PARTS:,} parts and calls. Send fewer.")
 
 
 class FunctionName(_Fields):
@@ -233,7 +243,10 @@ class ChatBody(Body):
         if self.add_generation_prompt is continues:
             message = "add_generation_prompt must be the opposite of continue_final_message."
             raise invalid("add_generation_prompt", f"{message} Leave it out.")
+        lists = (value for m in self.messages for value in m.values() if isinstance(value, list))
+        _limit_parts(sum(map(len, lists)))
         messages = [m._replace(finished=True) for m in to_messages(self.messages, "the request")]
+        _limit_parts(sum(len(message.tool_calls) for message in messages))  # some come as text
         if any(message.tools for message in messages):
             raise invalid("messages", "A message has tools. Give them beside the messages.")
         if continues:
