@@ -18,6 +18,7 @@ from typing import NamedTuple
 import httpx2
 
 from benchmarks.common import GLASSCHAT, THREADS, heading, ratios, row, smol, verdict
+from benchmarks.contenders import DRAFT, IK_GUESSING, LLAMA_CPP_GUESSING
 from benchmarks.peer import Peer, peer_parser, serving
 
 CLIENTS = (1, 4, 8)
@@ -112,30 +113,36 @@ def main() -> None:
     parser = peer_parser(__doc__.splitlines()[0])
     parser.add_argument("--ik", type=Path, help="the folder of ik_llama.cpp's programs")
     parser.add_argument("--size", default="1.7B")
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--draft", default="off", help="glasschat's; the peers do not guess")
+    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument(
+        "--draft", action="store_true", help="one client, and every server guesses with a draft"
+    )
     args = parser.parse_args()
     model = smol(args.size)
-    gguf = Peer(args.programs, args.files).gguf(args.size, "Q8_0")
-    slots = {"slots": max(CLIENTS), "context": max(CLIENTS) * SLOT_TOKENS}
+    files = Peer(args.programs, args.files)
+    slots = 1 if args.draft else max(CLIENTS)
     with ExitStack() as stack:
 
-        def start(*command: object, **sizes: int | None) -> str:
-            return stack.enter_context(serving(*command, **sizes))[0]
+        def start_peer(programs: Path, guessing: dict, *flags: str) -> tuple[str, dict]:
+            if args.draft:
+                flags += "-md", files.gguf(DRAFT, "Q8_0"), *guessing["draft"][0].split()
+            command = programs / "llama-server", "-m", files.gguf(args.size, "Q8_0"), "--jinja"
+            sizes = {"slots": slots, "context": slots * SLOT_TOKENS}
+            return stack.enter_context(serving(*command, "-t", THREADS, *flags, **sizes))[0], {}
 
-        own = GLASSCHAT, "serve", "-m", model, "--precision", "q8", "--draft", args.draft
-        # Only glasschat is asked for probabilities.
-        odds = {"logprobs": True, "top_logprobs": 5}
-        servers = {"glasschat": (start(*own, context=None), odds)}
-        common = "-m", gguf, "-t", THREADS, "--jinja"
-        servers["llama.cpp"] = start(args.programs / "llama-server", *common, **slots), {}
+        draft = smol(DRAFT) if args.draft else "off"
+        own = GLASSCHAT, "serve", "-m", model, "--precision", "q8", "--draft", draft
+        url, _ = stack.enter_context(serving(*own, context=None))
+        odds = {"logprobs": True, "top_logprobs": 5}  # only glasschat is asked for them
+        servers = {"glasschat": (url, odds)}
+        servers["llama.cpp"] = start_peer(args.programs, LLAMA_CPP_GUESSING)
         if args.ik:
-            servers["ik"] = start(args.ik / "llama-server", *common, "-rtr", **slots), {}
-        measure(servers, args.rounds)
-        alone_beside_generate(*servers["glasschat"], model, args.draft, args.rounds)
+            servers["ik"] = start_peer(args.ik, IK_GUESSING, "-rtr")
+        measure(servers, args.rounds, one_client=args.draft)
+        alone_beside_generate(url, odds, model, draft, args.rounds)
 
 
-def measure(servers: dict[str, tuple[str, dict]], rounds: int) -> None:
+def measure(servers: dict[str, tuple[str, dict]], rounds: int, *, one_client: bool) -> None:
     def in_turns(task: Callable[..., Awaitable], inputs: list) -> dict[str, list]:
         results: dict[str, list] = {name: [] for name in servers}
         for each in inputs:
@@ -146,11 +153,12 @@ def measure(servers: dict[str, tuple[str, dict]], rounds: int) -> None:
     in_turns(throughput, [[0]])  # to warm up
     heading("measure", *servers, *(f"against {name}" for name in list(servers)[1:]), "target")
     numbers = count(1)
-    for clients in CLIENTS:
+    for clients in CLIENTS[:1] if one_client else CLIENTS:
         groups = [[next(numbers) for _ in range(clients)] for _ in range(rounds)]
-        report(
-            f"tokens a second, {clients} at once", in_turns(throughput, groups), 2, lower_wins=False
-        )
+        speeds = in_turns(throughput, groups)
+        report(f"tokens a second, {clients} at once", speeds, 2, lower_wins=False)
+    if one_client:
+        return
     pairs = in_turns(first_tokens, list(range(rounds)))
     for n, name in enumerate(("cold", "on a follow-up")):
         seconds = {server: [pair[n] for pair in found] for server, found in pairs.items()}

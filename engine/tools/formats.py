@@ -45,7 +45,9 @@ class CallFormat(NamedTuple):
 
     def read(self, text: str, tools: Mapping[str, Tool]) -> tuple[str, list[ToolCall]]:
         """What is not a call, and the calls. One that cannot be read stays text."""
-        starts = [*map(re.escape, self.remains or self.markers), *[r"\A(?=\{)"] * self.bare]
+        starts = [re.escape(start) for start in self.remains or self.markers]
+        if self.bare:
+            starts.append(r"\A(?=\{)")
         calls: list[ToolCall] = []
         rest, done = "", 0
         for start in re.finditer("|".join(starts), text):

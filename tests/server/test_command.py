@@ -135,6 +135,16 @@ def test_our_own_client_gets_the_steps_of_the_local_model(cli, smol):
     assert cut.dropped == 2
 
 
+def test_our_own_client_gets_a_thought_with_its_odds(cli, folder, tmp_path, script):
+    thinker = thinkers.THINKERS["olmo3"]
+    model = load(thinkers.write(folder, tmp_path / "thinker", thinker), draft="off")
+    script(model, thinker.reply + "<|im_end|>")
+    with served(model) as server:
+        _, *tokens, end = cli("generate", "--server", server.url, "--json", "Hello").lines
+    assert (end["text"], end["reason"]) == (thinker.text, "eos")
+    assert None not in [token["logprob"] for token in tokens if token["text"].isalpha()]
+
+
 def test_generate_offers_tools_and_reads_its_own_calls_back(cli, folder, tmp_path):
     caller = thinkers.write(folder, tmp_path / "caller", CALLERS["granite-4"])
     (tools := tmp_path / "tools.json").write_text(json.dumps({"tools": [CLOCK]}), "utf-8-sig")

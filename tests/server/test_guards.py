@@ -11,8 +11,9 @@ from hypothesis import strategies as st
 from glasschat.engine import load
 from glasschat.engine.sampling.settings import SETTINGS
 from glasschat.tui.server import endpoints
+from glasschat.tui.server.bodies.chat import ChatBody
+from glasschat.tui.server.bodies.completion import CompletionBody
 from glasschat.tui.server.guards import Access
-from glasschat.tui.server.requests import ChatBody, CompletionBody
 from tests.support.callers import CLOCK
 from tests.support.serving import HELLO, served, until
 
@@ -130,6 +131,12 @@ def test_a_request_opens_no_path_and_no_model(server, tmp_path, folder):
 )
 def test_a_body_that_is_no_json_object_is_refused(server, body):
     assert refusal(server.http.post(CHAT, content=body))[0] == 400
+
+
+@pytest.mark.parametrize(("depth", "status"), [(199, 200), (201, 400)])
+def test_nesting_has_its_stated_limit(server, depth, status):
+    nested = json.loads("[" * depth + "1" + "]" * depth)
+    assert server.http.post(CHAT, json=BRIEF | {"metadata": nested}).status_code == status
 
 
 def test_a_body_as_windows_saves_it_is_read(server):

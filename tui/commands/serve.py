@@ -115,7 +115,11 @@ def serve(
         )
         for message in (model.info.label, *model.info.notices):
             notice(message)
-        remarks = ["needs its key"] * bool(key) + ["recording"] * record + ["Ctrl+C stops it"]
-        notice(" · ".join([f"Serving {service.name} at {url_of(listener)}/v1", *remarks]))
+        facts = [f"Serving {service.name} at {url_of(listener)}/v1"]
+        if key:
+            facts.append("needs its key")
+        if record:
+            facts.append("recording")
+        notice(" · ".join([*facts, "Ctrl+C stops it"]))
         gc.freeze()  # or each full collection would go through the vocabulary, amid replies
         Server(service, access).run([listener])

@@ -21,9 +21,11 @@ from glasschat.engine.serving.jobs import Accepted, Event, Job, Started, Written
 from glasschat.engine.serving.thread import EngineThread
 from glasschat.tui.server import recorder
 from glasschat.tui.server.activity import Activity
+from glasschat.tui.server.bodies.chat import ChatBody
+from glasschat.tui.server.bodies.common import Body
+from glasschat.tui.server.bodies.completion import CompletionBody
 from glasschat.tui.server.errors import ApiError, api_error, json_response
 from glasschat.tui.server.exchange import Exchange
-from glasschat.tui.server.requests import Body, ChatBody, CompletionBody
 from glasschat.tui.server.responses import ChatWriter, CompletionWriter, Writer
 
 MOST_BODY_BYTES = 16 << 20

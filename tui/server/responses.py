@@ -8,8 +8,9 @@ from typing import Any
 
 from glasschat.engine.serving.jobs import Started, Written
 from glasschat.engine.steps import Candidate, Message, Step
+from glasschat.tui.server.bodies.common import Body
+from glasschat.tui.server.bodies.completion import CompletionBody
 from glasschat.tui.server.exchange import Exchange
-from glasschat.tui.server.requests import Body, CompletionBody
 
 type Fields = dict[str, Any]
 
