@@ -53,7 +53,7 @@ class ChatBody(Body):
     max_completion_tokens: int | None = None
     logprobs: bool = False
     top_logprobs: Candidates = 0
-    tools: Annotated[list[dict[str, Any]], Field(max_length=MOST_TOOLS)] = []
+    tools: Annotated[list[dict[str, Any]], Field(max_length=MOST_TOOLS)] | None = None
     tool_choice: Literal["none", "auto", "required"] | NamedTool | AllowedTools = "auto"
     parallel_tool_calls: bool = True
     reasoning_effort: Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"] | None = (
@@ -63,7 +63,7 @@ class ChatBody(Body):
     chat_template_kwargs: TemplateSwitches = TemplateSwitches()
     continue_final_message: bool = False
     add_generation_prompt: bool | None = None
-    modalities: list[Literal["text"]] = []
+    modalities: list[Literal["text"]] | None = None
     verbosity: Literal["medium"] = "medium"
 
     @property
