@@ -30,11 +30,7 @@ from glasschat.engine.sampling.report import describe
 from glasschat.engine.sampling.sampler import Sampler, whole_pool
 from glasschat.engine.sampling.settings import Sampling
 from glasschat.engine.steering import contrast
-from glasschat.engine.steps import (
-    Prompt,
-    Step,
-    Token,
-)
+from glasschat.engine.steps import Prompt, Step, Token
 from glasschat.engine.text.prompts import AnyPrompt, TokenIds, read_any
 from glasschat.engine.text.tokenizer import Tokenizer
 from glasschat.engine.tools.definitions import ToolChoice

@@ -1,5 +1,6 @@
 """What goes into a generation and what comes out. Plain data, cheap to import and to send."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
@@ -70,9 +71,14 @@ def offered_tools(messages: Sequence[Message]) -> str:
     return next((message.tools for message in reversed(messages) if message.tools), "")
 
 
+def place_for_tools(messages: Sequence[Message]) -> int:
+    """The first turn, so that every later branch of a stored chat has them."""
+    return next((n for n, message in enumerate(messages) if message.role != "system"), 0)
+
+
 def with_tools(messages: Sequence[Message], tools: str) -> list[Message]:
-    """In place of any others. They go on the first turn, so that every later branch has them."""
-    first = next((n for n, message in enumerate(messages) if message.role != "system"), 0)
+    """In place of any others."""
+    first = place_for_tools(messages)
     return [m._replace(tools=tools if n == first else "") for n, m in enumerate(messages)]
 
 
@@ -89,6 +95,11 @@ class Candidate(NamedTuple):
     probability: float | None = None  # the sampler's; None where no sampler of ours ran
     cut_by: str | None = None
     trail: tuple[float, ...] = ()  # its probability after each stage, if detail was asked for
+
+    @classmethod
+    def without_odds(cls, token: int, piece: bytes) -> Candidate:
+        """For a token whose probability was never computed."""
+        return cls(token, piece, math.nan, 0)
 
     @property
     def text(self) -> str:

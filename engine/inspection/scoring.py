@@ -1,6 +1,5 @@
 """How likely the model finds what it reads in a conversation."""
 
-import math
 from collections.abc import Iterator
 
 from glasschat.engine.api import Model
@@ -26,5 +25,5 @@ def score_span(
     model: Model, ids: list[int], span: range, top: int, report: Reporter
 ) -> Iterator[Step]:
     if span and span.start == 0:  # nothing came before the first token, so it has no probability
-        yield Step(Candidate(ids[0], model.tokenizer.piece(ids[0]), math.nan, 0), ())
+        yield Step(Candidate.without_odds(ids[0], model.tokenizer.piece(ids[0])), ())
     yield from model.score(ids[: span.stop], top, report, max(span.start, 1))

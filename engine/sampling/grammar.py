@@ -8,6 +8,5 @@ JSON_STYLE = {"whitespace_flexible": False, "item_separator": ", ", "key_separat
 
 class Grammar(NamedTuple):
     source: str  # in llguidance's dialect of Lark
-    trigger: int | None = (
-        None  # the reply is free until it has this token, where the grammar begins
-    )
+    # The reply is free until it has this token, where the grammar begins.
+    trigger: int | None = None

@@ -1,6 +1,5 @@
 """One reply of a job, from reading its prompt to its last token."""
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -164,7 +163,7 @@ class Choice:
 
 
 def _without_odds(token: int, tokenizer: Tokenizer) -> Step:
-    return Step(Candidate(token, tokenizer.piece(token), math.nan, 0), (), forced=True)
+    return Step(Candidate.without_odds(token, tokenizer.piece(token)), (), forced=True)
 
 
 def _texts(ids: Sequence[int], tokenizer: Tokenizer) -> Iterator[str]:

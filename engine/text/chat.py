@@ -44,7 +44,7 @@ class ChatEncoder:
         self._disguise = Disguise(tokenizer)
         self._encode = lru_cache(maxsize=256)(self._disguise.encode)
         self._mark = f"{secrets.randbits(96):x}"
-        self.markers = choose_markers(template.source, tokenizer.controls)
+        self._markers = choose_markers(template.source, tokenizer.controls)
 
     @cached_property
     def call_format(self) -> CallFormat | None:
@@ -60,14 +60,14 @@ class ChatEncoder:
                 "Leave out the tools, or use a model that calls them."
             )
         offered = read_tools(parse_tools(tools))
-        return ToolUse(self.call_format, offered, choice, self.markers.answer_opening)
+        return ToolUse(self.call_format, offered, choice, self._markers.answer_opening)
 
     def think_for(self, wanted: bool | str, *, constrained: bool) -> bool:
         """For a caller that is owed it or a refusal. A string is one of OpenAI's efforts."""
-        switch = self.markers.switch
+        switch = self._markers.switch
         source = self._template.source
         think = wanted not in (False, "none")
-        if self.markers.sign not in source:
+        if self._markers.sign not in source:
             return think  # it does not think, whatever it is told
         if switch and isinstance(switch.on, str) and isinstance(wanted, str):
             if wanted not in (switch.off, switch.on):
@@ -78,13 +78,13 @@ class ChatEncoder:
                 "A constraint or a required call holds from the first token, which leaves no "
                 "place for a thought. Ask for only one."
             )
-        if not think and not any(name in source for name in self.markers.switches(think)):
+        if not think and not any(name in source for name in self._markers.switches(think)):
             raise UsageError("This model's thinking has no switch. Leave that setting out.")
         return think
 
     def reply(self, messages: Sequence[Message], prompt_ids: Sequence[int]) -> MarkedReply | None:
         """How the thought is marked in the reply that follows these ids."""
-        return marked_reply(self.markers, self._tokenizer, messages, prompt_ids)
+        return marked_reply(self._markers, self._tokenizer, messages, prompt_ids)
 
     def encoder(
         self,
@@ -102,7 +102,7 @@ class ChatEncoder:
         With `thoughtless` they lead past the place of a thought, to an answer or to a tool call.
         `check` may refuse the rendered text before it is tokenized.
         """
-        switches = self.markers.switches(think)
+        switches = self._markers.switches(think)
         begun = for_reply and ends_in_begun_reply(messages)
 
         def probe(turns: list[Turn], offered: Any) -> str:
@@ -124,7 +124,7 @@ class ChatEncoder:
             for number, message in enumerate(kept):
                 goes_on = begun and number == len(kept) - 1
                 turns[number] = marked_turn(
-                    turns[number], self.markers, partial(self._spelled, message), begun=goes_on
+                    turns[number], self._markers, partial(self._spelled, message), begun=goes_on
                 )
             rendered = render(turns)
             if check:
@@ -135,10 +135,10 @@ class ChatEncoder:
 
     def _render_past_thought(self, render: Callable[..., str], to: str, turns: list[Turn]) -> str:
         prompt = render(turns)
-        in_thought = self.markers.opened_by(prompt)
+        in_thought = self._markers.opened_by(prompt)
         if to == "call" and not in_thought:
             return prompt
-        return prompt + self.markers.to_answer(in_thought=in_thought)
+        return prompt + self._markers.to_answer(in_thought=in_thought)
 
     def _render_begun(self, render: Callable[..., str], turns: list[Turn]) -> str:
         """As transformers' `continue_final_message`, except that a thought is kept as written."""
@@ -148,7 +148,7 @@ class ChatEncoder:
             return self._render_up_to_last_text(render, turns)
         if not text:
             return render(earlier)
-        markers = self.markers
+        markers = self._markers
         opens_thought = text.lstrip().startswith(markers.opening)
         if opens_thought and markers.apart:
             return markers.without_empty_thought(render(earlier)) + text
@@ -251,4 +251,4 @@ class ChatEncoder:
         if text.endswith(spelled):
             lead = text.removesuffix(spelled)
             return not lead or lead.rstrip() == OPENING
-        return spelled == self.markers.answer_opening + text
+        return spelled == self._markers.answer_opening + text

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from glasschat.engine.steps import FINISHED, Message, Prompt
+from glasschat.engine.steps import FINISHED, Message, Prompt, place_for_tools
 from glasschat.engine.text.files import decode, opened, too_large
 from glasschat.engine.text.messages import MEDIA_KEYS, first_given, folded_keys, to_messages
 from glasschat.weights.common.errors import UsageError
@@ -95,8 +95,7 @@ def messages_of(conversation: dict[str, Any], name: str) -> list[Message]:
     tools = first_given(conversation, ("tools", "functions"))
     (opening,) = to_messages([{"role": "system", "content": system or "", "tools": tools}], name)
     if opening.tools:
-        # On the first turn, so that every later branch of an imported chat has them.
-        first = next((n for n, message in enumerate(messages) if message.role != "system"), 0)
+        first = place_for_tools(messages)
         messages[first] = messages[first]._replace(tools=opening.tools)
     if opening.content and (messages[0].role, messages[0].content) != ("system", opening.content):
         messages.insert(0, Message("system", opening.content))

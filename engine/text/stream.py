@@ -39,8 +39,7 @@ class TextStream:
         """Carry on after `pieces`, of whose text `given_out` characters are out already."""
         text = self._decode(pieces)
         self._held = text[given_out:]
-        longest = max(map(len, self._stops), default=0)
-        self._given_tail = open_end(text[max(0, given_out - longest) : given_out], self._stops)
+        self._given_tail = open_end(text[:given_out], self._stops)
 
     def _decode(self, pieces: Sequence[bytes]) -> str:
         data = b"".join(map(self.markers.push, pieces) if self.markers else pieces)

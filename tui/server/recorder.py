@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 
+from glasschat.engine.generation.batch import successive_seeds
 from glasschat.engine.options import ModelInfo, ModelOptions
 from glasschat.engine.sampling.settings import Sampling
 from glasschat.engine.serving.jobs import ReadPrompt
@@ -85,9 +85,8 @@ def _add_replies(
     sampling: Sampling,
 ) -> None:
     parent = conversation.leaf
-    for number, sample in enumerate(samples):
+    for sample, own in zip(samples, successive_seeds(sampling, len(samples)), strict=True):
         if sample.steps:
-            own = replace(sampling, seed=(sampling.seed or 0) + number)
             reply = conversation.add(parent, Node.reply_by(info, own))
             reply.extend([*prompt.begun, *sample.steps])
             reply.reason = sample.reason or "cancelled"

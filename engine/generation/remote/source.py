@@ -1,6 +1,5 @@
 """A reply from a server: one stream stays open for as long as the reply follows it."""
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import takewhile
@@ -149,7 +148,7 @@ class RemoteSource:
         chosen = next((candidate for candidate in step.top if candidate.id == token), None)
         if chosen is None and token in self._vocabulary.pieces:
             # The server tells nothing about a token outside its list.
-            chosen = Candidate(token, self._vocabulary.pieces[token], math.nan, 0)
+            chosen = Candidate.without_odds(token, self._vocabulary.pieces[token])
         if chosen is None:
             raise UsageError("The server does not offer that token here. Type its text instead.")
         blank_end = not chosen.piece and self._server.end_token_is_blank

@@ -34,7 +34,7 @@ class Vocabulary:
         return token
 
     def unscored(self, piece: bytes) -> Step:
-        return Step(Candidate(self.id_of(piece), piece, math.nan, 0), ())
+        return Step(Candidate.without_odds(self.id_of(piece), piece), ())
 
     def step(self, entry: Entry, asked: int, shown: int) -> Step:
         """`asked` favourites were requested, and `shown` are kept."""

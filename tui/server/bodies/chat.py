@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
@@ -78,7 +79,8 @@ class ChatBody(Body):
             set_once(settings, "max_tokens", self.max_completion_tokens)
         changes = layered({"max_tokens": model.info.context}, defaults, settings)
         choice = self._tool_choice()
-        constrained = self._sampling(model, changes).constrained or bool(choice and choice.required)
+        sampling = self._sampling(model, changes)
+        constrained = sampling.constrained or bool(choice and choice.required)
         for wanted in (
             self.reasoning_effort,
             self.think,
@@ -88,8 +90,9 @@ class ChatBody(Body):
                 think = model.prompter.chat.think_for(wanted, constrained=constrained)
                 set_once(settings, "think", think)
                 changes["think"] = think
+                sampling = replace(sampling, think=think)
         messages = self._messages(offers_tools=choice is not None)
-        return Order([messages], self._sampling(model, changes), self.n, choice), changes
+        return Order([messages], sampling, self.n, choice), changes
 
     def _tool_choice(self) -> ToolChoice | None:
         wanted = self.tool_choice
