@@ -11,12 +11,14 @@ import numpy as np
 from glasschat.engine.api import Model
 from glasschat.engine.inspection import attention, embeddings, experiments, experts, results
 from glasschat.engine.inspection.comparison import compare_ids
+from glasschat.engine.inspection.demonstrations import demonstrate
 from glasschat.engine.inspection.lens import lens
 from glasschat.engine.inspection.maps import Comparison, Lens, Method, Over, Pushes, Sweep, Why
 from glasschat.engine.inspection.results import Subject
 from glasschat.engine.inspection.sweeps import Sweeper
 from glasschat.engine.inspection.trace import Trace
 from glasschat.engine.inspection.trials import read_taps
+from glasschat.engine.inspection.walk_results import Demonstration, Topic
 from glasschat.engine.parts import parse_layer_and_head
 from glasschat.engine.text.prompts import AnyPrompt
 from glasschat.weights.common.errors import UsageError
@@ -152,6 +154,10 @@ class Inspector:
         if layer is None:
             layer = results.first_walked_layer(self.model.checkpoint.spec)
         return self._trace.walk(layer, number or 0)
+
+    def demonstrate(self, topic: Topic) -> Demonstration:
+        """One of the walk's experiments. See docs/tour.md."""
+        return demonstrate(self.model, self.ids, topic, self._report)
 
 
 def compare(

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from glasschat.engine.inspection.walk_results import Arithmetic, Encoding
 from glasschat.engine.steps import Candidate
 from glasschat.weights.layers import Attention, DeltaNet, Mixer, ShortConvolution
 from glasschat.weights.spec import ModelSpec
@@ -121,4 +122,8 @@ class Walk(NamedTuple):
     weights: tuple[float, ...]
     logits: tuple[float, ...]  # of `top`
     top: tuple[Candidate, ...]
-    experts: tuple[Choice, ...] = ()
+    experts: tuple[Choice, ...]
+    encoding: Encoding | None  # None: this layer is told no positions
+    arithmetic: Arithmetic | None  # None in a recurrent layer
+    likeness: tuple[float, ...]  # the cosine of the stream after each layer with the last's
+    edited: frozenset[str]  # the names in `vectors` that an edit changes directly

@@ -7,10 +7,12 @@ import numpy as np
 
 from glasschat.engine.api import Model
 from glasschat.engine.backends.base import LOGITS
+from glasschat.engine.inspection.arithmetic import HeadTaps, work_out
 from glasschat.engine.inspection.attention import attention_weights, check_range, layers_to_map
 from glasschat.engine.inspection.contributions import Attribution
 from glasschat.engine.inspection.experts import choices
 from glasschat.engine.inspection.maps import Pushes, Why
+from glasschat.engine.inspection.positions import encoding
 from glasschat.engine.inspection.results import Glimpse, Walk
 from glasschat.engine.inspection.targets import pair_of
 from glasschat.engine.sampling.report import describe
@@ -18,10 +20,9 @@ from glasschat.engine.sampling.sampler import whole_pool
 from glasschat.weights.common.progress import Reporter, ignore_progress
 from glasschat.weights.tensors import Floats
 
-QUERY_SIDE = ("queries", "rotated_queries", "mixed")
-KEY_SIDE = ("keys", "values")
+OF_A_HEAD = ("queries", "rotated_queries", "mixed", "keys", "rotated_keys", "values")
 WHOLE = ("normed", "mixed", "attention", "attended", "neurons", "mlp", "residual")
-GLIMPSED = 12
+GLIMPSED = 96
 
 
 def _glimpse(vector: Floats) -> Glimpse:
@@ -85,19 +86,31 @@ class Trace:
     def walk(self, layer: int, head: int) -> Walk:
         check_range(self._spec, layer, head)
         values = self._values
-        attends = layer in self._spec.attention_layers
         vectors = self._stream_vectors(layer)
-        if attends:
-            vectors |= self._head_vectors(layer, head)
+        scores: tuple[float, ...] = ()
+        weights: tuple[float, ...] = ()
+        arithmetic = None
+        if layer in self._spec.attention_layers:
+            weights = tuple(self.attention(layer, head))
+            all_scores = values[f"{layer}.scores"]
+            scores = tuple(all_scores[head].tolist())
+            taps = HeadTaps(self._spec, layer, head)
+            present = (kind for kind in OF_A_HEAD if taps.name(kind) in values)
+            vectors |= {kind: taps.read(values, kind) for kind in present}
+            arithmetic = work_out(self._model, self._ids, taps, all_scores, self._report)
         experts = layer in self._spec.expert_layers
         top = describe(self.pool, 0, 8, self._model.tokenizer).top
         return Walk(
             {name: _glimpse(vector) for name, vector in vectors.items()},
-            tuple(values[f"{layer}.scores"][head].tolist()) if attends else (),
-            tuple(self.attention(layer, head)) if attends else (),
+            scores,
+            weights,
             tuple(float(self.pool.scores[candidate.id]) for candidate in top),
             top,
             choices(values[f"{layer}.experts"], values[f"{layer}.shares"]) if experts else (),
+            encoding(self._model, layer, len(self._ids) - 1),
+            arithmetic,
+            self._likeness(),
+            self._edited(layer, head),
         )
 
     def _stream_vectors(self, layer: int) -> dict[str, Floats]:
@@ -105,6 +118,7 @@ class Trace:
         vectors = {
             "embedding": tensors["embedding.weight"].take(self._ids[-1:])[0],
             "input": self._values["embedding"],
+            "entering": self._values[f"{layer - 1}.residual" if layer else "embedding"],
             "final": self._values[f"{self._layers[-1]}.residual"],
         }
         if self._spec.learned_positions:
@@ -112,14 +126,19 @@ class Trace:
         present = (kind for kind in WHOLE if f"{layer}.{kind}" in self._values)
         return vectors | {kind: self._values[f"{layer}.{kind}"] for kind in present}
 
-    def _head_vectors(self, layer: int, head: int) -> dict[str, Floats]:
-        mixer = self._spec.attention_layers[layer]
-        key_layer = layer if mixer.cache_of is None else mixer.cache_of
-        key_head = head * mixer.kv_heads // mixer.heads
-        places = dict.fromkeys(QUERY_SIDE, (layer, head))
-        places |= dict.fromkeys(KEY_SIDE, (key_layer, key_head))
-        return {
-            kind: self._values[f"{n}.{kind}"].reshape(-1, mixer.head_width)[own]
-            for kind, (n, own) in places.items()
-            if f"{n}.{kind}" in self._values
-        }
+    def _likeness(self) -> tuple[float, ...]:
+        streams = np.stack([self._values[f"{n}.residual"] for n in self._layers])
+        lengths = np.linalg.norm(streams, axis=1, keepdims=True)
+        directions = streams / np.where(lengths, lengths, 1)
+        return tuple((directions @ directions[-1]).tolist())
+
+    def _edited(self, layer: int, head: int) -> frozenset[str]:
+        edits = self._model.cache.state.edits
+        kinds = {kind for kind in WHOLE if f"{layer}.{kind}" in edits.taps}
+        if "mixed" in kinds:  # the edit may be of another head
+            taps = HeadTaps(self._spec, layer, head)
+            name = taps.name("mixed")
+            scales, _ = edits.at(name, len(self._values[name]), len(self._ids) - 1)
+            if (taps.read({name: scales}, "mixed") == 1).all():
+                kinds.remove("mixed")
+        return frozenset(kinds)

@@ -41,6 +41,7 @@ def attention[T](ops: Operations[T], mixer: Attention, n: int, x: T, epsilon: fl
         keys = ops.tap(keys, f"{n}.keys")
         if mixer.rotary:
             keys = ops.rotate(keys, replace(mixer.rotary, growth=0.0), mixer.head_width)
+            keys = ops.tap(keys, f"{n}.rotated_keys")
         if mixer.value_norm:
             values = ops.normalise(values, mixer.head_width, epsilon)
         ops.remember(keys, ops.tap(values, f"{n}.values"), n)

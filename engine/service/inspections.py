@@ -7,6 +7,7 @@ from typing import Any
 from glasschat.engine.api import Model
 from glasschat.engine.inspection import attention, embeddings, experiments, experts
 from glasschat.engine.inspection.comparison import compare_ids
+from glasschat.engine.inspection.demonstrations import demonstrate
 from glasschat.engine.inspection.lens import lens
 from glasschat.engine.inspection.maps import Sweep
 from glasschat.engine.inspection.results import Subject
@@ -68,6 +69,8 @@ class InspectionHandlers:
                 return search_vocabulary(pool, model.tokenizer, query, offset, count)
             case ask.WalkThrough(subject, layer, head):
                 return self._trace(model, subject).walk(layer, head)
+            case ask.Demonstrate((ids, _, _), topic):
+                return demonstrate(model, list(ids), topic, report)
             case ask.WhatIf(subject, parts, hidden):
                 return experiments.what_if(model, list(subject.ids), parts, hidden, report)
             case ask.CompareModels(ids, options, changes):

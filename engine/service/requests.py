@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from glasschat.engine.inspection import maps, results
+from glasschat.engine.inspection import maps, results, walk_results
 from glasschat.engine.inspection.results import Subject
 from glasschat.engine.options import Available, ModelInfo, ModelOptions
 from glasschat.engine.parts import Part
@@ -239,6 +239,14 @@ class WalkThrough(Request[results.Walk]):
     subject: Subject
     layer: int
     head: int
+
+
+@dataclass(frozen=True)
+class Demonstrate(Request[walk_results.Demonstration]):
+    """One of the walk's experiments, each on a cache of its own."""
+
+    subject: Subject
+    topic: walk_results.Topic
 
 
 @dataclass(frozen=True)

@@ -16,8 +16,9 @@ from glasschat.tui.drawing.canvas import Canvas
 from glasschat.tui.drawing.internals.heads import head_map
 from glasschat.tui.drawing.internals.model import model_lines
 from glasschat.tui.drawing.palette import Palette
-from glasschat.tui.drawing.walk import stop_lines
-from glasschat.tui.drawing.walk_text import STOPS, Journey
+from glasschat.tui.drawing.walk.journey import Journey
+from glasschat.tui.drawing.walk.page import stop_lines
+from glasschat.tui.drawing.walk.stops import STOPS
 from tests.support import tiny
 
 IDS = tiny.random_ids(140)

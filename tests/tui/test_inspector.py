@@ -61,7 +61,7 @@ async def test_a_click_chooses_what_is_drawn_there(folder):
         inspector = app.app.screen
         start = inspector.state
         await click_on(app, "○", right=2)
-        await app.sees("3 of 16: embedding")
+        await app.sees("3 of 21: embedding")
         await click_on(app, "4 Heads")
         await app.sees("induction")
         layers = next(line for line in app.text.splitlines() if line.split()[:1] == ["layer"])
@@ -114,7 +114,7 @@ async def test_closing_while_it_fetches(folder):
             burst(app, view, "left", "escape")
             await app.sees("We follow")
         await app.press("space")
-        await app.sees("2 of 16")
+        await app.sees("2 of 21")
 
 
 async def test_an_engine_that_dies_is_told_of_and_leaves_no_old_numbers(folder):

@@ -195,14 +195,14 @@ async def test_every_view_of_the_inspector(open_chat):
             await app.press("8", "enter")
             await app.answer(words)
             await app.sees(text)
-        await app.press("1", *["space"] * 15)
+        await app.press("1", *["space"] * 17)
         await app.sees(f"It was {app.leaf.steps[8].draw.value:.2f}")
 
 
 async def test_the_tour_tells_only_what_the_model_gave(folder, model):
     async with running(folder, launch={"tour": "the blue table"}) as app:
         await app.sees("We follow “·table”")
-        await app.press(*["space"] * 14)
+        await app.press(*["space"] * 16)
         await app.sees(f"at {math.exp(model.generate('the blue table').peek().top[0].logprob):.1%}")
 
 

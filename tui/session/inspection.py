@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from glasschat.engine.service.requests import Place, ReadContext, Upcoming, Write
+from glasschat.engine.service.requests import Place, ReadContext
 from glasschat.engine.steps import Step, Token
 from glasschat.tui.conversations.tree import Node
 from glasschat.tui.session import document
@@ -89,8 +89,6 @@ async def _passage_in_reply(state: State, replies: ReplyWriter, node: Node) -> P
 
 
 async def passage_of(state: State, sentence: str) -> Passage:
-    place = Place(sentence, state.sampling.seeded())
-    tokens = await state.engine.ask(ReadContext(place))
-    event = await state.engine.ask(Write(place, count=0))
-    steps = {len(tokens): event.step} if isinstance(event, Upcoming) else {}
-    return Passage(tokens, len(tokens) - 1, steps)
+    """With no step drawn after it, every view explains the model's favourite."""
+    tokens = await state.engine.ask(ReadContext(Place(sentence, state.sampling.seeded())))
+    return Passage(tokens, len(tokens) - 1, {})

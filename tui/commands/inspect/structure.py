@@ -22,10 +22,11 @@ lazy from glasschat.engine.inspection.results import first_walked_layer
 lazy from glasschat.tui.drawing.canvas import Canvas
 lazy from glasschat.tui.drawing.internals.experts import experts_by_layer, experts_by_token
 lazy from glasschat.tui.drawing.internals.model import model_facts, model_lines
-lazy from glasschat.tui.drawing.walk import stop_lines
-lazy from glasschat.tui.drawing.walk_text import STOPS, Journey
+lazy from glasschat.tui.drawing.walk.journey import Journey
+lazy from glasschat.tui.drawing.walk.page import stop_lines
+lazy from glasschat.tui.drawing.walk.stops import STOPS
 
-STOP_ROWS = 18
+STOP_ROWS = 20
 
 
 @click.command()
@@ -73,7 +74,12 @@ def walk(layer: int | None, head: str | None, **flags: Any) -> None:
 
     def draw(canvas: Canvas) -> list[Text]:
         each = canvas.sized(height=STOP_ROWS)
-        return [line for n in range(len(STOPS)) for line in (*stop_lines(journey, n, each), Text())]
+        lines = []
+        for index, stop in enumerate(STOPS):
+            topic = stop.topic_for(spec)
+            shown = view.inspector.demonstrate(topic) if topic else None
+            lines += [*stop_lines(journey._replace(demonstration=shown), index, each), Text()]
+        return lines
 
     scores = [score if math.isfinite(score) else None for score in found.scores]
     view.present(

@@ -1,6 +1,6 @@
 """The views of one pass. Each asks the engine for its numbers, and returns how to draw them."""
 
-from collections.abc import Callable
+from collections.abc import AsyncGenerator, Callable
 from functools import partial
 
 from rich.style import Style
@@ -16,8 +16,9 @@ from glasschat.tui.drawing.internals.pushes import pushes_lines
 from glasschat.tui.drawing.internals.shaded_text import shaded_text
 from glasschat.tui.drawing.internals.why import why_lines
 from glasschat.tui.drawing.palette import BOLD, CURSOR, Palette
-from glasschat.tui.drawing.walk import stop_lines
-from glasschat.tui.drawing.walk_text import Journey
+from glasschat.tui.drawing.walk.journey import Journey
+from glasschat.tui.drawing.walk.page import stop_lines
+from glasschat.tui.drawing.walk.stops import STOPS
 from glasschat.tui.screens.inspector.fetching import CachedEngine, Drawing, Figure, notice
 from glasschat.tui.screens.inspector.state import InspectorState
 from glasschat.weights.common.errors import UsageError
@@ -42,7 +43,20 @@ async def fetch_walk(state: InspectorState, engine: CachedEngine, size: Size) ->
     head = state.head or 0
     walk = await engine.ask(requests.WalkThrough(state.reading, layer, head))
     journey = Journey(walk, state.spec, state.tokens, state.position, layer, head, state.following)
-    return Figure(partial(stop_lines, journey, state.stop))
+    topic = STOPS[state.stop].topic_for(state.spec)
+    if topic is None:
+        return Figure(partial(stop_lines, journey, state.stop))
+    request = requests.Demonstrate(state.reading, topic)
+
+    def as_known() -> Drawing:
+        known = journey._replace(demonstration=engine.known(request))
+        return partial(stop_lines, known, state.stop)
+
+    async def once_measured() -> AsyncGenerator[Figure]:
+        await engine.ask(request)
+        yield Figure(as_known())
+
+    return Figure(as_known(), later=once_measured)
 
 
 def _with_map_notes(state: InspectorState, draw: Callable[[Canvas], list[Text]]) -> Drawing:

@@ -11,7 +11,7 @@ from textual.containers import Horizontal
 from textual.geometry import Size
 
 from glasschat.tui.drawing.canvas import Canvas
-from glasschat.tui.drawing.walk_text import STOPS
+from glasschat.tui.drawing.walk.stops import STOPS
 from glasschat.tui.screens.dialogs import Page
 from glasschat.tui.screens.inspector.fetching import CachedEngine, Figure
 from glasschat.tui.screens.inspector.header import header_lines
@@ -38,11 +38,11 @@ from glasschat.tui.session.inspection import Passage
 from glasschat.weights.common.errors import GlasschatError
 
 VIEW_ACTIONS = {action for view in VIEWS for action in view.actions}
-TOUR_HINT = "Press space for the next stop."
-TOUR_END = (
-    "That was one token. Press 2 to see where it attends, 5 to watch the answer form, 8 to "
-    "explore words, or esc to chat."
-)
+TOUR_HINTS = {
+    0: "Press space for the next stop.",
+    len(STOPS)
+    - 1: "The end. Press 2 to see attention, 5 to watch the answer form, or esc to chat.",
+}
 AROUND_FIGURE = Size(3, 6)  # padding and scrollbar; heading, header and footer
 
 
@@ -182,8 +182,8 @@ class InspectorScreen(Page[tuple[str, ...]]):
         )
         self._fetched_for = self.app.size
         self.attempt(self._fetch_figure)
-        if self._tour and self.view is WALK:
-            self.say(TOUR_END if self.state.stop == len(STOPS) - 1 else TOUR_HINT)
+        if self._tour and self.view is WALK and self.state.stop in TOUR_HINTS:
+            self.say(TOUR_HINTS[self.state.stop])
 
     def _clear_figure(self) -> None:
         self._shown = None

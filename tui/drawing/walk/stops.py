@@ -1,0 +1,59 @@
+"""The stops, in order."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from glasschat.engine.inspection.results import why_no_attention_map
+from glasschat.engine.inspection.walk_results import Topic
+from glasschat.tui.drawing.walk import inputs, order, outputs, scores, speed, stream, weights
+from glasschat.tui.drawing.walk.journey import Journey, Lesson, Place
+from glasschat.weights.spec import ModelSpec
+
+
+class Stop(NamedTuple):
+    name: str
+    place: Place | None  # in the diagram
+    tell: Callable[..., Lesson]  # is given the journey, and then any demonstration
+    of_attention: bool = False
+    topic: Topic | None = None  # of the demonstration, which is run only for this stop
+
+    def topic_for(self, spec: ModelSpec) -> Topic | None:
+        return self.topic if spec.attention_layers or not self.of_attention else None
+
+    def lesson(self, journey: Journey) -> Lesson:
+        # A demonstration finds a layer with attention for itself.
+        layer = None if self.topic else journey.layer
+        if self.of_attention and (reason := why_no_attention_map(journey.spec, layer)):
+            return Lesson(reason)
+        if self.topic is None:
+            return self.tell(journey)
+        if journey.demonstration is None:
+            return Lesson("Measuring…")
+        return self.tell(journey, journey.demonstration)
+
+
+STOPS = (
+    Stop("the model", None, inputs.overview),
+    Stop("tokens", "tokens", inputs.tokens),
+    Stop("embedding", "embedding", inputs.embedding),
+    Stop("position", "embedding", inputs.position),
+    Stop("norm", "mixer", stream.norm),
+    Stop("query, key and value", "mixer", scores.projections),
+    Stop("one score", "mixer", scores.one_score, of_attention=True),
+    Stop("causal mask", "mixer", scores.causal_mask, of_attention=True),
+    Stop("softmax", "mixer", weights.softmax, of_attention=True),
+    Stop("the scale", "mixer", weights.scale, of_attention=True),
+    Stop("weighted sum", "mixer", weights.weighted_sum, of_attention=True),
+    Stop("word order", "mixer", order.word_order, of_attention=True, topic="word order"),
+    Stop("residual", "add", stream.residual),
+    Stop("feed-forward", "feed-forward", stream.feed_forward),
+    Stop("further layers", "layers", stream.further_layers),
+    Stop("logits", "logits", outputs.logits),
+    Stop("probabilities", "logits", outputs.probabilities),
+    Stop("next token", "next", outputs.next_token),
+    Stop("all at once", "tokens", speed.all_at_once, topic="all at once"),
+    Stop(
+        "attention's cost", "mixer", speed.attention_cost, of_attention=True, topic="attention cost"
+    ),
+    Stop("the cache", "mixer", speed.cache, topic="cache"),
+)
