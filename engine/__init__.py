@@ -19,6 +19,8 @@ from glasschat.engine.tools.definitions import ToolChoice
 from glasschat.weights.common.errors import CheckpointError, GlasschatError, UsageError
 from glasschat.weights.common.progress import Progress, Reporter, ignore_progress
 lazy from glasschat.engine.api import Model
+lazy from glasschat.engine.encoders.api import EncoderModel
+lazy from glasschat.engine.inspection.encoders import attention_map
 lazy from glasschat.engine.inspection.inspector import (
     Inspector,
     compare,
@@ -28,7 +30,7 @@ lazy from glasschat.engine.inspection.inspector import (
     word_map,
 )
 lazy from glasschat.engine.inspection.maps import Comparison, Lens, Pushes, Sweep, Why
-lazy from glasschat.engine.loader import load_model
+lazy from glasschat.engine.loader import load_encoder_model, load_model
 lazy from glasschat.weights.formats.control_vector import ControlVector
 
 __all__ = [
@@ -36,6 +38,7 @@ __all__ = [
     "CheckpointError",
     "Comparison",
     "ControlVector",
+    "EncoderModel",
     "GlasschatError",
     "Inspector",
     "Lens",
@@ -51,9 +54,11 @@ __all__ = [
     "ToolChoice",
     "UsageError",
     "Why",
+    "attention_map",
     "compare",
     "head_profiles",
     "load",
+    "load_encoder",
     "neighbours",
     "read_messages",
     "word_drift",
@@ -66,3 +71,10 @@ def load(
 ) -> Model:
     """Load a model. The options are the fields of `ModelOptions`, named as on the command line."""
     return load_model(ModelOptions(model, **options), report)
+
+
+def load_encoder(
+    model: str | Path, *, report: Reporter = ignore_progress, **options: Any
+) -> EncoderModel:
+    """Load BERT, DistilBERT or RoBERTa, with the options of `load`."""
+    return load_encoder_model(ModelOptions(model, **options), report)

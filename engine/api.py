@@ -8,7 +8,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from glasschat.engine.backends.base import LOGITS, Backend
+from glasschat.engine.backends.base import LOGITS
 from glasschat.engine.cache import Cache
 from glasschat.engine.editing import tap_edits, with_checksum
 from glasschat.engine.edits import UNEDITED, ModelEdits
@@ -18,10 +18,9 @@ from glasschat.engine.generation.batch import (
     fitting_at_once,
     successive_seeds,
 )
-from glasschat.engine.generation.context import FixedWindow, Window
 from glasschat.engine.generation.local import LocalSource
 from glasschat.engine.generation.loop import Generation
-from glasschat.engine.generation.prompting import Prompter, first_section, opens_turn
+from glasschat.engine.generation.prompting import Prompter, first_section
 from glasschat.engine.guessing.speculator import Speculator
 from glasschat.engine.model.taps import NO_EDITS, Edit
 from glasschat.engine.options import ModelInfo
@@ -35,7 +34,6 @@ from glasschat.engine.text.prompts import AnyPrompt, TokenIds, read_any
 from glasschat.engine.text.tokenizer import Tokenizer
 from glasschat.engine.tools.definitions import ToolChoice
 from glasschat.engine.tools.use import ToolUse
-from glasschat.weights.checkpoint import Checkpoint
 from glasschat.weights.common.errors import UsageError
 from glasschat.weights.common.paths import expand_home
 from glasschat.weights.common.progress import Reporter, ignore_progress
@@ -49,20 +47,18 @@ class Model:
     def __init__(
         self,
         info: ModelInfo,
-        checkpoint: Checkpoint,
+        runner: Runner,
         tokenizer: Tokenizer,
-        backend: Backend,
+        prompter: Prompter,
         speculator: Speculator | None,
-        *,
-        special: bool = False,
     ) -> None:
         self.info = info
-        self.checkpoint = checkpoint
+        self.checkpoint = runner.checkpoint
         self.tokenizer = tokenizer
-        self.backend = backend
-        self.runner = Runner(checkpoint, backend)
+        self.backend = runner.backend
+        self.runner = runner
         self.speculator = speculator
-        self.prompter = Prompter(info, checkpoint.text, tokenizer, special=special)
+        self.prompter = prompter
         self._edits = NO_EDITS
         self._unedited: Model | None = None
         self.cache = self.new_cache()
@@ -220,8 +216,7 @@ class Model:
             raise UsageError(
                 "That cache belongs to another model, or to other edits. Make one with new_cache()."
             )
-        context = self.prompter.context(prompt, sampling, tools, whole=not truncate)
-        window = (Window if truncate else FixedWindow)(context, self.info.context)
+        window = self.prompter.window(prompt, sampling, tools, truncate=truncate)
         # A reply that has begun keeps the context that it began with.
         dropped = prefix[0].dropped if prefix else window.open(dropped, sampling.max_tokens)
         grammar = tools.grammar(self.tokenizer, sampling) if tools else None
@@ -234,7 +229,7 @@ class Model:
             self.tokenizer,
             self.speculator,
             report,
-            drop_first_space=self.tokenizer.adds_space and opens_turn(prompt),
+            drop_first_space=self.prompter.drops_first_space(prompt),
         )
 
     def document(self, text: str) -> list[int]:
@@ -279,6 +274,7 @@ class Model:
     ) -> Iterator[Step]:
         """A step for each token from `first` on, of a text, of ids or of a chat as it is read."""
         ids = self.text_ids(text)
+        first = max(first, self.prompter.first_scored(ids))
         predictions = self.predictions(ids, first, self.info.context, report)
         for token, (logits, seen) in zip(ids[first:], predictions, strict=True):
             step = describe(whole_pool(logits, self.tokenizer), token, top, self.tokenizer)

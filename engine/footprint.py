@@ -14,19 +14,22 @@ from glasschat.weights.spec import ModelSpec
 EXACT_UP_TO = 10**9  # bytes of weights
 USUAL_CONTEXT = 8192
 SHORT_CONTEXT = 2048  # what is advised where the usual one does not fit
-CPU_PRECISIONS = ("exact", "q8", "q4")
 
 
 def default_context(spec: ModelSpec) -> int:
     return min(spec.max_context, USUAL_CONTEXT)
 
 
+def precisions_of(spec: ModelSpec) -> tuple[str, ...]:
+    return ("exact", "q8", "q4") if spec.kind == "decoder" else ("exact",)
+
+
 def usual_precision(checkpoint: Checkpoint, torch_device: str | None = None) -> str:
     """What `auto` means."""
-    small = checkpoint.size <= EXACT_UP_TO
+    exact = checkpoint.size <= EXACT_UP_TO or checkpoint.spec.kind != "decoder"
     if torch_device is not None:
-        return "exact" if small or torch_device == "cpu" else "bf16"
-    return checkpoint.precision or ("exact" if small else "q8")
+        return "exact" if exact or torch_device == "cpu" else "bf16"
+    return checkpoint.precision or ("exact" if exact else "q8")
 
 
 def footprint(
@@ -48,8 +51,9 @@ def check_fits(checkpoint: Checkpoint, precision: str, context: int, *, on_torch
     if needed <= free:
         return
     advice = "Close other programs, or choose a smaller model."
+    precisions = precisions_of(checkpoint.spec)
     for shorter in (context, min(context, SHORT_CONTEXT)):
-        if fitting := [p for p in CPU_PRECISIONS if footprint(checkpoint, p, shorter) <= free]:
+        if fitting := [p for p in precisions if footprint(checkpoint, p, shorter) <= free]:
             flags = "--backend cpu " * on_torch + f"--precision {fitting[0]}"
             advice = (
                 f"It would fit with {flags}" + f" --context {shorter}" * (shorter < context) + "."
@@ -62,7 +66,7 @@ def check_fits(checkpoint: Checkpoint, precision: str, context: int, *, on_torch
 def check_could_fit(outline: Checkpoint, context: int) -> None:
     """Before a download. It lets through any model that other flags would make fit."""
     context = min(context, SHORT_CONTEXT, outline.spec.max_context)
-    sizes = {precision: footprint(outline, precision, context) for precision in CPU_PRECISIONS}
+    sizes = {name: footprint(outline, name, context) for name in precisions_of(outline.spec)}
     smallest = min(sizes, key=sizes.__getitem__)
     free = free_memory()
     if sizes[smallest] > free:

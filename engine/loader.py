@@ -1,7 +1,8 @@
 """Turns options into a running model: which backend, which precision, and whether it fits."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 
 from glasschat.engine.api import Model
@@ -16,10 +17,13 @@ from glasschat.engine.footprint import (
     check_fits,
     default_context,
     footprint,
+    precisions_of,
     usual_precision,
 )
+from glasschat.engine.generation.prompting import Prompter
 from glasschat.engine.guessing.draft import Draft
 from glasschat.engine.guessing.speculator import Speculator
+from glasschat.engine.kinds import ANY_KIND, DECODERS, WRITERS, check_kind
 from glasschat.engine.machine import usable_cores
 from glasschat.engine.options import ModelInfo, ModelOptions
 from glasschat.engine.runner import Runner
@@ -29,8 +33,11 @@ from glasschat.weights.checkpoint import Checkpoint, open_checkpoint
 from glasschat.weights.common.errors import CheckpointError, GlasschatError, UsageError
 from glasschat.weights.common.progress import Progress, Reporter
 from glasschat.weights.sources.catalogue import downloaded_folders
+from glasschat.weights.spec import Kind
 lazy from glasschat.engine.backends.cpu.backend import CpuBackend
 lazy from glasschat.engine.backends.eager.backend import TorchBackend
+lazy from glasschat.engine.encoders.api import EncoderModel
+lazy from glasschat.engine.encoders.loading import Hardware, with_encoder
 lazy from glasschat.engine.generation.remote import RemoteModel
 
 SHARING_MEMORY = ("cpu", "mps")  # torch devices that use the computer's own memory
@@ -66,23 +73,63 @@ def open_files(
     return checkpoint, tokenizer
 
 
-def load_model(options: ModelOptions, report: Reporter) -> Model:
+def load_model(options: ModelOptions, report: Reporter, kinds: Collection[Kind] = WRITERS) -> Model:
+    model = load_any(options, report, kinds)
+    assert isinstance(model, Model)
+    return model
+
+
+def as_decoder(model: Model | EncoderModel) -> Model:
+    check_kind(model.info.name, model.checkpoint.spec, DECODERS)
+    assert isinstance(model, Model)
+    return model
+
+
+def load_encoder_model(options: ModelOptions, report: Reporter) -> EncoderModel:
+    model = load_any(options, report, ["encoder"])
+    assert not isinstance(model, Model)
+    return model
+
+
+def load_any(
+    options: ModelOptions, report: Reporter, kinds: Collection[Kind] = ANY_KIND
+) -> Model | EncoderModel:
+    """A model of another kind than those is refused, before its weights are downloaded."""
     device = _torch_device(options)
     in_own_memory = device is None or device.startswith(SHARING_MEMORY)
-    could_fit = partial(check_could_fit, context=options.context or USUAL_CONTEXT)
-    checkpoint, tokenizer = open_files(options, report, could_fit if in_own_memory else None)
+
+    def check_outline(outline: Checkpoint) -> None:
+        check_kind(outline.name, outline.spec, kinds)
+        if in_own_memory:
+            check_could_fit(outline, options.context or USUAL_CONTEXT)
+
+    checkpoint, tokenizer = open_files(options, report, check_outline)
     spec = checkpoint.spec
+    check_kind(checkpoint.name, spec, kinds)
     context = options.context or default_context(spec)
     if context > spec.max_context:
         raise UsageError(
             f"{checkpoint.name} reads at most {spec.max_context:,} tokens. Lower --context."
         )
     threads = options.threads or usable_cores()
-    precision = options.precision
-    if precision == "auto":
-        precision = usual_precision(checkpoint, device)
+    precision = _precision(options.precision, checkpoint, device)
     if in_own_memory:
         check_fits(checkpoint, precision, context, on_torch=device is not None)
+    info = ModelInfo(
+        name=checkpoint.name,
+        backend="cpu" if device is None else "torch",
+        precision=precision,
+        context=context,
+        chat=checkpoint.text.chat_template is not None,
+        sampling=suggested_by(checkpoint.text.generation),
+        vocabulary=tokenizer.fingerprint,
+        vocab_size=tokenizer.size,
+        spec=spec,
+        controls=() if options.special else tuple(tokenizer.controls),
+        notices=checkpoint.text.notices,
+    )
+    if spec.kind != "decoder":
+        return with_encoder(info, checkpoint, tokenizer, options, Hardware(device, threads), report)
     if device is None:
         backend = _cpu_backend(checkpoint, precision, tokenizer, threads, report)
     else:
@@ -90,23 +137,25 @@ def load_model(options: ModelOptions, report: Reporter) -> Model:
     speculator, draft = None, None
     if options.draft != "off" and (device is None or options.draft != "auto"):
         speculator, draft = _speculator(options.draft, checkpoint, tokenizer, backend, report)
-    info = ModelInfo(
-        name=checkpoint.name,
-        backend=backend.name,
-        precision=precision,
-        context=context,
-        chat=checkpoint.text.chat_template is not None,
-        sampling=suggested_by(checkpoint.text.generation),
-        vocabulary=tokenizer.fingerprint,
-        vocab_size=tokenizer.size,
+    info = replace(
+        info,
         draft=draft,
-        spec=spec,
         cache_bytes_per_token=backend.cache_bytes_per_token,
         state_bytes=backend.state_pool.layout.nbytes,
-        controls=() if options.special else tuple(tokenizer.controls),
-        notices=checkpoint.text.notices,
     )
-    return Model(info, checkpoint, tokenizer, backend, speculator, special=options.special)
+    prompter = Prompter(info, checkpoint.text, tokenizer, special=options.special)
+    return Model(info, Runner(checkpoint, backend), tokenizer, prompter, speculator)
+
+
+def _precision(wanted: str, checkpoint: Checkpoint, device: str | None) -> str:
+    if wanted == "auto":
+        return usual_precision(checkpoint, device)
+    if wanted not in precisions_of(checkpoint.spec):
+        raise UsageError(
+            f"{checkpoint.name} is an {checkpoint.spec.kind}, and those do not run at {wanted}. "
+            "Use --precision exact."
+        )
+    return wanted
 
 
 def _torch_device(options: ModelOptions) -> str | None:

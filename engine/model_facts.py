@@ -11,7 +11,13 @@ from glasschat.weights import disk_cache
 from glasschat.weights.common.errors import GlasschatError
 from glasschat.weights.files import stamp
 from glasschat.weights.formats import layout
-lazy from glasschat.engine.footprint import default_context, footprint, usual_precision
+from glasschat.weights.spec import Kind
+lazy from glasschat.engine.footprint import (
+    default_context,
+    footprint,
+    precisions_of,
+    usual_precision,
+)
 lazy from glasschat.weights.checkpoint import open_checkpoint
 lazy from glasschat.weights.formats.gguf_text import has_chat_template
 
@@ -20,6 +26,7 @@ class Facts(NamedTuple):
     size: int  # 0 where it was not measured
     chat: bool | None
     footprints: dict[str, int]  # bytes by precision, the usual one first; empty for a GGUF file
+    kind: Kind = "decoder"
 
 
 def read_facts(place: Path) -> Facts | None:
@@ -52,6 +59,7 @@ def _examine(place: Path) -> Facts:
         return Facts(0, None, {})
     checkpoint = open_checkpoint(place)
     context = default_context(checkpoint.spec)
-    precisions = (usual_precision(checkpoint), "q8", "q4")
+    precisions = (usual_precision(checkpoint), *precisions_of(checkpoint.spec)[1:])
     footprints = {precision: footprint(checkpoint, precision, context) for precision in precisions}
-    return Facts(checkpoint.size, checkpoint.text.chat_template is not None, footprints)
+    chat = checkpoint.text.chat_template is not None
+    return Facts(checkpoint.size, chat, footprints, checkpoint.spec.kind)

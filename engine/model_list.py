@@ -128,6 +128,7 @@ def _describe(entry: Listed, recommended: Recommended | None, free: int) -> Avai
         downloaded=entry.place is not None,
         memory=memory,
         estimated=not (facts and facts.footprints),
+        kind=facts.kind if facts else "decoder",
     )
     if recommended is None:
         return model

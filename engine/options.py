@@ -11,7 +11,7 @@ from glasschat.engine.sampling.settings import Sampling
 from glasschat.weights.common.errors import CheckpointError, UsageError
 from glasschat.weights.common.progress import Reporter
 from glasschat.weights.sources.names import local_path, parse_hub_id
-from glasschat.weights.spec import ModelSpec
+from glasschat.weights.spec import Kind, ModelSpec
 lazy from glasschat.weights.checkpoint import adapter_base
 
 DEFAULT_MODEL = "ibm-granite/granite-4.0-350m"  # chosen by benchmarks/chat_models.py
@@ -113,6 +113,11 @@ class ModelInfo:
     unavailable: tuple[str, ...] = ()  # sampling settings that a server cannot apply
     counts_tokens: bool = True  # False where a server's numbers of tokens are our estimates
     edits: ModelEdits = UNEDITED
+    mask: str = ""  # how an encoder's mask token is spelled
+
+    @property
+    def kind(self) -> Kind:
+        return self.spec.kind if self.spec else "decoder"
 
     @property
     def label(self) -> str:
@@ -139,3 +144,4 @@ class Available(NamedTuple):
     current: bool = False
     checked_on: str = ""  # "real weights" or "random weights", for a model that we recommend
     suggested: bool = False  # the largest chat model that fits, of those checked as far as it is
+    kind: Kind = "decoder"

@@ -52,3 +52,12 @@ def parse_layer_and_head(text: str) -> tuple[int, int | None]:
     if match is None:
         raise UsageError(f"{text!r:.40} is not a head. Write 9.6 for layer 9's head 6.")
     return int(match[1]), None if match[2] is None else int(match[2])
+
+
+def named_head(head: str | int | None) -> tuple[int | None, int | None]:
+    """The layer and head of `9.6`, of a layer alone, or of None for all."""
+    if head is None or isinstance(head, int):
+        return head, None
+    if not isinstance(head, str):  # as a float, head 9.10 would be head 9.1
+        raise UsageError(f"Name a head as text, such as '9.6', not as {head!r:.40}.")
+    return parse_layer_and_head(head)

@@ -18,6 +18,16 @@ from glasschat.weights.common.errors import CheckpointError
 from glasschat.weights.tensors import Floats
 
 
+class NotANumberError(CheckpointError):
+    def __init__(self, *, edited: bool = False) -> None:
+        advice = (
+            "The edits may be too large: make them smaller."
+            if edited
+            else "Its weights are probably damaged: download or save them again."
+        )
+        super().__init__(f"The model's output is not a number (NaN or infinity). {advice}")
+
+
 @dataclass(frozen=True)
 class Segment:
     """Tokens that go on from a position which their state can reach.
@@ -57,10 +67,12 @@ class Segment:
 @cache
 def _from_layer(first: int) -> Program:
     """Always the same object, since plans are kept by their program."""
-    return partial(finish, first=first) if first else forward
+    return partial(finish, first=first)
 
 
 class Runner:
+    program: Program = staticmethod(forward)
+
     def __init__(self, checkpoint: Checkpoint, backend: Backend) -> None:
         self.checkpoint = checkpoint
         self.backend = backend
@@ -100,7 +112,8 @@ class Runner:
         for_layers = embed_for_layers(self.checkpoint, [i for s in segments for i in s.ids])
         # 2. Make room in each state, and compute.
         spans = [self._span(segment) for segment in segments]
-        work = Pass(embeddings, spans, for_layers, taps, _from_layer(first_layer))
+        program = _from_layer(first_layer) if first_layer else self.program
+        work = Pass(embeddings, spans, for_layers, taps, program)
         results = work.by_span(self.backend.run(work))
         # 3. Only now do the states count the tokens as theirs.
         self._refuse_non_numbers(segments, results)
@@ -166,9 +179,4 @@ class Runner:
             segment.state.rewind(0)
             segment.state.key_values = self.backend.new_key_values()
         edited = any(segment.state.edits.at_taps for segment in segments)
-        advice = (
-            "The edits may be too large: make them smaller."
-            if edited
-            else "Its weights are probably damaged: download or save them again."
-        )
-        raise CheckpointError(f"The model's output is not a number (NaN or infinity). {advice}")
+        raise NotANumberError(edited=edited)

@@ -12,7 +12,7 @@ from hypothesis import HealthCheck, settings
 from benchmarks.gguf_writer import write_gguf
 from glasschat.engine import load
 from glasschat.tui.commands.main import run
-from tests.support import tiny
+from tests.support import encoders, tiny
 
 settings.register_profile(
     "seeded",
@@ -44,6 +44,13 @@ def home(tmp_path, monkeypatch, shared_cache):
 @pytest.fixture(scope="session")
 def checkpoints(tmp_path_factory):
     return cache(lambda variant: tiny.write(tmp_path_factory.mktemp(variant) / variant, variant))
+
+
+@pytest.fixture(scope="session")
+def with_encoder(tmp_path_factory):
+    return cache(
+        lambda variant: encoders.write(tmp_path_factory.mktemp(variant) / variant, variant)
+    )
 
 
 @pytest.fixture(scope="session")

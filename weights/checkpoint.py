@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from glasschat.weights.assembly import assemble
 from glasschat.weights.common.errors import UsageError
 from glasschat.weights.common.paths import expand_home
 from glasschat.weights.common.progress import Reporter, ignore_progress
@@ -13,7 +12,7 @@ from glasschat.weights.contents import TextSetup, Weights
 from glasschat.weights.files import read_text, stamp
 from glasschat.weights.formats import layout
 from glasschat.weights.formats.adapter import Adapter
-from glasschat.weights.formats.folder import check_all_read, read_folder
+from glasschat.weights.formats.folder import read_folder
 from glasschat.weights.formats.folder_text import (
     read_text_setup,
     with_adapter_text,
@@ -94,6 +93,11 @@ def open_checkpoint(
     spec = weights.spec
     files = weights.files
     tensors = weights.tensors
+    if lora and spec.kind != "decoder":
+        raise UsageError(
+            f"Adapters go on decoders, and {name} is an {spec.kind}. Save the result of peft's "
+            "merge_and_unload(), and load that folder."
+        )
     if lora:
         merging = Adapter(lora.place, spec)
         spec, tensors = merging.merge(tensors)
@@ -113,12 +117,7 @@ def open_checkpoint(
 
 
 def _read_weights(place: Path) -> Weights:
-    if not place.is_dir():
-        return read_gguf(place)
-    contents = read_folder(place)
-    tensors = assemble(contents)
-    check_all_read(contents)
-    return Weights(contents.spec, tensors, contents.files, notices=contents.notices)
+    return read_folder(place) if place.is_dir() else read_gguf(place)
 
 
 def _show_outline(check: Callable[[Checkpoint], None], name: str, outline: Weights) -> None:

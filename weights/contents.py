@@ -3,11 +3,19 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from glasschat.weights.architecture.naming import Naming
 from glasschat.weights.spec import ModelSpec
 from glasschat.weights.tensors import Tensor
+
+
+class Frame(NamedTuple):
+    """The spellings of the tokens around an encoder's text, and of the mask within it."""
+
+    opening: str | None
+    closing: str | None
+    mask: str
 
 
 @dataclass(frozen=True)
@@ -20,6 +28,7 @@ class TextSetup:
     chat_template: str | None
     generation: Mapping[str, Any]  # the sampling settings that its makers suggest
     notices: tuple[str, ...] = ()  # what a person should be told as it loads
+    frame: Frame | None = None
 
 
 @dataclass(frozen=True)
@@ -30,7 +39,6 @@ class Contents:
     naming: Naming
     stored: Mapping[str, Tensor]
     files: tuple[Path, ...]
-    notices: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

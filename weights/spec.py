@@ -3,12 +3,13 @@
 import math
 from collections import Counter
 from dataclasses import dataclass
-from typing import Literal
+from typing import ClassVar, Literal
 
 from glasschat.weights.layers import Activation, Attention, Experts, LayerSpec, Shapes, part
 
+type Kind = Literal["decoder", "encoder", "encoder-decoder"]
 # Rows of these are looked up, and never multiplied by.
-TABLES = ("embedding", "positions", "layer_embedding")
+TABLES = ("embedding", "positions", "layer_embedding", "token_types", "position_bias")
 EXPERT_MATRICES = ("experts_in", "experts_out")
 
 
@@ -19,6 +20,7 @@ def part_of(name: str) -> str:
 
 @dataclass(frozen=True)
 class ModelSpec:
+    kind: ClassVar[Kind] = "decoder"  # the others are in `encoders/`
     family: str
     vocab_size: int
     width: int

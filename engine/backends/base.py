@@ -7,15 +7,13 @@ from typing import Any, Protocol, Self
 import numpy as np
 
 from glasschat.engine.model.decoder import forward
-from glasschat.engine.model.operations import Operations
 from glasschat.engine.model.taps import NO_EDITS, Edits
 from glasschat.engine.state.key_values import KeyValues
 from glasschat.engine.state.recurrent import RecurrentState, StatePool
 from glasschat.weights.layers import Rotary
-from glasschat.weights.spec import ModelSpec
 from glasschat.weights.tensors import Floats
 
-type Program = Callable[[Operations[Any], ModelSpec, Any], Any]
+type Program = Callable[[Any, Any, Any], Any]  # as `forward`: operations, a spec and a value
 LOGITS = "logits"
 MOST_TREE_TOKENS = 16
 

@@ -7,8 +7,10 @@ from glasschat.engine.cache import common_prefix
 from glasschat.engine.generation.context import (
     ChatContext,
     Context,
+    FixedWindow,
     PromptTooLongError,
     RawContext,
+    Window,
     WindowExceededError,
 )
 from glasschat.engine.options import ModelInfo
@@ -100,6 +102,24 @@ class Prompter:
         check = self._refuse_far_beyond_window if whole else None
         encode = chat.encoder(prompt, offered, sampling.think, thoughtless=thoughtless, check=check)
         return ChatContext(prompt, encode)
+
+    def window(
+        self,
+        prompt: Prompt | TokenIds,
+        sampling: Sampling,
+        tools: ToolUse | None,
+        *,
+        truncate: bool,
+    ) -> Window:
+        context = self.context(prompt, sampling, tools, whole=not truncate)
+        return (Window if truncate else FixedWindow)(context, self._window)
+
+    def drops_first_space(self, prompt: Prompt | TokenIds) -> bool:
+        return self._tokenizer.adds_space and opens_turn(prompt)
+
+    def first_scored(self, ids: list[int]) -> int:
+        """The position of the first token that has a probability."""
+        return 1
 
     def chat_as_it_stands(self, messages: Sequence[Message]) -> list[int]:
         check_prompt(messages)

@@ -34,6 +34,11 @@ def check_range(spec: ModelSpec, layer: int | None, head: int | None = None) -> 
             raise UsageError(f"There is no {name} {number}. Choose one from 0 to {count - 1}.")
 
 
+def check_span(start: int, stop: int, length: int) -> None:
+    if not 0 <= start < stop <= length:
+        raise UsageError(f"There is no span {start}:{stop}. Choose one within 0:{length}.")
+
+
 def layers_to_map(spec: ModelSpec, layer: int | None, head: int | None) -> list[int]:
     """That layer or, for None, all that have attention."""
     check_range(spec, layer, head)
@@ -58,8 +63,7 @@ def attention_matrix(
     """[query in the span, key up to the span's end]. None stands for the mean."""
     spec, (start, stop) = model.checkpoint.spec, span or (0, len(ids))
     layers = layers_to_map(spec, layer, head)
-    if not 0 <= start < stop <= len(ids):
-        raise UsageError(f"There is no span {start}:{stop}. Choose one within 0:{len(ids)}.")
+    check_span(start, stop, len(ids))
     names = [f"{n}.scores" for n in layers]
     matrix, row = np.zeros((stop - start, stop), np.float32), 0
     at_once = max(1, MOST_SCORES // (len(names) * spec.heads * stop))

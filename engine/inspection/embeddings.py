@@ -7,6 +7,7 @@ import numpy as np
 
 from glasschat.engine.api import Model
 from glasschat.engine.backends.lookup import embed
+from glasschat.engine.inspection.encoders import AnyModel, path_of_word
 from glasschat.engine.inspection.results import Neighbour, Neighbours, Word, WordDrift, WordMap
 from glasschat.engine.sampling.pool import largest
 from glasschat.engine.steps import check_text
@@ -82,12 +83,11 @@ def word_map(checkpoint: Checkpoint, tokenizer: Tokenizer, texts: list[str]) -> 
     return WordMap(words, points, float((sizes[:2] ** 2).sum() / max((sizes**2).sum(), 1e-30)))
 
 
-def word_drift(model: Model, word: str, first: str, second: str) -> WordDrift:
+def word_drift(model: AnyModel, word: str, first: str, second: str) -> WordDrift:
     """How alike a word's vectors in two sentences are, layer by layer.
 
-    Its last token stands for it.
+    Its last token stands for it. A model with an encoder is followed through that.
     """
-    names = [f"{n}.residual" for n in range(len(model.checkpoint.spec.layers))]
     paths, word = [], word.strip()
     for sentence in (first, second):
         match = re.search(rf"(?<!\w){re.escape(word)}(?!\w)", sentence, re.IGNORECASE)
@@ -95,11 +95,20 @@ def word_drift(model: Model, word: str, first: str, second: str) -> WordDrift:
             raise UsageError(
                 f"{word!r:.40} is not a word of {sentence!r:.60}. Put it in both sentences."
             )
-        ids = model.checked_document(sentence[: match.end()])
-        (result,) = model.new_cache().passes(ids, len(ids) - 1, taps=frozenset(names))
-        start = embed(model.checkpoint, ids[-1:], [len(ids) - 1])
-        paths.append([start, *(result[name] for name in names)])
+        if isinstance(model, Model) and model.info.kind == "decoder":
+            ids, path = _path_of_last_token(model, sentence[: match.end()])
+        else:
+            ids, path = path_of_word(model, sentence, match.end())
+        paths.append(path)
     backwards = [model.tokenizer.piece(token) for token in reversed(ids)]
     covered = sum(length < len(word.encode()) for length in accumulate(map(len, backwards))) + 1
     similarities = tuple(float(_cosine(a, b[0])[0]) for a, b in zip(*paths, strict=True))
     return WordDrift(Word(word, tuple(reversed(backwards[:covered]))), similarities)
+
+
+def _path_of_last_token(model: Model, text: str) -> tuple[list[int], list[Floats]]:
+    names = [f"{n}.residual" for n in range(len(model.checkpoint.spec.layers))]
+    ids = model.checked_document(text)
+    (result,) = model.new_cache().passes(ids, len(ids) - 1, taps=frozenset(names))
+    start = embed(model.checkpoint, ids[-1:], [len(ids) - 1])
+    return ids, [start, *(result[name] for name in names)]

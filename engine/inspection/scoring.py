@@ -24,6 +24,8 @@ def last_message_span(model: Model, ids: list[int], with_stand_in: list[int], te
 def score_span(
     model: Model, ids: list[int], span: range, top: int, report: Reporter
 ) -> Iterator[Step]:
-    if span and span.start == 0:  # nothing came before the first token, so it has no probability
-        yield Step(Candidate.without_odds(ids[0], model.tokenizer.piece(ids[0])), ())
-    yield from model.score(ids[: span.stop], top, report, max(span.start, 1))
+    first = min(model.prompter.first_scored(ids), span.stop)
+    for token in ids[span.start : first]:
+        yield Step(Candidate.without_odds(token, model.tokenizer.piece(token)), ())
+    if first < span.stop:
+        yield from model.score(ids[: span.stop], top, report, span.start)

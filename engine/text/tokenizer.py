@@ -1,4 +1,4 @@
-"""The checkpoint's BPE tokenizer, and the bytes that each token stands for."""
+"""The checkpoint's tokenizer, and the bytes that each token stands for."""
 
 import re
 from collections.abc import Sequence
@@ -12,6 +12,7 @@ from glasschat.weights.common.errors import CheckpointError, UsageError
 from glasschat.weights.contents import TextSetup
 from glasschat.weights.files import REPAIR
 from glasschat.weights.formats.encoder import Encoder
+from glasschat.weights.formats.word_pieces import INSIDE_WORD
 
 # Byte-level vocabularies spell the bytes that do not print with the characters from U+0100 on.
 _PRINTING = {*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)}
@@ -40,10 +41,16 @@ class Tokenizer:
         self.end_ids = frozenset(
             i for i in (*setup.end_ids, own_end) if i is not None and 0 <= i < self.size
         )
+        self._frame = setup.frame
+        self.closing = self._known(setup.frame and setup.frame.closing)  # after an encoder's text
         self._prefixes_space = b"".join(map(self._piece, self.encode("a"))) == b" a"
         # SentencePiece takes that space off again when decoding.
         self.adds_space = self._prefixes_space and not inner.byte_level
         self.piece = cache(self._piece)
+
+    def _known(self, spelling: str | None) -> list[int]:
+        token = self._inner.token_to_id(spelling) if spelling else None
+        return [] if token is None else [token]
 
     def limit_to(self, size: int) -> None:
         """Some tokenizers list a few added tokens that their model has no rows for."""
@@ -73,14 +80,15 @@ class Tokenizer:
     @cached_property
     def opening(self) -> list[int]:
         """What the tokenizer puts before a text, such as BOS."""
-        return self._inner.opening()
+        return self._known(self._frame.opening) if self._frame else self._inner.opening()
 
     def encode(self, text: str, *, controls: bool = False) -> list[int]:
         """A control token's spelling is ordinary text, unless `controls` is set."""
         return self._inner.encode(text, controls=controls)
 
     def document(self, text: str, *, controls: bool = False) -> list[int]:
-        ids, opening = self.encode(text, controls=controls), self.opening
+        ids = self.encode(text, controls=controls) + self.closing
+        opening = self.opening
         spells_opening = controls and ids[: len(opening)] == opening
         return ids if spells_opening else opening + ids
 
@@ -130,6 +138,9 @@ class Tokenizer:
             if token in self.added_ids:
                 return spelling.encode()
             return spelling.translate(_SPELLED_BYTES).encode("latin-1", errors="replace")
+        if self._inner.word_pieces and token not in self.added_ids:
+            inside = spelling.startswith(INSIDE_WORD)
+            return (spelling.removeprefix(INSIDE_WORD) if inside else f" {spelling}").encode()
         if match := _FALLBACK_BYTE.fullmatch(spelling):
             return bytes.fromhex(match[1])
         return spelling.replace("▁", " ").encode()

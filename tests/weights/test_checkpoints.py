@@ -138,7 +138,7 @@ BREAKAGES = {
     ),
     "stored as I8": rewrite(lambda t: t.update({DOWN: t[DOWN].to(torch.int8)})),
     "not a number|not all finite": rewrite(lambda t: t[DOWN][3].fill_(torch.nan)),
-    "model_type 'bert'": configure(model_type="bert"),
+    "model_type 'bart'": configure(model_type="bart"),
     "rope_type 'dynamic'": configure(rope_scaling={"type": "dynamic", "factor": 2}),
     "hidden_act 'mish'": configure(hidden_act="mish"),
     "quantization_config .* quantised from": configure(quantization_config={"bits": 4}),
@@ -162,9 +162,9 @@ BREAKAGES = {
     r"weights as model\.onnx, which is not supported": lambda folder: (folder / WEIGHTS).rename(
         folder / "model.onnx"
     ),
-    r"tokenizer as vocab\.txt, which is not supported": lambda folder: (
+    r"tokenizer as spiece\.model, which is not supported": lambda folder: (
         folder / "tokenizer.json"
-    ).rename(folder / "vocab.txt"),
+    ).rename(folder / "spiece.model"),
 }
 
 

@@ -127,8 +127,8 @@ def test_shards_and_gguf_files_are_found(hub, tmp_path, folder):
 
 
 def test_an_unsupported_model_is_refused_before_its_weights_are_fetched(hub, own_folder):
-    tiny.edit_json(own_folder / "config.json", model_type="bert")
-    assert "model_type 'bert'" in hub.generate("me/tiny").stderr
+    tiny.edit_json(own_folder / "config.json", model_type="bart")
+    assert "model_type 'bart'" in hub.generate("me/tiny").stderr
     assert not any("safetensors" in path for path in hub.requests)
 
 

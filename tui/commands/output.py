@@ -5,7 +5,7 @@ import math
 import shutil
 import sys
 import time
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,14 +14,18 @@ lazy from rich.console import Console
 lazy from rich.text import Text
 
 from glasschat.engine.edits import UNEDITED, ModelEdits
+from glasschat.engine.kinds import DECODERS
+from glasschat.engine.options import ModelInfo
 from glasschat.engine.steps import Candidate, Prompt
 from glasschat.engine.text.notices import control_token_notice
 from glasschat.tui.drawing.text import progress_label, safe
 from glasschat.tui.settings import Setup
 from glasschat.weights.common.atomic import AlreadyExistsError, is_stream
 from glasschat.weights.common.progress import Progress
+from glasschat.weights.spec import Kind
 lazy from glasschat.engine.api import Model
-lazy from glasschat.engine.loader import load_model
+lazy from glasschat.engine.encoders.api import EncoderModel
+lazy from glasschat.engine.loader import as_decoder, load_any
 lazy from glasschat.tui.drawing.canvas import Canvas
 lazy from glasschat.tui.drawing.palette import Palette, shows_shades
 
@@ -111,12 +115,24 @@ def refuse_existing(path: Path, *, force: bool) -> None:
         raise AlreadyExistsError(f"{path} exists already. Give --force to overwrite it.")
 
 
-def load_plainly(setup: Setup, prompt: Prompt = "", edits: ModelEdits = UNEDITED) -> Model:
-    """For commands that only read `prompt`, and so need no draft model."""
-    model = load_model(replace(setup.options, draft="off"), progress).with_edits(edits, progress)
-    notice(model.info.label)
-    for message in model.info.notices:
+def announce(info: ModelInfo, prompt: Prompt) -> None:
+    notice(info.label)
+    for message in info.notices:
         notice(message)
     if isinstance(prompt, str):
-        note_control_tokens(prompt, model.info.controls)
+        note_control_tokens(prompt, info.controls)
+
+
+def load_for_reading(
+    setup: Setup, prompt: Prompt, edits: ModelEdits, kinds: Collection[Kind]
+) -> Model | EncoderModel:
+    """For commands that only read `prompt`, and so need no draft model."""
+    model = load_any(replace(setup.options, draft="off"), progress, kinds)
+    if edits:
+        model = as_decoder(model).with_edits(edits, progress)
+    announce(model.info, prompt)
     return model
+
+
+def load_plainly(setup: Setup, prompt: Prompt = "", edits: ModelEdits = UNEDITED) -> Model:
+    return as_decoder(load_for_reading(setup, prompt, edits, DECODERS))

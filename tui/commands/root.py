@@ -11,6 +11,7 @@ from click.shell_completion import get_completion_class
 
 from glasschat.tui.commands import (
     bench,
+    encoders,
     generate,
     history,
     inspect,
@@ -112,6 +113,8 @@ for command in (
     serve.serve,
     reading.tokenize,
     reading.score,
+    encoders.fill,
+    encoders.classify,
     inspect.inspect,
     steer.steer,
     bench.bench,

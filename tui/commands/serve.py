@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 
 import click
 
+from glasschat.engine.kinds import DECODERS
 from glasschat.engine.machine import free_memory
 from glasschat.tui.commands import options
 from glasschat.tui.commands.output import notice, progress
@@ -106,7 +107,7 @@ def serve(
     activity = Activity()
     with closing(listen(host, port, key)) as listener:
         recorder = Recorder(model_options, activity.say) if record else None
-        model = load_model(model_options, progress).with_edits(edits, progress)
+        model = load_model(model_options, progress, DECODERS).with_edits(edits, progress)
         _warm_up(model, setup.sampling)
         cache_bytes = free_memory() // 2 if cache_memory is None else int(cache_memory * 1e9)
         engine = EngineThread(Scheduler(model, cache_bytes))

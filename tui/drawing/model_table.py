@@ -23,11 +23,12 @@ CHECKS = {
     REAL: "Checked on its real weights.",
     RANDOM: "Its real weights are untested: its architecture is checked on random ones.",
 }
-KINDS = {True: "chat", False: "base", None: "unknown"}
-KIND_MEANINGS = {
-    True: "A chat model.",
-    False: "A base model: it continues text.",
-    None: "Chat or base: unknown.",
+KINDS = {
+    "chat": "A chat model.",
+    "base": "A base model: it continues text.",
+    "unknown": "Chat or base: unknown.",
+    "encoder": "An encoder: it fills in masks or classifies, and writes nothing.",
+    "enc-dec": "An encoder-decoder: it answers one message at a time.",
 }
 ABSENCES = {"to download": "↓ to download", "server": "on the server"}  # by source
 FIT_MARKS = {"fits": "✓", "too large": "✗", "may not fit": "?"}
@@ -76,10 +77,16 @@ def _needs(model: Available) -> str:
     return f"~{size_label(model.memory)}" if model.estimated else size_label(model.memory)
 
 
+def _kind(model: Available) -> str:
+    if model.kind != "decoder":
+        return "encoder" if model.kind == "encoder" else "enc-dec"
+    return {True: "chat", False: "base", None: "unknown"}[model.chat]
+
+
 def _cells(model: Available, free: int) -> dict[str, str]:
     """What is not known is left out."""
     cells = {
-        "kind": KINDS[model.chat],
+        "kind": _kind(model),
         "status": _status(model),
         "checked on": model.checked_on,
         "from": "Hugging Face" if model.source == "to download" else model.source,
@@ -162,7 +169,7 @@ def model_table(
 
 def model_summary(model: Available) -> str:
     """Its row, in words."""
-    sentences = [KIND_MEANINGS[model.chat]]
+    sentences = [KINDS[_kind(model)]]
     if model.source == "to download":
         amount = size_label(model.size) if model.size else "it"
         sentences.append(f"Choosing it downloads {amount}.")

@@ -55,6 +55,8 @@ def status_line(state: State, storage_status: str, width: int, palette: Palette)
         node = node.parent
     if info and info.context:
         parts.append(_context(node, info, width))
+    if info and info.kind == "encoder-decoder":
+        parts.insert(0, "sees one message at a time")
     if info and node.dropped:
         parts.append("oldest dropped")
     if state.speed:

@@ -23,6 +23,7 @@ class Encoder:
             source.add_special_tokens(unmarked)
             self._take(source)
         self.byte_level = "ByteLevel(" in repr(source.decoder)
+        self.word_pieces = "WordPiece(" in repr(source.decoder)
         self.vocab_size: int = self._inner.get_vocab_size(False)  # without added tokens
 
     def _take(self, source: Any) -> None:

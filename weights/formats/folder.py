@@ -1,6 +1,5 @@
 """The model in a checkpoint folder."""
 
-import re
 from pathlib import Path
 
 from glasschat.weights.architecture.config import Config
@@ -10,23 +9,18 @@ from glasschat.weights.architecture.config_json import (
     describe_config_json,
 )
 from glasschat.weights.architecture.families import FAMILIES
-from glasschat.weights.architecture.naming import Naming
-from glasschat.weights.assembly import stored_names, unused_names
-from glasschat.weights.common.errors import CheckpointError
-from glasschat.weights.contents import Contents
+from glasschat.weights.assembly import assemble
+from glasschat.weights.contents import Contents, Weights
 from glasschat.weights.files import read_json
 from glasschat.weights.formats import layout
-from glasschat.weights.formats.scaled_tensors import with_scales_applied
-from glasschat.weights.formats.tensor_files import read_tensors, without_wrappers
-from glasschat.weights.spec import ModelSpec
-from glasschat.weights.tensors import Tensor
-
-# Stored, but of no effect on the next token: tables that follow from the config, and heads that
-# only training uses.
-IDLE_TENSORS = re.compile(
-    r"(.*\.)?(rotary_emb\..*|(attn|attention)\.(bias|masked_bias)|position_ids|_extra_state)"
-    r"|(v_head|value_head|multiple_choice_head|mtp)\..*"
+from glasschat.weights.formats.folder_with_encoder import (
+    describe_with_encoder,
+    has_encoder,
+    read_with_encoder,
 )
+from glasschat.weights.formats.scaled_tensors import with_scales_applied
+from glasschat.weights.formats.stored import check_all_read, read_stored, weight_paths
+from glasschat.weights.spec import ModelSpec
 
 
 def _read_config(folder: Path) -> Config:
@@ -34,46 +28,24 @@ def _read_config(folder: Path) -> Config:
 
 
 def read_spec(folder: Path) -> ModelSpec:
-    return describe_config_json(_read_config(folder))
+    config = _read_config(folder)
+    return describe_with_encoder(config) if has_encoder(config) else describe_config_json(config)
 
 
-def read_folder(folder: Path) -> Contents:
+def read_folder(folder: Path) -> Weights:
     names = layout.names_in(folder)
     if not layout.has_weights(names):
         layout.check_weights_form(folder, names)
     config = _read_config(folder)
+    if has_encoder(config):
+        return read_with_encoder(folder, config)
     spec = describe_config_json(config)
     naming = FAMILIES[spec.family].naming
-    files = tuple(folder / name for name in layout.weight_files(folder))
-    stored = with_scales_applied(_read_stored(files, naming), config)
+    files = weight_paths(folder)
+    stored = with_scales_applied(read_stored(files, naming), config)
     if not spec.tied_head and naming.source_names("head.weight")[0] not in stored:
         check_has_head(config)
-    return Contents(spec, naming, stored, files, notices=code_notices(config))
-
-
-def _read_stored(files: tuple[Path, ...], naming: Naming) -> dict[str, Tensor]:
-    stored: dict[str, Tensor] = {}
-    for file in files:
-        for stored_name, tensor in read_tensors(file).items():
-            name = naming.without_prefix(without_wrappers(stored_name))
-            if IDLE_TENSORS.fullmatch(name) or name.startswith(layout.MEDIA_MODULES):
-                continue
-            if name in stored:
-                raise CheckpointError(
-                    f"{file} holds a second tensor for {name!r:.100}. Save the model again."
-                )
-            stored[name] = tensor
-    return stored
-
-
-def check_all_read(contents: Contents) -> None:
-    """A tensor that the decoder has no place for means a model that computes something else."""
-    wanted = contents.spec.tensor_shapes()
-    read = {source for name in wanted for source in stored_names(contents, name)}
-    read |= unused_names(contents.spec, contents.naming)
-    for name in sorted(contents.stored.keys() - read):
-        raise CheckpointError(
-            f"The checkpoint in {contents.files[0].parent} holds {name!r:.100}, which is not "
-            f"supported: a {contents.spec.family} model with its config has no such tensor. "
-            "Check that the config and the weights belong together, or use another model."
-        )
+    contents = Contents(spec, naming, stored, files)
+    tensors = assemble(contents)
+    check_all_read(contents)
+    return Weights(spec, tensors, files, notices=code_notices(config))

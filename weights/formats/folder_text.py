@@ -6,19 +6,28 @@ from pathlib import Path
 from glasschat.weights import disk_cache
 from glasschat.weights.architecture.config import Config
 from glasschat.weights.common.errors import CheckpointError
-from glasschat.weights.contents import TextSetup
+from glasschat.weights.contents import Frame, TextSetup
 from glasschat.weights.files import REPAIR, check_is_data, read_json, read_text, stamp
 from glasschat.weights.formats import layout
 from glasschat.weights.formats.bpe import byte_level_bpe
+from glasschat.weights.formats.folder_with_encoder import DESCRIBERS
 from glasschat.weights.formats.tokenizer_config import GENERIC, TOKENS_OF_CLASS, TokenizerConfig
 from glasschat.weights.formats.tokenizer_json import SerialisedTokenizer
 from glasschat.weights.formats.tokenizer_spec import TokenizerSpec, byte_level, nfc
+from glasschat.weights.formats.word_pieces import WORD_PIECE_CLASSES, read_word_pieces
 lazy from glasschat.weights.formats.sentencepiece_model import read_sentencepiece
 lazy from glasschat.weights.formats.tekken import read_tekken
 
 # The classes whose rules are known, for each vocabulary that does not hold all of its own.
 CLASSES = {
-    "vocab.json": (GENERIC, "GPT2Tokenizer", "GPTNeoXTokenizer", "Qwen2Tokenizer"),
+    "vocab.json": (
+        GENERIC,
+        "GPT2Tokenizer",
+        "GPTNeoXTokenizer",
+        "Qwen2Tokenizer",
+        "RobertaTokenizer",
+    ),
+    "vocab.txt": WORD_PIECE_CLASSES,
     "tokenizer.model": (GENERIC, "LlamaTokenizer", "CodeLlamaTokenizer", "GemmaTokenizer"),
 }
 READERS = ("bpe.py", "folder_text.py", "sentencepiece_model.py", "tekken.py", "tokenizer_spec.py")
@@ -37,10 +46,12 @@ def read_text_setup(folder: Path) -> TextSetup:
     implied = config.implied_tokens()
     if file.name == "tokenizer.json":
         tokenizer = SerialisedTokenizer(read_text(file), file)
-        tokenizer.set_prefix_space(config)
+        tokenizer.follow_class(config)
     else:
         tokenizer = SerialisedTokenizer(_convert(file, config), file)
         implied = _usual_tokens(tokenizer) | implied
+    if config.family not in DESCRIBERS:
+        tokenizer.check_keeps_spaces()
     notices = tokenizer.add_tokens(config)
     if file.name == "tokenizer.model" and tokenizer.folds_unicode:
         notices.append(
@@ -48,13 +59,26 @@ def read_text_setup(folder: Path) -> TextSetup:
             "may get other ids than SentencePiece gives it."
         )
     special = {name: token for name, token in implied.items() if token in tokenizer.added}
-    special |= _spellings(config)
+    special |= config.spellings()
+    if config.family in DESCRIBERS:
+        return _for_encoder(tokenizer, special, tuple(notices))
     # Models with SentencePiece's or Mistral's own vocabulary files were trained with a BOS.
     if file.name != "tokenizer.json" and config.get("add_bos_token", file.name != "vocab.json"):
         tokenizer.open_with(special.get("bos_token"))
     template = config.chat_template()
     ends = _turn_ends(tokenizer)
     return TextSetup(tokenizer.text(), special, ends, template, {}, tuple(notices))
+
+
+def _for_encoder(
+    tokenizer: SerialisedTokenizer, special: dict[str, str], notices: tuple[str, ...]
+) -> TextSetup:
+    """A mask is the one marker that people type, so it is no control token."""
+    if mask := special.pop("mask_token", ""):
+        tokenizer.always_match(mask)
+    closing = special.get("sep_token", special.get("eos_token"))
+    frame = Frame(special.get("cls_token"), closing, mask)
+    return TextSetup(tokenizer.text(), special, frozenset(), None, {}, notices, frame)
 
 
 def with_model_settings(text: TextSetup, folder: Path) -> TextSetup:
@@ -76,7 +100,7 @@ def with_adapter_text(base: TextSetup, folder: Path) -> TextSetup:
         config = TokenizerConfig(folder)
         tokenizer = SerialisedTokenizer(base.tokenizer_json, folder)
         notices = (*base.notices, *tokenizer.add_tokens(config))
-        special = {**base.special_tokens, **_spellings(config)}
+        special = {**base.special_tokens, **config.spellings()}
         own = TextSetup(tokenizer.text(), special, frozenset(), config.chat_template(), {}, notices)
     return replace(
         own,
@@ -91,13 +115,11 @@ def _turn_ends(tokenizer: SerialisedTokenizer) -> frozenset[int]:
     return frozenset(token["id"] for token in tokens if type(token.get("id")) is int)
 
 
-def _spellings(config: TokenizerConfig) -> dict[str, str]:
-    return {name: token["content"] for name, token in config.named_tokens().items()}
-
-
 def _usual_tokens(tokenizer: SerialisedTokenizer) -> dict[str, str]:
     """The names of the first class whose end token the vocabulary has."""
-    usual = (names for names in TOKENS_OF_CLASS.values() if names["eos_token"] in tokenizer.added)
+    usual = (
+        names for names in TOKENS_OF_CLASS.values() if names.get("eos_token") in tokenizer.added
+    )
     return next(usual, {})
 
 
@@ -107,6 +129,8 @@ def _convert(file: Path, config: TokenizerConfig) -> str:
             raise config.unsupported("auto_map", f"glasschat never runs a model's code. {ADVICE}")
         if config.get("tokenizer_class") and config.class_name not in CLASSES[file.name]:
             raise config.unsupported("tokenizer_class", ADVICE)
+    if file.name == "vocab.txt":
+        return read_word_pieces(file, config).to_str()
     if file.name == "vocab.json":
         return _read_vocab_and_merges(file.parent, config).to_str()
     # Working out the merges of a large vocabulary takes seconds, so it is done once.
@@ -133,7 +157,8 @@ def _read_vocab_and_merges(folder: Path, config: TokenizerConfig) -> TokenizerSp
     lines = read_text(folder / "merges.txt").split("\n")
     merges = [line for line in lines if line.strip() and not line.startswith("#version")]
     qwen = config.class_name == "Qwen2Tokenizer" or config.family == "qwen2"
-    controls = {"<|endoftext|>": True} if "<|endoftext|>" in vocab else {}
+    usual = ("<|endoftext|>", *config.implied_tokens().values())
+    controls = {token: True for token in usual if token in vocab}
     try:
         tokenizer = byte_level_bpe(vocab, merges, "qwen2" if qwen else "gpt-2", controls)
     except ValueError as error:

@@ -21,6 +21,7 @@ VOCABULARY_FORMS = (
     ("vocab.json", "merges.txt"),
     ("tekken.json",),
     ("tokenizer.model",),
+    ("vocab.txt",),
 )
 TEMPLATE_FILES = ("chat_template.jinja", "chat_template.json")
 OPTIONAL_FILES = (
@@ -42,7 +43,7 @@ MEDIA_MODULES = (
 )
 # Forms that are not read, by the end of a file's name.
 OTHER_WEIGHTS = (".onnx", ".h5", ".msgpack", ".pth", ".pt", ".npz", "consolidated.safetensors")
-OTHER_VOCABULARIES = ("vocab.txt", ".tiktoken", "spiece.model", "sentencepiece.bpe.model")
+OTHER_VOCABULARIES = (".tiktoken", "spiece.model", "sentencepiece.bpe.model")
 TRAINER_STATE = ("optimizer", "scheduler", "scaler", "rng_state")  # these are not weights
 
 

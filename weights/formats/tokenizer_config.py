@@ -24,9 +24,15 @@ CLASS_OF_FAMILY = {
     "qwen3": "Qwen2Tokenizer",
     "qwen3_moe": "Qwen2Tokenizer",
     **dict.fromkeys(("qwen3_5", "qwen3_5_text", "qwen3_5_moe", "qwen3_5_moe_text"), QWEN3_5),
+    "bert": "BertTokenizer",
+    "distilbert": "DistilBertTokenizer",
+    "roberta": "RobertaTokenizer",
+    "t5": "T5Tokenizer",
 }
 _END_OF_TEXT = dict.fromkeys(("bos_token", "eos_token", "unk_token"), "<|endoftext|>")
 _QWEN = dict.fromkeys(("eos_token", "pad_token"), "<|endoftext|>")
+_BERT = {f"{role}_token": f"[{role.upper()}]" for role in ("unk", "sep", "pad", "cls", "mask")}
+_T5 = {"eos_token": "</s>", "unk_token": "<unk>", "pad_token": "<pad>"}
 TOKENS_OF_CLASS = {
     "LlamaTokenizer": {"bos_token": "<s>", "eos_token": "</s>", "unk_token": "<unk>"},
     "GemmaTokenizer": {"bos_token": "<bos>", "eos_token": "<eos>", "pad_token": "<pad>"},
@@ -34,6 +40,10 @@ TOKENS_OF_CLASS = {
     "GPTNeoXTokenizer": _END_OF_TEXT,
     "Qwen2Tokenizer": _QWEN,
     QWEN3_5: _QWEN,
+    "BertTokenizer": _BERT,
+    "DistilBertTokenizer": _BERT,
+    "RobertaTokenizer": _T5 | {"cls_token": "<s>", "sep_token": "</s>", "mask_token": "<mask>"},
+    "T5Tokenizer": _T5,
 }
 
 
@@ -70,6 +80,9 @@ class TokenizerConfig(Config):
         names += [name for name in given if name.endswith("_token")]
         tokens = {name: _special(given.get(name)) for name in names}
         return {name: token for name, token in tokens.items() if token}
+
+    def spellings(self) -> dict[str, str]:
+        return {name: token["content"] for name, token in self.named_tokens().items()}
 
     def implied_tokens(self) -> dict[str, str]:
         """The names that the tokenizer's class fills in."""

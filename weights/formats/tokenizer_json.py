@@ -13,18 +13,27 @@ from glasschat.weights.formats.tokenizer_config import FLAGS, Token, TokenizerCo
 from glasschat.weights.formats.tokenizer_spec import (
     TokenizerSpec,
     byte_level,
+    isolate,
     metaspace,
+    pre_tokenizers,
     sentencepiece_decoder,
 )
+from glasschat.weights.formats.word_pieces import WORD_PIECE_CLASSES, bert_normalizer
 
 # `tokenizers` writes the vocabulary last. What comes before it is small, and quick to parse.
 VOCABULARY_START = re.compile(r'"model"\s*:\s*\{')
 SECTIONS = {"added_tokens", "normalizer", "pre_tokenizer", "decoder"}
 # Their tokens do not hold the spaces between words, so a reply could not be spelled from them.
 WORD_DECODERS = ("WordPiece", "BPEDecoder")
-BYTE_LEVEL_CLASSES = ("GPT2Tokenizer", "GPTNeoXTokenizer", "Qwen2Tokenizer")
+BYTE_LEVEL_CLASSES = ("GPT2Tokenizer", "GPTNeoXTokenizer", "Qwen2Tokenizer", "RobertaTokenizer")
 # For these transformers takes tokenizer.json as it stands, whatever class is named.
 TAKEN_AS_WRITTEN = ("mistral", "phi3", "smollm3", "qwen2")
+T5_PRE_TOKENIZER = pre_tokenizers(
+    {"type": "WhitespaceSplit"},
+    metaspace("always") | {"split": True},
+    # Its vocabulary holds the control tokens too, and would find one in a text that spells it.
+    isolate(r"<(?=(/s|pad|unk|extra_id_\d+)>)"),
+)
 MALFORMED = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
 
 
@@ -40,7 +49,9 @@ class SerialisedTokenizer:
             self.added = {t["content"]: t for t in self._sections.get("added_tokens") or []}
         except MALFORMED as error:
             raise self._damaged(error) from error
-        decoder = Config(self._sections, source).section("decoder")
+
+    def check_keeps_spaces(self) -> None:
+        decoder = Config(self._sections, self._source).section("decoder")
         if decoder.get("type") in WORD_DECODERS:
             raise decoder.unsupported("type", "Use a model with a BPE tokenizer.")
 
@@ -82,12 +93,21 @@ class SerialisedTokenizer:
         if token and self._tokenizer().token_to_id(token) is not None:
             bpe.open_with(self._tokenizer(), token)
 
-    def set_prefix_space(self, config: TokenizerConfig) -> None:
-        """For some classes, tokenizer_config.json decides where a space goes before text."""
+    def always_match(self, spelling: str) -> None:
+        """Makes an added token an ordinary one, which its spelling gives wherever it stands."""
+        if token := self.added.get(spelling):
+            self._tokenizer().add_tokens([token | {"special": False}])
+
+    def follow_class(self, config: TokenizerConfig) -> None:
+        """For some classes, tokenizer_config.json decides on spaces or on letter case."""
         if config.family in TAKEN_AS_WRITTEN:
             return
         if config.class_name == "LlamaTokenizer" and self._only_marks_spaces():
             self._set_sentencepiece_prefix(config)
+        elif config.class_name == "T5Tokenizer":
+            self._tokenizer()["pre_tokenizer"] = T5_PRE_TOKENIZER
+        elif config.class_name in WORD_PIECE_CLASSES and "do_lower_case" in config.values:
+            self._tokenizer()["normalizer"] = bert_normalizer(config)
         elif config.class_name in BYTE_LEVEL_CLASSES:
             step = self._sections.get("pre_tokenizer") or {}
             wanted = bool(config.get("add_prefix_space"))

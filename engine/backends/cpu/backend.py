@@ -36,17 +36,20 @@ class CpuBackend:
     ) -> None:
         self.precision = weights.precision
         self.threads = threads
-        self.batch = EXPERT_BATCH if spec.expert_layers else BATCH
         self._spec = spec
+        self._plain_shape = self._usual_shape()
+        self.batch = self._plain_shape.capacity
         self._weights = weights
         self._isa = isa
         self._blocks = BlockLayout(spec, cache_type(isa, weights.precision))
         self.cache_bytes_per_token = self._blocks.nbytes // BLOCK
         self.state_pool = StatePool(RecurrentLayout(spec), _zeros)
         self._pool = shared_pool(isa, threads)
-        self._plain_shape = PassShape(self.batch)
         self._plain = self._new_plan(self._plain_shape, report)
         self._others: dict[PassShape, Plan] = {}  # the last used comes last
+
+    def _usual_shape(self) -> PassShape:
+        return PassShape(EXPERT_BATCH if self._spec.expert_layers else BATCH)
 
     def new_key_values(self) -> BlockKeyValues:
         return BlockKeyValues(self._blocks.nbytes)

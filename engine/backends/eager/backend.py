@@ -68,9 +68,12 @@ class TorchBackend:
         values = key_values.read(layer if source is None else source, stop)[1]
         return values.float().cpu().numpy()
 
+    def _operations(self, work: Pass) -> TorchOperations:
+        return TorchOperations(self._spec, self._weights, work, self.state_pool.layout)
+
     @torch.inference_mode()
     def run(self, work: Pass) -> dict[str, Floats]:
-        ops = TorchOperations(self._spec, self._weights, work, self.state_pool.layout)
+        ops = self._operations(work)
         embeddings = torch.from_numpy(work.embeddings).to(self._device, self._dtype)
         ops.tapped[LOGITS] = work.program(ops, self._spec, embeddings)
         return {name: value.float().cpu().numpy() for name, value in ops.tapped.items()}

@@ -5,6 +5,8 @@ from typing import Any
 
 import click
 
+from glasschat.engine.encoders.results import ATTENTION_KINDS, AttentionKind
+from glasschat.engine.kinds import ANY_KIND
 from glasschat.tui.commands.inspect.common import (
     View,
     head_options,
@@ -15,8 +17,10 @@ from glasschat.tui.commands.inspect.common import (
 from glasschat.tui.commands.options import edit_options
 from glasschat.tui.commands.output import notice, progress
 from glasschat.weights.common.errors import UsageError
+lazy from glasschat.engine.inspection import encoders
 lazy from glasschat.engine.inspection.attention import (
     attention_matrix,
+    check_span,
     profile_heads,
     with_earlier_summed,
 )
@@ -25,6 +29,7 @@ lazy from glasschat.tui.drawing.internals.attention import (
     matrix_columns,
     matrix_span,
 )
+lazy from glasschat.tui.drawing.internals.attention_map import attention_map_lines
 lazy from glasschat.tui.drawing.internals.head_maps import links_lines
 lazy from glasschat.tui.drawing.internals.heads import head_map
 
@@ -41,16 +46,64 @@ def _parse_span(span: str, length: int) -> tuple[int, int]:
 @head_options
 @click.option("--span", metavar="START:STOP", help="Only these query tokens.")
 @click.option("--skip-first", is_flag=True, help="Draw shares of what the first token leaves over.")
+@click.option(
+    "--kind",
+    type=click.Choice(ATTENTION_KINDS, case_sensitive=False),
+    help="In a model with an encoder. Default: cross, where there is one.",
+)
 @view_options
 def attention(
-    layer: int | None, head: str | None, span: str | None, skip_first: bool, **flags: Any
+    layer: int | None,
+    head: str | None,
+    span: str | None,
+    skip_first: bool,
+    kind: AttentionKind | None,
+    **flags: Any,
 ) -> None:
-    """Show how much each token of TEXT attends to each earlier one.
+    """Show how much each token of TEXT attends to each other one.
 
     Without a layer or a head, the mean of all.
     """
     layer, number = layer_and_head(layer, head)
-    view = View(flags)
+    view = View(flags, ANY_KIND)
+    kind = kind or encoders.usual_kind(view.any_model)
+    if kind == view.any_model.info.kind == "decoder":
+        _show_causal(view, layer, number, span, skip_first=skip_first)
+    else:
+        _show_with_encoder(view, kind, layer, number, span, skip_markers=skip_first)
+
+
+def _show_with_encoder(
+    view: View,
+    kind: AttentionKind,
+    layer: int | None,
+    head: int | None,
+    span: str | None,
+    *,
+    skip_markers: bool,
+) -> None:
+    ids = encoders.ids_to_inspect(view.any_model, view.prompt, kind)
+    found = encoders.attention_of(view.any_model, ids, kind, layer, head)
+    start, stop = _parse_span(span or ":", len(found.ids))
+    check_span(start, stop, len(found.ids))
+    fields = {
+        "ids": found.ids[:stop],
+        "key_ids": found.key_ids,
+        "weights": found.weights[start:stop].tolist(),
+        "layer": layer,
+        "head": head,
+        "first_query": start,
+        "kind": kind,
+    }
+    draw = partial(
+        attention_map_lines, found, queries=range(start, stop), skip_markers=skip_markers
+    )
+    view.present(draw, [fields])
+
+
+def _show_causal(
+    view: View, layer: int | None, number: int | None, span: str | None, *, skip_first: bool
+) -> None:
     ids = view.inspector.ids
     width, height, _ = view.canvas
     fitting = matrix_span(width, height) if height else matrix_columns(width)
@@ -59,12 +112,14 @@ def attention(
     matrix = attention_matrix(view.model, ids, layer, number, (start, stop), progress)
     if start and not span:
         notice(f"Showing the last {fitting} of {len(ids):,} tokens. Choose others with --span.")
-    fields = {"layer": layer, "head": number, "first_query": start}
+    fields = {"layer": layer, "head": number, "first_query": start, "kind": "decoder"}
     view.present(
         lambda canvas: attention_grid(
             with_earlier_summed(matrix, start), view.pieces, start, canvas, skip_first=skip_first
         ),
-        [{"ids": ids[:stop], "weights": matrix.tolist(), **fields}] if view.as_json else [],
+        [{"ids": ids[:stop], "key_ids": ids[:stop], "weights": matrix.tolist(), **fields}]
+        if view.as_json
+        else [],
     )
 
 

@@ -1,6 +1,6 @@
 """What the views' commands share: reading a text, and giving lines, JSON or a picture."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -8,13 +8,14 @@ from typing import Any
 import click
 lazy from rich.text import Text
 
+from glasschat.engine.kinds import DECODERS
 from glasschat.engine.parts import parse_layer_and_head
 from glasschat.engine.steps import Prompt
 from glasschat.tui.commands import inputs, options
 from glasschat.tui.commands.output import (
     candidate_json,
     emit,
-    load_plainly,
+    load_for_reading,
     notice,
     progress,
     refuse_existing,
@@ -24,9 +25,12 @@ from glasschat.tui.commands.output import (
 from glasschat.tui.settings import edits_from
 from glasschat.weights.common.atomic import write_file
 from glasschat.weights.common.errors import UsageError
+from glasschat.weights.spec import Kind
 lazy from glasschat.engine.api import Model
+lazy from glasschat.engine.encoders.api import EncoderModel
 lazy from glasschat.engine.inspection.inspector import Inspector
 lazy from glasschat.engine.inspection.maps import Pair
+lazy from glasschat.engine.loader import as_decoder
 lazy from glasschat.tui.drawing.canvas import Canvas
 lazy from glasschat.tui.drawing.palette import Palette
 lazy from glasschat.tui.drawing.picture import check_picture_name, to_svg
@@ -75,7 +79,8 @@ def pair_json(pair: Pair) -> dict[str, Any]:
 class View:
     """One run of a command. All that can be refused without the model is refused at once."""
 
-    def __init__(self, flags: dict[str, Any]) -> None:
+    def __init__(self, flags: dict[str, Any], kinds: Collection[Kind] = DECODERS) -> None:
+        self._kinds = kinds
         self.as_json: bool = flags.pop("as_json")
         self._picture: Path | None = flags.pop("picture")
         self._force: bool = flags.pop("force")
@@ -89,8 +94,12 @@ class View:
             refuse_existing(self._picture, force=self._force)
 
     @cached_property
+    def any_model(self) -> Model | EncoderModel:
+        return load_for_reading(self.setup, self.prompt, self.edits, self._kinds)
+
+    @property
     def model(self) -> Model:
-        return load_plainly(self.setup, self.prompt, self.edits)
+        return as_decoder(self.any_model)
 
     @cached_property
     def inspector(self) -> Inspector:
@@ -114,7 +123,7 @@ class View:
             for fields in objects:
                 emit(**fields)
         if self._picture:
-            picture = to_svg(draw(self.canvas), self.canvas, title or self.model.info.label)
+            picture = to_svg(draw(self.canvas), self.canvas, title or self.any_model.info.label)
             write_file(self._picture, picture, overwrite=self._force)
             notice(f"Saved {self._picture}.")
         elif not self.as_json:

@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+from glasschat.engine.kinds import ANY_KIND
 from glasschat.engine.steps import piece_text
 from glasschat.tui.commands import options
 from glasschat.tui.commands.inspect.common import View, result_options
@@ -62,11 +63,11 @@ def word_map(texts: tuple[str, ...], **flags: Any) -> None:
 @options.edit_options
 def drift(word: str, first: str, second: str, **flags: Any) -> None:
     """Show how alike WORD is in the sentences FIRST and SECOND, layer by layer."""
-    view = View(flags)
-    found = embeddings.word_drift(view.model, word, first, second)
+    view = View(flags, ANY_KIND)
+    found = embeddings.word_drift(view.any_model, word, first, second)
     layers = [None, *range(len(found.similarities) - 1)]
     view.present(
-        partial(words.drift_lines, found),
+        partial(words.drift_lines, found, kind=view.any_model.info.kind),
         ({"layer": n, "similarity": s} for n, s in zip(layers, found.similarities, strict=True)),
     )
 

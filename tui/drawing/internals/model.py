@@ -11,6 +11,7 @@ from glasschat.tui.drawing.charts import side_by_side, wrapped
 from glasschat.tui.drawing.graphs import Bar, bar_chart, percent_tick
 from glasschat.tui.drawing.palette import BOLD
 from glasschat.tui.drawing.text import one_line, percent, plural, size_label
+from glasschat.weights.encoders.spec import EncoderDecoderSpec
 from glasschat.weights.layers import Attention, DeltaNet, Mixer, ShortConvolution
 from glasschat.weights.spec import ModelSpec
 
@@ -33,6 +34,10 @@ PART_NAMES = {
     "layer_embedding": "per-layer embeddings",
     **dict.fromkeys(["layer_projection", "embedding_gate", "embedding_out"], "per-layer inputs"),
     "head": "output head",
+    **dict.fromkeys(["head_in", "head_bias"], "output head"),
+    **dict.fromkeys(["cross_query", "cross_kv", "cross_out"], "cross-attention"),
+    "position_bias": "position biases",
+    "token_types": "token type embeddings",
     **dict.fromkeys(["norms", "output_scale"], "norms"),
 }
 
@@ -85,6 +90,8 @@ def _layer_facts(spec: ModelSpec) -> dict[str, str]:
 def _positions(spec: ModelSpec) -> str:
     if spec.learned_positions:
         return "learned"
+    if spec.kind != "decoder":
+        return "a learned bias on each score, by distance"
     return "rotary" if any(m.rotary for m in spec.attention_layers.values()) else "none"
 
 
@@ -93,7 +100,7 @@ def model_facts(info: ModelInfo, spec: ModelSpec, tokens: int) -> dict[str, str]
     tied = ", the head shares their embeddings" if spec.tied_head else ""
     per_token = info.cache_bytes_per_token
     facts = {
-        "family": spec.family,
+        "family": spec.family if spec.kind == "decoder" else f"{spec.family}, an {spec.kind}",
         "running as": f"{info.precision} on {info.backend}{drafting}",
         "layers": f"{len(spec.layers)}, each {spec.width:,} wide",
         **_layer_facts(spec),
@@ -107,6 +114,14 @@ def model_facts(info: ModelInfo, spec: ModelSpec, tokens: int) -> dict[str, str]
         ),
         "cache when full": size_label(info.context * per_token),
     }
+    if isinstance(spec, EncoderDecoderSpec):
+        facts["layers"] = (
+            f"{len(spec.encoder.layers)} in the encoder and {len(spec.layers)} in the decoder, "
+            f"each {spec.width:,} wide"
+        )
+        facts["context"] += f", with up to {spec.encoder.max_context:,} in the source"
+    if spec.kind == "encoder":  # it keeps nothing from one text to the next
+        del facts["cache now"], facts["cache when full"]
     if info.state_bytes:
         facts["state"] = f"{size_label(info.state_bytes)} for each snapshot of the recurrent layers"
     return facts

@@ -10,6 +10,13 @@ from glasschat.tui.drawing.charts import plot
 from glasschat.tui.drawing.graphs import Bar, bar_chart
 from glasschat.tui.drawing.palette import BOLD
 from glasschat.tui.drawing.text import one_line, percent, quoted_token, token_label
+from glasschat.weights.spec import Kind
+
+ONE_WAY = (
+    "Words after “{}” cannot change it: a decoder's mask lets each token see only those before "
+    "it. In an encoder such as BERT, they can."
+)
+BOTH_WAYS = "Words after “{}” change it too: in an encoder, each token sees the whole sentence."
 
 
 def word_notes(words: Sequence[Word], how: str = "averaged") -> list[str]:
@@ -48,7 +55,7 @@ def word_map_lines(found: WordMap, canvas: Canvas) -> list[Text]:
     return [*plot(marks, canvas.width, height, canvas.palette, ".2f", ".2f"), *notes]
 
 
-def drift_lines(found: WordDrift, canvas: Canvas) -> list[Text]:
+def drift_lines(found: WordDrift, canvas: Canvas, *, kind: Kind = "decoder") -> list[Text]:
     names = ["embedding", *(f"layer {n}" for n in range(len(found.similarities) - 1))]
     bars = [
         Bar(similarity, f"{similarity:.3f}", "", name)
@@ -56,5 +63,7 @@ def drift_lines(found: WordDrift, canvas: Canvas) -> list[Text]:
     ]
     word = one_line(found.word.text)
     title = canvas.prose(f"The cosine between “{word}” in one sentence and in the other", BOLD)
-    notes = _footnotes(word_notes([found.word], "and the last stands for it"), canvas)
+    reach = ONE_WAY if kind == "decoder" else BOTH_WAYS
+    several = word_notes([found.word], "and the last stands for it")
+    notes = _footnotes([reach.format(word), *several], canvas)
     return [*title, *bar_chart(bars, canvas.without([*title, *notes])), *notes]

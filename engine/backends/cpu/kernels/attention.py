@@ -72,10 +72,10 @@ class Attend(Kernel):
     operands = ("softmaxes", "queries", "keys", "values", "offset", "groups", "scores")
 
     def emit(self, isa: Isa, work: Work) -> None:
-        _Unit(self, isa, work).run()
+        AttendUnit(self, isa, work).run()
 
 
-class _Unit:
+class AttendUnit:
     """A row is one query: one head of one token."""
 
     def __init__(self, kernel: Attend, isa: Isa, work: Work) -> None:

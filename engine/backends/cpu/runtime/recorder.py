@@ -41,6 +41,8 @@ class PassShape:
 
 
 class Recorder:
+    tables_type = PassTables
+
     def __init__(
         self, spec: ModelSpec, weights: PackedWeights, blocks: BlockLayout, shape: PassShape
     ) -> None:
@@ -51,7 +53,7 @@ class Recorder:
         self._state = RecurrentLayout(spec)
         self._routings: dict[Rows, Routing] = {}
         self._keys_and_values: dict[int, tuple[Rows, Rows]] = {}
-        self.tables = PassTables(
+        self.tables = self.tables_type(
             shape.capacity, blocks.group_tokens, with_hidden=bool(shape.score_blocks)
         )
         self.calls = StageList(self.tables.token_count, shape.capacity)
@@ -135,29 +137,33 @@ class Recorder:
     def attend(self, queries: Rows, layer: int) -> Rows:
         mixer = self._spec.attention_layers[layer]
         heads = self._blocks.heads[layer]
-        tapped = f"{layer}.scores" in self._shape.taps
-        probed = tapped or self._shape.hides
-        positions = self._shape.score_blocks * cache_blocks.BLOCK
-        scores = Rows.new(heads.count * positions, kept=tapped)
-        if tapped:
-            self.scores[f"{layer}.scores"] = scores, heads.count
-        softmaxes = Rows.new(heads.count * attention.PARTS * heads.state_width)
+        scores = self._scores(f"{layer}.scores", heads)
         keys, values = self._keys_and_values[layer if mixer.cache_of is None else mixer.cache_of]
-        call = Call(
-            attention.Attend(heads, mixer.scale, mixer.window, mixer.cap, probed),
-            softmaxes=softmaxes,
-            queries=queries,
-            keys=keys,
-            values=values,
-            offset=self._blocks.offsets[layer],
-            groups=self.tables.query_groups,
-            scores=scores if probed else UNUSED,
+        probed = isinstance(scores, Rows)
+        kernel = attention.Attend(heads, mixer.scale, mixer.window, mixer.cap, probed)
+        softmaxes = self._softmaxes(
+            kernel, layer, queries=queries, keys=keys, values=values, scores=scores
         )
-        units = heads.kv_count * attention.PARTS
-        self.calls.add(PassStage(self.tables.query_group_count, units), call)
         sinks = self.parameter(f"{layer}.sinks") if mixer.sinks else UNUSED
         merge = attention.Merge(heads, mixer.sinks)
         return self.calls.compute(merge, queries.width, softmaxes=softmaxes, sinks=sinks)
+
+    def _scores(self, tap: str, heads: cache_blocks.Heads) -> Operand:
+        """Room for them, if the pass reads them or hides a position."""
+        tapped = tap in self._shape.taps
+        rows = Rows.new(heads.count * self._shape.score_blocks * cache_blocks.BLOCK, kept=tapped)
+        if tapped:
+            self.scores[tap] = rows, heads.count
+        return rows if tapped or self._shape.hides else UNUSED
+
+    def _softmaxes(self, kernel: attention.Attend, layer: int, **operands: Operand) -> Rows:
+        """One for each part of the cache, still to be merged."""
+        heads = kernel.heads
+        softmaxes = Rows.new(heads.count * attention.PARTS * heads.state_width)
+        operands |= {"offset": self._blocks.offsets[layer], "groups": self.tables.query_groups}
+        stage = PassStage(self.tables.query_group_count, heads.kv_count * attention.PARTS)
+        self.calls.add(stage, Call(kernel, softmaxes=softmaxes, **operands))
+        return softmaxes
 
     def _recur(self, kernel: Kernel, units: int, width: int, **operands: Operand) -> Rows:
         result = Rows.new(width)
