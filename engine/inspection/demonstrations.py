@@ -5,9 +5,27 @@ from typing import get_args
 from glasschat.engine.api import Model
 from glasschat.engine.inspection import timings
 from glasschat.engine.inspection.positions import word_order
-from glasschat.engine.inspection.walk_results import Demonstration, Topic
+from glasschat.engine.inspection.walk_results import Continuation, Demonstration, Topic
+from glasschat.engine.sampling.report import describe
+from glasschat.engine.sampling.sampler import whole_pool
+from glasschat.engine.steps import Candidate
 from glasschat.weights.common.errors import UsageError
 from glasschat.weights.common.progress import Reporter, ignore_progress
+
+CONTINUED_TOKENS = 10
+
+
+def _continuation(model: Model, ids: list[int], report: Reporter) -> Continuation:
+    """The favourite each time, until a control token or the window's end."""
+    tokenizer = model.tokenizer
+    cache = model.cache.fork()
+    favourites: list[Candidate] = []
+    for _ in range(min(CONTINUED_TOKENS, model.info.context - len(ids) + 1)):
+        logits = cache.logits([*ids, *(each.id for each in favourites)], report)
+        favourites += describe(whole_pool(logits, tokenizer), 0, 1, tokenizer).top
+        if favourites[-1].id in tokenizer.control_ids:
+            break
+    return Continuation(tuple(favourites))
 
 
 def demonstrate(
@@ -16,6 +34,8 @@ def demonstrate(
     match topic:
         case "word order":
             return word_order(model, ids)
+        case "continuation":
+            return _continuation(model, ids, report)
         case "all at once":
             return timings.all_at_once(model, ids, report)
         case "attention cost":

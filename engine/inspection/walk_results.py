@@ -2,8 +2,10 @@
 
 from typing import Literal, NamedTuple
 
+from glasschat.engine.steps import Candidate
+
 type Vector = tuple[float, ...]
-type Topic = Literal["word order", "all at once", "attention cost", "cache"]
+type Topic = Literal["word order", "continuation", "all at once", "attention cost", "cache"]
 
 
 class Encoding(NamedTuple):
@@ -55,6 +57,10 @@ class WordOrder(NamedTuple):
     without_positions: Reordering
 
 
+class Continuation(NamedTuple):
+    favourites: tuple[Candidate, ...]  # each after those before it
+
+
 class Timing(NamedTuple):
     tokens: int  # that went through the decoder
     seconds: float
@@ -89,4 +95,4 @@ class CacheSaving(NamedTuple):
     bytes_per_token: int
 
 
-type Demonstration = WordOrder | AllAtOnce | AttentionCost | CacheSaving
+type Demonstration = WordOrder | Continuation | AllAtOnce | AttentionCost | CacheSaving

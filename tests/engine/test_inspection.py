@@ -75,6 +75,9 @@ def test_every_family_can_be_inspected(checkpoints, variant, engine):
     lines = model_lines(model.info, spec, 9, canvas) + head_map(profile_heads(model), 0, 1, canvas)
     for layer in (0, len(spec.layers) - 1):
         journey = Journey(trace.walk(layer, 3), spec, tokens, len(IDS) - 1, layer, 3, None)
+        if work := journey.walk.arithmetic:
+            score = journey.walk.scores[work.source]
+            assert work.score == pytest.approx(score, abs=1e-4 if exact else 0.02)
         lines += [line for n in range(len(STOPS)) for line in stop_lines(journey, n, canvas)]
     told = " ".join(" ".join(line.plain for line in lines).split())
     assert ("learned vector for each position" in told) == (variant == "gpt2")

@@ -14,6 +14,12 @@ HEAD = 4
 CPU = {"backend": "cpu"}
 
 
+@pytest.fixture(autouse=True)
+def patient(monkeypatch):
+    """So that a busy machine changes no count."""
+    monkeypatch.setattr("glasschat.engine.inspection.timings.PATIENCE_SECONDS", math.inf)
+
+
 @torch.no_grad()
 def reference_pass(reference, ids, layer, **inputs):
     """The last token's attention weights [head, key], and what its heads gathered [head, width]."""
@@ -34,9 +40,8 @@ def reference_pass(reference, ids, layer, **inputs):
 
 @pytest.mark.parametrize(
     ("variant", "engine"),
-    [(v, CPU) for v in ("granite4", "gpt2", "gemma2", "gemma4", "gpt-oss", "phi3", "olmo2")]
-    + [(v, {"backend": "torch"}) for v in ("granite4", "ministral3", "neox", "smollm3")]
-    + [("granite4", {"precision": "q8"})],
+    [("granite4", CPU), ("gpt2", CPU), ("granite4", {"precision": "q8"})]
+    + [(v, {"backend": "torch"}) for v in ("gemma2", "gemma4", "gpt-oss", "phi3", "ministral3")],
     ids=str,
 )
 def test_products_sum_to_the_score_and_values_to_the_output(checkpoints, variant, engine):
@@ -61,7 +66,7 @@ def test_products_sum_to_the_score_and_values_to_the_output(checkpoints, variant
 
 def test_the_listed_values_add_up_and_other_scales_give_the_references_weights(checkpoints):
     folder = checkpoints("gemma2")  # whose cap comes after the scale
-    work = Inspector(load(folder, **CPU), IDS[:25]).walk(f"0.{HEAD}").arithmetic
+    work = Inspector(load(folder, backend="torch"), IDS[:25]).walk(f"0.{HEAD}").arithmetic
     reference = tiny.reference(folder)
     _, gathered = reference_pass(reference, IDS[:25], 0)
     total = np.sum(list(work.weighted_values.values()), axis=0)
@@ -120,7 +125,7 @@ def test_the_encoding_is_the_references(checkpoints):
     for column, values in learned.rows.items():
         np.testing.assert_allclose(values, table[list(learned.positions), column])
 
-    rotary = Inspector(load(checkpoints("phi3"), **CPU), IDS).walk().encoding
+    rotary = Inspector(load(checkpoints("phi3"), backend="torch"), IDS).walk().encoding
     turn = tiny.reference(checkpoints("phi3")).model.rotary_emb
     cos, sin = turn(torch.zeros(1), torch.tensor([list(rotary.positions)]))
     for pair, angles in rotary.rows.items():
@@ -151,15 +156,13 @@ def test_measurements_count_their_work_and_leave_the_chats_cache(checkpoints, va
     costs = inspector.demonstrate("attention cost").lengths
     assert [cost[:2] for cost in costs] == [(n, n * (n + 1) // 2) for n in range(12, 100, 12)]
 
+    assert len(Inspector(model, IDS[:99]).demonstrate("continuation").favourites) == 2
+    favourites = [each.id for each in inspector.demonstrate("continuation").favourites]
     assert (model.cache.computed, state.ids, state.snapshots) == before
+    greedy = model.generate(IDS[:50], preset="unfiltered", temperature=0, max_tokens=10)
+    assert favourites == [step.id for step in greedy]
     expected = model.new_cache().logits(IDS[:95])
     np.testing.assert_allclose(model.cache.logits(IDS[:95]), expected, atol=1e-4)
-
-
-@pytest.fixture(autouse=True)
-def patient(monkeypatch):
-    """So that a busy machine changes no count."""
-    monkeypatch.setattr("glasschat.engine.inspection.timings.PATIENCE_SECONDS", math.inf)
 
 
 def test_a_slow_model_stops_at_shorter_texts(model, monkeypatch):

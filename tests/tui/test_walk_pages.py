@@ -67,6 +67,8 @@ def test_every_stop_fits_and_tells_of_its_model(checkpoints, variant, length, la
             lines = stop_lines(found[name], number, canvas)
             assert len(lines) <= canvas.height, name
             assert max(line.cell_len for line in lines) <= canvas.width, name
+    for name in (NAMES[0], NAMES[-1]):  # the tour's hints take a row there
+        assert len(page(found, name, SMALL.sized(height=18))) <= 18
     for name in NAMES:
         assert page(found, name, Canvas(17, 1, Palette()))
 
@@ -95,6 +97,13 @@ def test_the_diagram_marks_where_we_are_without_colour(model):
         assert re.findall(r"┃ *(\S+) *┠", "\n".join(page(found, name, LARGE))) == [block]
 
 
+def test_the_command_gives_the_worked_score(cli, folder):
+    lines = cli("inspect", "walk", "the cat sat", "--head", "1.2", "--json", "-m", folder).lines
+    attention, work, end = lines[-3:]
+    assert (attention["type"], work["type"], end["type"]) == ("attention", "arithmetic", "end")
+    assert sum(work["products"]) / 12**0.5 == pytest.approx(attention["scores"][1], abs=1e-4)
+
+
 async def test_the_tour_ends_at_the_favourite_and_measures_only_at_those_stops(folder, model):
     flags = {"temperature": 100, "preset": "unfiltered", "seed": 1}
     tour = {"tour": "the blue table"}
@@ -112,9 +121,9 @@ async def test_the_tour_ends_at_the_favourite_and_measures_only_at_those_stops(f
         inspector.action_stop(NAMES.index("next token"))
         best = model.generate("the blue table").peek().top[0]
         await app.sees(f"Take the favourite, {quoted_token(best.piece)}")
-        assert topics == []
+        assert topics == ["continuation"]
         await app.press("space")
         await app.sees("4 tokens took")
         await app.press("l")
         await app.sees("‹layer 1›")
-        assert topics == ["all at once"]
+        assert topics == ["continuation", "all at once"]

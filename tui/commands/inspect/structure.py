@@ -76,17 +76,22 @@ def walk(layer: int | None, head: str | None, **flags: Any) -> None:
         each = canvas.sized(height=STOP_ROWS)
         lines = []
         for index, stop in enumerate(STOPS):
-            topic = stop.topic_for(spec)
+            topic = stop.topic_for(journey)
             shown = view.inspector.demonstrate(topic) if topic else None
             lines += [*stop_lines(journey._replace(demonstration=shown), index, each), Text()]
         return lines
 
     scores = [score if math.isfinite(score) else None for score in found.scores]
+    worked = []
+    if work := found.arithmetic:
+        fields = ("source", "query", "key", "products", "score", "output")
+        worked.append({"type": "arithmetic"} | {name: getattr(work, name) for name in fields})
     view.present(
         draw,
         [
             *({"type": "vector", "name": name, **v._asdict()} for name, v in found.vectors.items()),
             {"type": "attention", "scores": scores, "weights": found.weights},
+            *worked,
             {"type": "end", "logits": found.logits, "top": list(map(candidate_json, found.top))},
         ],
     )

@@ -50,6 +50,11 @@ class Journey(NamedTuple):
         return self.tokens[: self.position + 1]
 
     @property
+    def drawn(self) -> bool:
+        """Whether a random number chose the next token."""
+        return bool(self.following and self.following.draw)
+
+    @property
     def word(self) -> str:
         return self.quoted(self.position)
 

@@ -80,10 +80,12 @@ def word_order(journey: Journey, order: WordOrder) -> Lesson:
         f"A sum does not care about order. Here is what attention in layer {order.layer} gathers "
         f"for {journey.word}, with the {len(order.written) - 1} tokens before it shuffled. "
     )
-    if spec.learned_positions or mixer.rotary:
-        words += "Without positions it cannot tell the two texts apart. With them, it can."
-    else:
+    if not (spec.learned_positions or mixer.rotary):
         words += "This layer has no positions to take away, and cannot tell the texts apart."
+    elif order.with_positions.change:  # edits may have silenced every head
+        words += "Without positions it cannot tell the two texts apart. With them, it can."
+    if len(order.written) <= journey.position:
+        words += " Earlier tokens are left out."
     if order.layer:
-        words += " The recurrent layers before it know the order anyway, and are skipped."
+        words += " Recurrent layers before it, which know the order, are skipped."
     return Lesson(words, partial(_picture, order, mixer), order.layer)

@@ -3,15 +3,19 @@
 import math
 from functools import partial
 
+from rich.cells import cell_len
 from rich.text import Text
 
-from glasschat.engine.steps import Step, Token
+from glasschat.engine.inspection.walk_results import Continuation
+from glasschat.engine.steps import Step
 from glasschat.tui.drawing.candidates import all_candidates, draw_bar, stage_summary
 from glasschat.tui.drawing.canvas import Canvas
 from glasschat.tui.drawing.graphs import Bar, bar_chart, dot_chart, percent_tick
 from glasschat.tui.drawing.text import percent, quoted_token, token_label
 from glasschat.tui.drawing.walk.journey import Journey, Lesson
-from glasschat.tui.drawing.walk.token_boxes import token_boxes
+
+ODDS_WIDTH = 10  # with the brackets around a favourite
+SHORTEST_LEAD_IN = 12
 
 
 def logits(journey: Journey) -> Lesson:
@@ -61,12 +65,30 @@ def _draw(step: Step, canvas: Canvas) -> list[Text]:
     return lines + bar_chart(bars, canvas.without(lines), percent_tick)
 
 
-def _longer_text(journey: Journey, canvas: Canvas) -> list[Text]:
-    best = journey.walk.top[0]
-    return token_boxes([*journey.read, Token(best.id, best.piece)], canvas)
+def _staircase(journey: Journey, continuation: Continuation, canvas: Canvas) -> list[Text]:
+    """A row for each pass. All begin at one token, so that the text is seen to grow."""
+    palette = canvas.palette
+    room = canvas.width - ODDS_WIDTH
+    favourites = continuation.favourites[: max(1, canvas.height - 1)]
+    labels = [token_label(each.piece) for each in favourites]
+    while len(labels) > 1 and cell_len("".join(labels)) > room - SHORTEST_LEAD_IN:
+        labels.pop()
+    text = "".join(token_label(token.piece) for token in journey.read[-canvas.width :])
+    if cell_len(text) > (kept := max(1, room - cell_len("".join(labels)))):
+        while cell_len(text) >= kept:
+            text = text[1:]
+        text = f"…{text}"
+    lines = [canvas.muted("chance  what it has read, and [its favourite]")]
+    spaced = canvas.height > 2 * len(labels)
+    for label, favourite in zip(labels, favourites, strict=False):
+        chance = f"{percent(math.exp(favourite.logprob)):>6}  "
+        lines += [Text()] * spaced
+        lines.append(Text.assemble(chance, text, (f"[{label}]", palette.heading)))
+        text += label
+    return lines
 
 
-def next_token(journey: Journey) -> Lesson:
+def next_token(journey: Journey, continuation: Continuation | None = None) -> Lesson:
     favourite = quoted_token(journey.walk.top[0].piece)
     again = "That token joins the text, and the whole journey begins again for the one after it."
     step = journey.following
@@ -81,7 +103,8 @@ def next_token(journey: Journey) -> Lesson:
         f"Take the favourite, {favourite}. {again} A chat usually draws by the odds instead, "
         "which is why its replies vary."
     )
+    assert continuation is not None
     after = journey.position + 1
     if after < len(journey.tokens) and journey.tokens[after].id != journey.walk.top[0].id:
         words += f" This text in fact goes on with {journey.quoted(after)}."
-    return Lesson(words, partial(_longer_text, journey))
+    return Lesson(words, partial(_staircase, journey, continuation))

@@ -17,6 +17,7 @@ from glasschat.weights.layers import DeltaNet, ShortConvolution
 QUERY_MARGIN = 12
 NARROWEST_SCORE = 8
 WIDEST_SCORE = 14
+FEWEST_TALL_ROWS = 9
 STRUCK = Style(strike=True)
 
 
@@ -110,6 +111,8 @@ def _mask_grid(journey: Journey, canvas: Canvas) -> list[Text]:
     pairs = journey.arithmetic.pairs
     room = canvas.width - QUERY_MARGIN
     count = max(1, min(len(pairs.positions), room // NARROWEST_SCORE, canvas.height - 2))
+    if FEWEST_TALL_ROWS <= (tall := (canvas.height - 2) // 2) < count:
+        count = tall  # a token or two fewer, in rows that fill the height
     positions = pairs.positions[-count:]
     width = max(2, min(WIDEST_SCORE, room // count))
     height = max(1, min(3, (canvas.height - 2) // count))

@@ -1,6 +1,5 @@
 """What it all costs, as timed just now on the loaded model."""
 
-from collections.abc import Sequence
 from functools import partial
 from itertools import accumulate
 
@@ -69,11 +68,6 @@ def all_at_once(journey: Journey, run: AllAtOnce) -> Lesson:
     return Lesson(words, partial(_timeline, run))
 
 
-def _time_chart(title: str, detail: str, bars: Sequence[Bar], canvas: Canvas) -> list[Text]:
-    heading = [canvas.titled(title, detail)]
-    return heading + bar_chart(bars, canvas.without(heading), _time_tick)
-
-
 def attention_cost(journey: Journey, cost: AttentionCost) -> Lesson:
     longest = cost.lengths[-1]
     half = cost.lengths[(len(cost.lengths) - 1) // 2]
@@ -84,7 +78,7 @@ def attention_cost(journey: Journey, cost: AttentionCost) -> Lesson:
     if window := journey.spec.attention_layers[cost.layer].window:
         words += f" This model's window ends that growth at {plural(window, 'token')}."
     words += (
-        f" Timed just now on your text, repeated: {half.length:,} tokens took "
+        f" Timed just now on your text, cut or repeated: {half.length:,} tokens took "
         f"{_time(half.seconds)}, and {longest.length:,} took {_time(longest.seconds)}"
     )
     words += f", {longest.seconds / half.seconds:.1f} times as long." if half.seconds else "."
@@ -97,9 +91,15 @@ def attention_cost(journey: Journey, cost: AttentionCost) -> Lesson:
         )
         for each in cost.lengths
     ]
-    title = f"Scores and sums in layer {cost.layer}:"
-    detail = "its time, minus that of a run that skips them"
-    return Lesson(words, partial(_time_chart, title, detail, bars), cost.layer)
+
+    def picture(canvas: Canvas) -> list[Text]:
+        title = canvas.titled(
+            f"Scores and sums in layer {cost.layer}:",
+            "its time, minus that of a run that skips them",
+        )
+        return [title, *bar_chart(bars, canvas.without([title]), _time_tick)]
+
+    return Lesson(words, picture, cost.layer)
 
 
 def cache(journey: Journey, saving: CacheSaving) -> Lesson:
@@ -110,20 +110,18 @@ def cache(journey: Journey, saving: CacheSaving) -> Lesson:
         kept = "what the layers made of it never changes. A cache keeps that"
     longest = saving.lengths[-1]
     words = (
-        f"No token sees a later one, so {kept}. Each new "
-        f"token is then the only one to compute. Timed just now, after {longest.length:,} tokens "
-        f"the next took {_time(longest.with_cache.seconds)} with the cache and "
-        f"{_time(longest.without_cache.seconds)} without."
+        f"No token sees a later one, so {kept}. Timed just now on your text, cut or repeated: after "
+        f"{longest.length:,} tokens, one more took {_time(longest.with_cache.seconds)} with the "
+        f"cache, and {_time(longest.without_cache.seconds)} computing them all again."
     )
 
     def picture(canvas: Canvas) -> list[Text]:
         bars = []
-        for length, without, cached in saving.lengths:
-            text = f"after {plural(length, 'token')}"
-            label = f"no cache: {without.tokens} computed"
-            bars.append(Bar(without.seconds, _time(without.seconds), label, text))
+        for length, without, cached in saving.lengths[-max(1, (canvas.height - 2) // 2) :]:
+            text = plural(length, "token")
+            bars.append(Bar(without.seconds, _time(without.seconds), "no cache", text))
             label = f"cache: {cached.tokens} computed"
             bars.append(Bar(cached.seconds, _time(cached.seconds), label, "", BOLD))
-        return _time_chart("The time for one more token,", "in your text, repeated", bars, canvas)
+        return bar_chart(bars, canvas, _time_tick)
 
     return Lesson(words, picture)

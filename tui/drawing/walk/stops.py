@@ -5,9 +5,17 @@ from typing import NamedTuple
 
 from glasschat.engine.inspection.results import why_no_attention_map
 from glasschat.engine.inspection.walk_results import Topic
-from glasschat.tui.drawing.walk import inputs, order, outputs, scores, speed, stream, weights
+from glasschat.tui.drawing.walk import (
+    inputs,
+    order,
+    outputs,
+    position,
+    scores,
+    speed,
+    stream,
+    weights,
+)
 from glasschat.tui.drawing.walk.journey import Journey, Lesson, Place
-from glasschat.weights.spec import ModelSpec
 
 
 class Stop(NamedTuple):
@@ -17,18 +25,23 @@ class Stop(NamedTuple):
     of_attention: bool = False
     topic: Topic | None = None  # of the demonstration, which is run only for this stop
 
-    def topic_for(self, spec: ModelSpec) -> Topic | None:
-        return self.topic if spec.attention_layers or not self.of_attention else None
+    def topic_for(self, journey: Journey) -> Topic | None:
+        """None where there is nothing to run."""
+        if self.of_attention and not journey.spec.attention_layers:
+            return None
+        if self.topic == "continuation" and journey.drawn:  # the draw is shown in its place
+            return None
+        return self.topic
 
     def lesson(self, journey: Journey) -> Lesson:
         # A demonstration finds a layer with attention for itself.
         layer = None if self.topic else journey.layer
         if self.of_attention and (reason := why_no_attention_map(journey.spec, layer)):
             return Lesson(reason)
-        if self.topic is None:
+        if self.topic_for(journey) is None:
             return self.tell(journey)
         if journey.demonstration is None:
-            return Lesson("Measuring…")
+            return Lesson("Running the model…")
         return self.tell(journey, journey.demonstration)
 
 
@@ -36,7 +49,7 @@ STOPS = (
     Stop("the model", None, inputs.overview),
     Stop("tokens", "tokens", inputs.tokens),
     Stop("embedding", "embedding", inputs.embedding),
-    Stop("position", "embedding", inputs.position),
+    Stop("position", "embedding", position.position),
     Stop("norm", "mixer", stream.norm),
     Stop("query, key and value", "mixer", scores.projections),
     Stop("one score", "mixer", scores.one_score, of_attention=True),
@@ -50,7 +63,7 @@ STOPS = (
     Stop("further layers", "layers", stream.further_layers),
     Stop("logits", "logits", outputs.logits),
     Stop("probabilities", "logits", outputs.probabilities),
-    Stop("next token", "next", outputs.next_token),
+    Stop("next token", "next", outputs.next_token, topic="continuation"),
     Stop("all at once", "tokens", speed.all_at_once, topic="all at once"),
     Stop(
         "attention's cost", "mixer", speed.attention_cost, of_attention=True, topic="attention cost"

@@ -110,7 +110,9 @@ def further_layers(journey: Journey) -> Lesson:
     likeness = journey.walk.likeness
 
     def picture(canvas: Canvas) -> list[Text]:
-        title = canvas.titled("How like its final form the stream is,", "as a cosine: 1 is alike")
+        title = canvas.titled(
+            "How like its final form the stream is,", "from 0 (unrelated) to 1 (alike)"
+        )
         chart = canvas.without([title])
         if min(likeness) < 0:
             return [title, *signed_column_chart(likeness, "layer", chart)]

@@ -17,6 +17,7 @@ AXIS_WIDTH = 8
 FEWEST_ROWS = 3  # a title, and a row for each sign
 MOST_ROWS_A_SIDE = 12
 TICK_EVERY = 8
+NARROWEST_WITH_GAPS = 60
 DEPTHS = " ▔▔▀▀▀███"  # by eighths: blocks that hang from the top come in only three sizes
 
 
@@ -45,7 +46,8 @@ class _Columns:
         known = min(len(panel.values) for panel in panels)
         # A vector that must be cut anyway is cut to where its columns can stand apart.
         fits = max(panel.length for panel in panels) <= min(cells, known)
-        self.count = known if fits else max(1, min(known, cells // 2))
+        apart = cells // 2 if cells >= NARROWEST_WITH_GAPS else cells
+        self.count = known if fits else min(known, apart)
         pitch = cells // self.count
         self._gap = int(pitch > 1)
         width = pitch * self.count if self._gap else cells
@@ -79,6 +81,8 @@ class _Columns:
         title = Text.assemble((panel.title, BOLD))
         first = ", ".join(f"{round(value, 3) + 0.0:.3g}" for value in panel.values[:2])
         sizes = f"{panel.length:,} numbers"
+        if self.count < panel.length:
+            sizes = f"{self.count} of {sizes}"
         for facts in (f"{sizes}: {first}, …", sizes):
             if title.cell_len + len(facts) + 2 <= self._canvas.width:
                 return spread(title, self._canvas.muted(facts), self._canvas.width)

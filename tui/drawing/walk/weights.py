@@ -18,6 +18,7 @@ from glasschat.tui.drawing.walk.scores import scale_label
 
 NAME_WIDTH = 12
 LARGEST_PLAIN_SCORE = 9  # e to a greater power is too long a number to read
+LONGEST_VALUE_NAME = 9
 VALUES_MARGIN = 19
 VALUES_MARGIN_ROWS = 4  # the axis, the sum, the readout and the legend
 
@@ -78,14 +79,13 @@ def _by_scale(journey: Journey, canvas: Canvas) -> list[Text]:
 
 def scale(journey: Journey) -> Lesson:
     mixer = journey.attention
-    root = f"√{mixer.head_width}"
     verdict = "So does this one."
     if not math.isclose(mixer.scale, mixer.head_width**-0.5):
         verdict = f"This one was trained with a scale of its own, {scale_label(mixer.scale)}."
     words = (
-        "Why scale? By chance alone, a sum of d products is about √d times the size of one: "
-        f"here {root} = {mixer.head_width**0.5:.3g}. Scores that far apart tend to give one token "
-        f"nearly all the attention, so most models multiply by 1/√d. {verdict}"
+        f"Why scale? Call the number of products d, here {mixer.head_width}. By chance alone their "
+        f"sum is about √d = {mixer.head_width**0.5:.3g} times the size of one. Scores so far apart "
+        f"tend to give one token all the attention, so most models multiply by 1/√d. {verdict}"
     )
     return Lesson(words, partial(_by_scale, journey))
 
@@ -143,6 +143,12 @@ def softmax(journey: Journey) -> Lesson:
     return Lesson(words, partial(_softmax_table, journey))
 
 
+def _shortened(label: str) -> str:
+    text = Text(label)
+    text.truncate(LONGEST_VALUE_NAME, overflow="ellipsis")
+    return text.plain
+
+
 def _values_map(journey: Journey, canvas: Canvas) -> list[Text]:
     work = journey.arithmetic
     weights = journey.walk.weights
@@ -150,7 +156,7 @@ def _values_map(journey: Journey, canvas: Canvas) -> list[Text]:
     count = max(1, min(len(work.output), (canvas.width - VALUES_MARGIN) // 2))
     output = work.output[:count]
     rows = [work.weighted_values[position][:count] for position in shown]
-    labels = [f"{journey.label(n)[:9]} × {percent(weights[n]):>5}" for n in shown]
+    labels = [f"{_shortened(journey.label(n))} × {percent(weights[n]):>5}" for n in shown]
     if rest := len(weights) - len(shown):
         listed = map(math.fsum, zip(*rows, strict=True))
         rows.append(tuple(total - part for total, part in zip(output, listed, strict=True)))
@@ -166,7 +172,7 @@ def _values_map(journey: Journey, canvas: Canvas) -> list[Text]:
         rows,
         Axis("token", [*labels, "sum ="], of_tokens=True),
         numbered("number", range(count)),
-        scale_for((value for row in rows for value in row), "weight × value", is_signed=True),
+        scale_for((value for row in rows for value in row), "", is_signed=True),
         readout,
         lambda row, column: {},
     )

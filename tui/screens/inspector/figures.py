@@ -43,7 +43,7 @@ async def fetch_walk(state: InspectorState, engine: CachedEngine, size: Size) ->
     head = state.head or 0
     walk = await engine.ask(requests.WalkThrough(state.reading, layer, head))
     journey = Journey(walk, state.spec, state.tokens, state.position, layer, head, state.following)
-    topic = STOPS[state.stop].topic_for(state.spec)
+    topic = STOPS[state.stop].topic_for(journey)
     if topic is None:
         return Figure(partial(stop_lines, journey, state.stop))
     request = requests.Demonstrate(state.reading, topic)
