@@ -171,7 +171,7 @@ async def test_every_view_of_the_inspector(open_chat):
         await app.answer("9 1")
         await app.sees("Layers run from 0 to 3")
         expected = [
-            "1 of 16: text",
+            "1 of 21: the model",
             "Top sources",
             "query",
             "induction",

@@ -15,9 +15,9 @@ from glasschat.tui.drawing.walk.vectors import with_vectors
 def overview(journey: Journey) -> Lesson:
     spec = journey.spec
     words = (
-        "A language model does one thing: it reads a text and guesses what comes next. This is "
-        f"the whole of it, with {spec.parameters:,} numbers that it learned in training. "
-        f"We follow {journey.word} from left to right."
+        f"We follow {journey.word} through a language model, from left to right. It does one "
+        "thing: it reads a text and guesses what comes next. This is the whole of it, with "
+        f"{spec.parameters:,} numbers that it learned in training."
     )
     meanings = {
         "tokens": "the text, cut into words and parts of words",

@@ -110,9 +110,9 @@ def cache(journey: Journey, saving: CacheSaving) -> Lesson:
         kept = "what the layers made of it never changes. A cache keeps that"
     longest = saving.lengths[-1]
     words = (
-        f"No token sees a later one, so {kept}. Timed just now on your text, cut or repeated: after "
-        f"{longest.length:,} tokens, one more took {_time(longest.with_cache.seconds)} with the "
-        f"cache, and {_time(longest.without_cache.seconds)} computing them all again."
+        f"No token sees a later one, so {kept}. Timed just now on your text, cut or repeated: "
+        f"after {longest.length:,} tokens, one more took {_time(longest.with_cache.seconds)} "
+        f"with the cache, and {_time(longest.without_cache.seconds)} computing them all again."
     )
 
     def picture(canvas: Canvas) -> list[Text]:
