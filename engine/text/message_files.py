@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -16,7 +16,7 @@ EXPORT_VERSIONS = (1, 2, 3, 4)
 MAX_MESSAGES_BYTES = 16 << 20
 LIST_KEYS = ("messages", "conversations", "conversation", "contents")
 SYSTEM_KEYS = ("system", "system_prompt", "system_instruction", "systeminstruction")
-_GAP = re.compile(r"[\s\ufeff]*")  # files joined with `cat` keep their BOMs
+_VALUE_START = re.compile(r"[^\s\ufeff]")  # files joined with `cat` keep their BOMs
 
 
 def read_messages(path: str | Path) -> Prompt:
@@ -42,7 +42,7 @@ def _only_prompt(conversations: list[dict[str, Any]], name: str) -> Prompt:
             "store them all with `glasschat history import`."
         )
     if is_export(conversations[0]):
-        return _current_branch(conversations[0], name)
+        return current_branch(conversations[0], name)
     return messages_of(conversations[0], name)
 
 
@@ -54,22 +54,26 @@ def read_conversations(stream: BinaryIO, name: str, limit: int) -> list[dict[str
         if EXPORT_FORMAT.encode() not in data[:100]:
             raise too_large(name, limit)
         data += stream.read()
-    values = _parse_values(decode(data, name), name)
+    values = [value for _, value in values_by_line(decode(data, name), name)]
     if len(values) == 1 and isinstance(values[0], list):
         values = values[0]
     return _conversations_in(values, name)
 
 
 def _conversations_in(values: list[Any], name: str) -> list[dict[str, Any]]:
-    conversations = [found for value in values if (found := _as_conversation(value))]
+    conversations = [found for value in values if (found := as_conversation(value))]
     if not conversations:
         return [{"messages": _without_progress_lines(values)}]
     if len(conversations) < len(values):
         raise UsageError(f"{name} mixes single messages with whole conversations. Keep one kind.")
     for export in filter(is_export, conversations):
-        if export.get("version") not in EXPORT_VERSIONS:
-            raise UsageError(f"{name} is from a newer glasschat. Upgrade glasschat to read it.")
+        check_version(export, name)
     return conversations
+
+
+def check_version(export: dict[str, Any], name: str) -> None:
+    if export.get("version") not in EXPORT_VERSIONS:
+        raise UsageError(f"{name} is from a newer glasschat. Upgrade glasschat to read it.")
 
 
 def is_export(conversation: dict[str, Any]) -> bool:
@@ -102,28 +106,33 @@ def messages_of(conversation: dict[str, Any], name: str) -> list[Message]:
     return messages
 
 
-def _parse_values(text: str, name: str) -> list[Any]:
-    def skip_gap(position: int) -> int:
-        gap = _GAP.match(text, position)
-        return gap.end() if gap else position
-
-    decoder, values, position = json.JSONDecoder(), [], skip_gap(0)
-    try:
-        while position < len(text):
-            value, end = decoder.raw_decode(text, position)
-            values.append(value)
-            position = skip_gap(end)
-    except RecursionError:
-        raise UsageError(f"{name} is nested too deeply to be read. Check the file.") from None
-    except ValueError as error:
-        advice = "Correct it."
-        if text.startswith(("# ", "<!doctype html>")):
-            advice = "Markdown and HTML are for people to read: export the conversation as .json."
-        raise UsageError(f"{name} is not valid JSON or JSON lines: {error}. {advice}") from error
-    return values
+def values_by_line(text: str, name: str) -> Iterator[tuple[int, Any]]:
+    """Each JSON value of a text, with the number of the line on which it begins."""
+    decoder = json.JSONDecoder()
+    line = 1
+    start = end = 0
+    while found := _VALUE_START.search(text, end):
+        line += text.count("\n", start, found.start())
+        start = found.start()
+        try:
+            value, end = decoder.raw_decode(text, start)
+        except RecursionError:
+            raise UsageError(f"{name} is nested too deeply to be read. Check the file.") from None
+        except ValueError as error:
+            raise _invalid_json(text, name, line, error) from error
+        yield line, value
 
 
-def _as_conversation(value: Any) -> dict[str, Any] | None:
+def _invalid_json(text: str, name: str, line: int, error: ValueError) -> UsageError:
+    advice = "Correct it."
+    if text.startswith(("# ", "<!doctype html>")):
+        advice = "Markdown and HTML are for people to read: export the conversation as .json."
+    # A line that was cut short is noticed only on the next.
+    begun = "" if getattr(error, "lineno", 0) == line else f", in what begins on line {line}"
+    return UsageError(f"{name} is not valid JSON or JSON lines: {error}{begun}. {advice}")
+
+
+def as_conversation(value: Any) -> dict[str, Any] | None:
     if isinstance(value, list):
         return {"messages": value}
     fields = folded_keys(value)
@@ -147,7 +156,7 @@ def _without_progress_lines(values: list[Any]) -> list[Any]:
     return entries
 
 
-def _current_branch(export: dict[str, Any], name: str) -> Prompt:
+def current_branch(export: dict[str, Any], name: str) -> Prompt:
     try:
         entries = export["messages"]
         shown_child: dict[int | None, int] = {}

@@ -1,1 +1,1 @@
-"""Training a small model from a text file, with the same decoder."""
+"""Training with the same decoder: a small model from nothing, or a LoRA adapter for any model."""

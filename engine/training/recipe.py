@@ -1,16 +1,34 @@
-"""What to train, and what is reported along the way."""
+"""What to train: the settings of each kind of run."""
 
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from dataclasses import asdict, dataclass
+from typing import Any
 
 from glasschat.weights.common.errors import UsageError
 
 HEAD_WIDTH = 32
 MAX_CORPUS_BYTES = 64 << 20
+RANGES = {
+    "steps": (1, 10**7),
+    "vocab_size": (257, 65536),
+    "width": (HEAD_WIDTH, 1024),
+    "layers": (1, 24),
+    "rank": (1, 256),
+    "batch": (1, 256),
+    "learning_rate": (1e-6, 1),
+    "seed": (0, 2**32),
+}
+
+
+def _check_ranges(settings: dict[str, Any], longest_context: int) -> None:
+    for name, (low, high) in (RANGES | {"context": (8, longest_context)}).items():
+        if settings.get(name) is not None and not low <= settings[name] <= high:
+            raise UsageError(f"{name.replace('_', '-')} must be from {low:,} to {high:,}.")
 
 
 @dataclass(frozen=True)
 class Recipe:
+    """For a new model. Its fields, in this order, are part of every saved state."""
+
     steps: int = 1500
     vocab_size: int = 2048
     width: int = 128
@@ -21,19 +39,7 @@ class Recipe:
     seed: int = 0
 
     def __post_init__(self) -> None:
-        ranges = {
-            "steps": (1, 10**7),
-            "vocab_size": (257, 65536),
-            "width": (HEAD_WIDTH, 1024),
-            "layers": (1, 24),
-            "context": (8, 2048),
-            "batch": (1, 256),
-            "learning_rate": (1e-6, 1),
-            "seed": (0, 2**32),
-        }
-        for name, (low, high) in ranges.items():
-            if not low <= getattr(self, name) <= high:
-                raise UsageError(f"{name.replace('_', '-')} must be from {low:,} to {high:,}.")
+        _check_ranges(asdict(self), longest_context=2048)
         if self.width % HEAD_WIDTH:
             raise UsageError(f"width must be a multiple of {HEAD_WIDTH}.")
 
@@ -56,8 +62,16 @@ class Recipe:
         }
 
 
-class Checkup(NamedTuple):
-    step: int
-    training_loss: float
-    held_out_loss: float
-    sample: str
+@dataclass(frozen=True)
+class AdapterRecipe:
+    """For a LoRA adapter. What is None follows from the data."""
+
+    steps: int | None = None
+    rank: int = 16
+    context: int | None = None
+    batch: int = 4
+    learning_rate: float = 5e-4
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        _check_ranges(asdict(self), longest_context=32768)

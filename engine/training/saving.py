@@ -1,0 +1,77 @@
+"""A run's folder: the result, and the state from which the run resumes."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+
+from glasschat.engine.training.reports import Checkup
+from glasschat.engine.training.task import Task
+from glasschat.weights.common.atomic import write_file
+from glasschat.weights.common.errors import GlasschatError, UsageError
+
+STATE_FILE = "training_state.safetensors"
+MOMENTS = ("step", "exp_avg", "exp_avg_sq")  # what AdamW keeps for each weight
+
+
+def json_file(values: dict[str, Any]) -> bytes:
+    return json.dumps(values, indent=2).encode()
+
+
+def check_folder(folder: Path) -> None:
+    """Before slow work, whose result could not be saved."""
+    taken = folder.is_file() or any(folder.glob("[!.]*"))
+    if taken and not (folder / STATE_FILE).exists():
+        raise UsageError(
+            f"{folder} holds other files, which would be overwritten. Choose a new folder."
+        )
+    nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+        raise UsageError(f"Cannot write in {nearest}. Choose another folder.")
+
+
+def save_run(
+    folder: Path, task: Task, optimiser: torch.optim.Optimizer, history: list[Checkup]
+) -> None:
+    state = {}
+    for name, weight in task.weights.items():
+        state[name] = weight.detach().cpu()
+        state |= {f"{name}/{key}": optimiser.state[weight][key].cpu() for key in MOMENTS}
+    notes = {"signature": task.signature, "history": json.dumps(history)}
+    folder.mkdir(parents=True, exist_ok=True)
+    # The state goes first, since it marks the folder as ours.
+    write_file(folder / STATE_FILE, save(state, notes), overwrite=True)
+    for name, content in task.files().items():
+        write_file(folder / name, content, overwrite=True)
+
+
+def restore_run(folder: Path, task: Task, optimiser: torch.optim.Optimizer) -> list[Checkup]:
+    """Brings the weights and the optimiser to where they were, and returns the history."""
+    path = folder / STATE_FILE
+    if not path.exists():
+        return []
+    try:
+        with safe_open(path, "pt") as file:
+            notes = file.metadata()
+            if notes["signature"] != task.signature:
+                raise _another_run(folder)
+            state = file.get_tensors()
+        for name, weight in task.weights.items():
+            weight.data.copy_(state[name])
+            # Copies, which do not hold on to the file.
+            moments = {key: state[f"{name}/{key}"].to(weight.device, copy=True) for key in MOMENTS}
+            optimiser.state[weight] = moments
+        return [Checkup(*entry) for entry in json.loads(notes["history"])]
+    except (SafetensorError, json.JSONDecodeError, LookupError, TypeError) as error:
+        raise GlasschatError(f"{path} is damaged. Train into a new folder.") from error
+
+
+def _another_run(folder: Path) -> UsageError:
+    return UsageError(
+        f"{folder} was trained on another text or with other settings. "
+        "Use the same ones to resume, or choose a new folder."
+    )
