@@ -27,6 +27,7 @@ from glasschat.tui.themes import THEMES
 from glasschat.tui.widgets.bindings import binding, textual_keymap
 from glasschat.tui.widgets.messages import Perform, Submit
 lazy from glasschat.tui.actions import HANDLERS, Invocation, views
+lazy from glasschat.tui.screens.encoder import EncoderScreen
 
 SCREENS: dict[str, type[MainScreen]] = {"chat": ChatScreen, "document": DocumentScreen}
 
@@ -57,6 +58,7 @@ class GlassApp(App[None], inherit_bindings=False):
         self.inputs = InputQueue(self, session, super().on_event)
         self._tour = tour
         self._switch_due = False
+        self._encoder_page: EncoderScreen | None = None  # the last one
         for theme in THEMES:
             self.register_theme(theme)
         self.theme = session.settings.theme
@@ -74,6 +76,11 @@ class GlassApp(App[None], inherit_bindings=False):
     @property
     def _wanted_mode(self) -> str:
         return "document" if self.session.state.conversation.raw else "chat"
+
+    @property
+    def _has_encoder(self) -> bool:
+        info = self.session.state.engine.info
+        return info is not None and info.kind == "encoder"
 
     def on_mount(self) -> None:
         session = self.session
@@ -108,8 +115,8 @@ class GlassApp(App[None], inherit_bindings=False):
 
     def _switch_when_due(self) -> None:
         """Not from under a page that is open."""
-        is_due = self.current_mode != self._wanted_mode and len(self.screen_stack) == 1
-        if is_due and not self._switch_due:
+        is_due = self.current_mode != self._wanted_mode or self._has_encoder
+        if is_due and len(self.screen_stack) == 1 and not self._switch_due:
             self._switch_due = True
             self.session.intents.submit(self._switch, cancellable=False)
 
@@ -117,6 +124,10 @@ class GlassApp(App[None], inherit_bindings=False):
         self._switch_due = False
         if len(self.screen_stack) == 1:
             await self.switch_mode(self._wanted_mode)
+            if self._has_encoder:
+                earlier = self._encoder_page.typed if self._encoder_page else None
+                self._encoder_page = EncoderScreen(self.session.state, earlier)
+                await self.push_screen(self._encoder_page)
 
     def on_ready(self) -> None:
         """The pages are imported only once the first screen is up."""

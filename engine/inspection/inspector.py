@@ -12,6 +12,7 @@ from glasschat.engine.api import Model
 from glasschat.engine.inspection import attention, embeddings, experiments, experts, results
 from glasschat.engine.inspection.comparison import compare_ids
 from glasschat.engine.inspection.demonstrations import demonstrate
+from glasschat.engine.inspection.encoders import AnyModel
 from glasschat.engine.inspection.lens import lens
 from glasschat.engine.inspection.maps import Comparison, Lens, Method, Over, Pushes, Sweep, Why
 from glasschat.engine.inspection.results import Subject
@@ -19,7 +20,7 @@ from glasschat.engine.inspection.sweeps import Sweeper
 from glasschat.engine.inspection.trace import Trace
 from glasschat.engine.inspection.trials import read_taps
 from glasschat.engine.inspection.walk_results import Demonstration, Topic
-from glasschat.engine.parts import parse_layer_and_head
+from glasschat.engine.parts import named_head
 from glasschat.engine.text.prompts import AnyPrompt
 from glasschat.weights.common.errors import UsageError
 from glasschat.weights.common.progress import Reporter, ignore_progress
@@ -27,14 +28,6 @@ from glasschat.weights.tensors import Floats, Ids
 
 type Target = str | int | None  # a token's text or `#id`, or its id
 type Head = str | int | None  # `9.6`, a layer alone, or None for all
-
-
-def _layer_and_head(head: Head) -> tuple[int | None, int | None]:
-    if head is None or isinstance(head, int):
-        return head, None
-    if not isinstance(head, str):  # as a float, head 9.10 would be head 9.1
-        raise UsageError(f"Name a head as text, such as '9.6', not as {head!r:.40}.")
-    return parse_layer_and_head(head)
 
 
 class Inspector:
@@ -79,7 +72,7 @@ class Inspector:
 
     def attention(self, head: Head = None, span: tuple[int, int] | None = None) -> Floats:
         """[query, key]. For a layer or for all, the mean of their heads."""
-        layer, number = _layer_and_head(head)
+        layer, number = named_head(head)
         return attention.attention_matrix(self.model, self.ids, layer, number, span, self._report)
 
     def links(self, query: int = -1) -> Floats:
@@ -150,7 +143,7 @@ class Inspector:
         return both[..., 0].astype(np.intp), both[..., 1]
 
     def walk(self, head: Head = None) -> results.Walk:
-        layer, number = _layer_and_head(head)
+        layer, number = named_head(head)
         if layer is None:
             layer = results.first_walked_layer(self.model.checkpoint.spec)
         return self._trace.walk(layer, number or 0)
@@ -178,16 +171,16 @@ def head_profiles(model: Model) -> Floats:
     return shares
 
 
-def neighbours(model: Model, expression: str, count: int = 10) -> results.Neighbours:
+def neighbours(model: AnyModel, expression: str, count: int = 10) -> results.Neighbours:
     return embeddings.neighbours(model.checkpoint, model.tokenizer, expression, count)
 
 
-def word_map(model: Model, words: Sequence[str]) -> Floats:
+def word_map(model: AnyModel, words: Sequence[str]) -> Floats:
     """[different word, 2]"""
     found = embeddings.word_map(model.checkpoint, model.tokenizer, list(words))
     return np.array(found.points, np.float32)
 
 
-def word_drift(model: Model, word: str, first: str, second: str) -> Floats:
+def word_drift(model: AnyModel, word: str, first: str, second: str) -> Floats:
     """[1 + layers]: the cosine between its vectors in the two sentences."""
     return np.array(embeddings.word_drift(model, word, first, second).similarities, np.float32)

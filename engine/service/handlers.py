@@ -8,14 +8,16 @@ from typing import Any
 
 from glasschat.engine.api import Model
 from glasschat.engine.edits import SERVER_TAKES_NO_EDITS, UNEDITED, ModelEdits
+from glasschat.engine.encoders.api import EncoderModel
 from glasschat.engine.generation import stepping
 from glasschat.engine.generation.loop import Generation
 from glasschat.engine.inspection import experiments, scoring
-from glasschat.engine.loader import open_model
+from glasschat.engine.kinds import unsuited
+from glasschat.engine.loader import as_decoder, load_any, open_model
 from glasschat.engine.sampling.report import search_vocabulary
 from glasschat.engine.sampling.sampler import Sampler
 from glasschat.engine.service import requests as ask
-from glasschat.engine.service.inspections import InspectionHandlers
+from glasschat.engine.service.inspections import ForAnyKind, InspectionHandlers
 from glasschat.engine.steps import Step, Token, check_text
 from glasschat.weights.common.errors import GlasschatError, UsageError
 from glasschat.weights.common.progress import Reporter
@@ -28,30 +30,42 @@ FRAME_SECONDS = 0.1  # tokens travel in batches: each one drawn takes a core fro
 class Handlers:
     def __init__(self, report: Reporter) -> None:
         self._report = report
-        self._unedited: Model | RemoteModel | None = None
+        self._unedited: Model | RemoteModel | EncoderModel | None = None
         self._edited: Model | None = None  # the last one asked for, with its cache
         self._edits = UNEDITED  # of the request at hand
         self._inspections = InspectionHandlers(report)
 
     @property
-    def _any_model(self) -> Model | RemoteModel:
+    def _loaded(self) -> Model | RemoteModel | EncoderModel:
         model = self._unedited
         if model is None:
             raise UsageError("No model is loaded. Choose one first.")
         if not self._edits:
             return model
-        if not isinstance(model, Model):
+        if not isinstance(model, Model | EncoderModel):
             raise UsageError(SERVER_TAKES_NO_EDITS)
         if self._edited is None or self._edited.info.edits != self._edits:
-            self._edited = model.with_edits(self._edits, self._report)
+            self._edited = as_decoder(model).with_edits(self._edits, self._report)
         return self._edited
 
     @property
-    def _model(self) -> Model:
-        if not isinstance(model := self._any_model, Model):
+    def _writer(self) -> Model | RemoteModel:
+        if isinstance(model := self._loaded, EncoderModel):
+            raise unsuited(model.info.name, model.checkpoint.spec)
+        return model
+
+    @property
+    def _local(self) -> Model | EncoderModel:
+        if not isinstance(model := self._loaded, Model | EncoderModel):
             raise UsageError(
                 "A server cannot supply this view. Load a model on this machine for it."
             )
+        return model
+
+    @property
+    def _model(self) -> Model:
+        if isinstance(model := self._local, EncoderModel):
+            raise unsuited(model.info.name, model.checkpoint.spec)
         return model
 
     def handle(self, request: ask.Request[Any], edits: ModelEdits = UNEDITED) -> Iterator[Any]:
@@ -82,20 +96,21 @@ class Handlers:
     def _answer(self, request: ask.Request[Any]) -> Any:
         match request:
             case ask.Load(options):
-                self._unedited = open_model(options, self._report)
+                load = load_any if options.server is None else open_model
+                self._unedited = load(options, self._report)
                 self._edited = None
                 return self._unedited.info
             case ask.Describe():
-                return self._any_model.info
+                return self._loaded.info
             case ask.CheckSettings(sampling):
                 if isinstance(self._unedited, Model):
                     Sampler(sampling, 0, self._unedited.tokenizer)
-                elif self._unedited:
+                elif self._unedited and not isinstance(self._unedited, EncoderModel):
                     self._unedited.check_settings(sampling)
                 return None
             case ask.CountTokens(text):
                 check_text(text)
-                return len(self._model.tokenizer.encode(text))
+                return len(self._local.tokenizer.encode(text))
             case ask.SearchVocabulary(place, query, offset, count):
                 source = self._model.source(*place, None, self._report)
                 tokenizer = self._model.tokenizer
@@ -107,6 +122,12 @@ class Handlers:
                 ]
             case ask.Compare(before, after):
                 return experiments.shift(self._model, self._logits(before), self._logits(after))
+            case ask.Judge(text, top):
+                encoder = self._local
+                assert isinstance(encoder, EncoderModel)
+                return encoder.verdict(text, top)
+        if isinstance(request, ForAnyKind):
+            return self._inspections.answer_for_any_kind(self._local, request)
         return self._inspections.answer(self._model, request)
 
     def _ids(self, place: ask.Place) -> list[int]:
@@ -127,13 +148,13 @@ class Handlers:
 
     def _generation(self, place: ask.Place) -> Generation:
         prompt, sampling, prefix, dropped = place
-        return self._any_model.generate(
+        return self._writer.generate(
             prompt, sampling, prefix=prefix, dropped=dropped, report=self._report
         )
 
     def _sample(self, request: ask.Sample) -> Iterator[dict[int, ask.Written]]:
         prompt, sampling, prefix, dropped = request.place
-        batch = self._any_model.sample(
+        batch = self._writer.sample(
             prompt, request.count, sampling, prefix=prefix, dropped=dropped, report=self._report
         )
         unsent: dict[int, ask.Written] = {}

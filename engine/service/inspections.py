@@ -8,6 +8,7 @@ from glasschat.engine.api import Model
 from glasschat.engine.inspection import attention, embeddings, experiments, experts
 from glasschat.engine.inspection.comparison import compare_ids
 from glasschat.engine.inspection.demonstrations import demonstrate
+from glasschat.engine.inspection.encoders import AnyModel, attention_of
 from glasschat.engine.inspection.lens import lens
 from glasschat.engine.inspection.maps import Sweep
 from glasschat.engine.inspection.results import Subject
@@ -18,6 +19,7 @@ from glasschat.engine.sampling.report import search_vocabulary
 from glasschat.engine.service import requests as ask
 from glasschat.weights.common.progress import Reporter
 
+ForAnyKind = ask.MapAttention | ask.FindNeighbours | ask.MapWords | ask.FollowWord
 REDRAW_SECONDS = 0.3  # a map takes a core from the model for as long as it takes to draw
 
 
@@ -38,7 +40,7 @@ class InspectionHandlers:
 
     def warm_up(self, model: Model) -> None:
         """While the app is idle: the first look inside a model may have kernels to compile."""
-        if not self._is_warm:
+        if not self._is_warm and model.info.kind == "decoder":
             self._is_warm = True
             list(model.new_cache().passes([0], 0, taps=model.runner.taps.names))
 
@@ -78,13 +80,18 @@ class InspectionHandlers:
                 if changes:
                     other = load_model(options.varied(dict(changes), report), report)
                 return compare_ids(model, other, list(ids), report)
+        raise TypeError(request)
+
+    def answer_for_any_kind(self, model: AnyModel, request: ForAnyKind) -> Any:
+        match request:
+            case ask.MapAttention(ids, kind, layer, head):
+                return attention_of(model, list(ids), kind, layer, head)
             case ask.FindNeighbours(expression):
                 return embeddings.neighbours(model.checkpoint, model.tokenizer, expression)
             case ask.MapWords(words):
                 return embeddings.word_map(model.checkpoint, model.tokenizer, list(words))
             case ask.FollowWord(word, first, second):
                 return embeddings.word_drift(model, word, first, second)
-        raise TypeError(request)
 
     def sweep(self, model: Model, request: ask.Sweep) -> Iterator[Sweep]:
         if self._unfinished is None or self._unfinished[0] != (model, request):

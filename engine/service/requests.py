@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from glasschat.engine.encoders.results import AttentionKind, AttentionMap, Verdict
 from glasschat.engine.inspection import maps, results, walk_results
 from glasschat.engine.inspection.results import Subject
 from glasschat.engine.options import Available, ModelInfo, ModelOptions
@@ -160,6 +161,24 @@ class AttentionMatrix(Request[list[list[float]]]):
     layer: int | None
     head: int | None
     size: int
+
+
+@dataclass(frozen=True)
+class MapAttention(Request[AttentionMap]):
+    """In a model with an encoder."""
+
+    ids: tuple[int, ...]
+    kind: AttentionKind
+    layer: int | None
+    head: int | None
+
+
+@dataclass(frozen=True)
+class Judge(Request[Verdict]):
+    """What an encoder says of a text."""
+
+    text: str
+    top: int
 
 
 @dataclass(frozen=True)

@@ -52,6 +52,12 @@ async def _inspect(use: Invocation, page: Page[tuple[str, ...]]) -> None:
 
 
 async def tour(use: Invocation) -> None:
+    info = use.state.engine.ready()
+    if info.kind != "decoder":
+        raise UsageError(
+            f"The tour is of a decoder, and {info.name} is an {info.kind}. "
+            f"{use.state.keymap['inspector']} shows its attention."
+        )
     passage = await passage_of(use.state, use.argument)
     await _inspect(use, InspectorScreen(use.state.engine, passage, tour=True))
 

@@ -223,23 +223,3 @@ def signed_column_chart(values: Sequence[float], x_name: str, canvas: Canvas) ->
         falling.append(chart.row(label, (" ▀█"[half] for half in halves), canvas.palette.negative))
     line, numbers = chart.axis("0", x_name, "┼" if below else "└")
     return [*chart.rising(heights, {above: f"{above * unit:.3g}"}, above), line, *falling, numbers]
-
-
-def signed_columns(values: Sequence[float], pitch: int, canvas: Canvas) -> list[Text]:
-    """Columns that rise and fall from a zero line, each at the right of its `pitch` cells."""
-    reach = max(1, (canvas.height - 1) // 2)
-    limit = round_up(max(map(abs, values))) or 1
-    halves = [round(value / limit * reach * 2) for value in values]
-
-    def side(sign: int, glyphs: str) -> list[Text]:
-        style = canvas.palette.accent if sign > 0 else canvas.palette.negative
-        lines = []
-        for row in range(reach):
-            filled = (max(0, min(2, sign * half - 2 * row)) for half in halves)
-            columns = "".join((glyphs[n] * (pitch - 3)).rjust(pitch) for n in filled)
-            label = f"{sign * limit:g}" if row == reach - 1 else None
-            lines.append(_y_axis(label, canvas).append(columns, style))
-        return lines
-
-    zero = canvas.muted(f"{0:>{Y_LABEL_WIDTH}} ┼" + "─" * (pitch * len(values)))
-    return [*reversed(side(1, " ▄█")), zero, *side(-1, " ▀█")]

@@ -124,6 +124,8 @@ class Switcher:
         conversation = state.conversation
         notices = [self._notice, *info.notices]
         self._notice = ""
+        if info.kind == "encoder":  # it has a page of its own, and leaves the chat as it is
+            return [notice for notice in notices if notice]
         if not conversation.root.children and not conversation.document:
             conversation.raw = self._wants_raw or not info.chat
         elif not info.chat and not conversation.raw:

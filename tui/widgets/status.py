@@ -56,7 +56,7 @@ def status_line(state: State, storage_status: str, width: int, palette: Palette)
     if info and info.context:
         parts.append(_context(node, info, width))
     if info and info.kind == "encoder-decoder":
-        parts.insert(0, "sees one message at a time")
+        parts.insert(0, "one message at a time")
     if info and node.dropped:
         parts.append("oldest dropped")
     if state.speed:

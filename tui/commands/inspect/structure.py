@@ -6,6 +6,7 @@ from typing import Any
 import click
 lazy from rich.text import Text
 
+from glasschat.engine.kinds import ANY_KIND
 from glasschat.engine.steps import Token
 from glasschat.tui.commands.inspect.common import (
     View,
@@ -101,8 +102,10 @@ def walk(layer: int | None, head: str | None, **flags: Any) -> None:
 @result_options
 def model(**flags: Any) -> None:
     """Show the architecture, and where the parameters are."""
-    view = View(flags)
-    info, spec = view.model.info, view.model.checkpoint.spec
+    view = View(flags, ANY_KIND)
+    info = view.any_model.info
+    spec = info.spec
+    assert spec is not None
     sizes = {"layers": len(spec.layers), "heads": spec.heads, "width": spec.width}
     parameters = spec.parameters_by_part()
     view.present(

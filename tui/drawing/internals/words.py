@@ -55,7 +55,7 @@ def word_map_lines(found: WordMap, canvas: Canvas) -> list[Text]:
     return [*plot(marks, canvas.width, height, canvas.palette, ".2f", ".2f"), *notes]
 
 
-def drift_lines(found: WordDrift, canvas: Canvas, *, kind: Kind = "decoder") -> list[Text]:
+def drift_lines(found: WordDrift, canvas: Canvas, *, kind: Kind) -> list[Text]:
     names = ["embedding", *(f"layer {n}" for n in range(len(found.similarities) - 1))]
     bars = [
         Bar(similarity, f"{similarity:.3f}", "", name)

@@ -30,6 +30,7 @@ WORDS_EXAMPLES = {
     "bank | I sat on the river bank | I took money to the bank": (
         "one word in two sentences, layer by layer"
     ),
+    "bank | The bank of the river | The bank raised its rates": "whether later words change it",
 }
 
 
@@ -163,7 +164,7 @@ async def fetch_words(state: InspectorState, engine: CachedEngine, size: Size) -
         if len(parts) != 3:
             raise UsageError("Write it as: word | one sentence | another sentence")
         drift = await engine.ask(requests.FollowWord(*parts))
-        return Figure(partial(words.drift_lines, drift))
+        return Figure(partial(words.drift_lines, drift, kind=state.spec.kind))
     if "," in query:
         listed = tuple(word.strip() for word in query.split(",") if word.strip())
         word_map = await engine.ask(requests.MapWords(listed))

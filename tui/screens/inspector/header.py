@@ -101,7 +101,7 @@ def header_lines(state: InspectorState, progress: Progress | None, canvas: Canva
     elif "layer" in view.actions:
         with_mean = view is not WALK
         number = state.layer if with_mean else state.walked_layer
-        right = _stepper("layer", number, len(state.spec.layers), canvas, with_mean=with_mean)
+        right = _stepper("layer", number, view.layer_count(state.spec), canvas, with_mean=with_mean)
         if "head" in view.actions and state.spec.heads:
             head = _stepper("head", state.head, state.spec.heads, canvas, with_mean=with_mean)
             right = Text.assemble(right, " ", head)

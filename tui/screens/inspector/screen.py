@@ -19,13 +19,13 @@ from glasschat.tui.screens.inspector.questions import Questions
 from glasschat.tui.screens.inspector.state import InspectorState, cycled
 from glasschat.tui.screens.inspector.views import (
     ATTEND,
+    CROSS,
     EXPERTS,
     LENS,
     MATRIX,
     VIEWS,
     WALK,
     WHAT_IF,
-    WHY,
     WORDS,
     Travels,
     View,
@@ -37,11 +37,11 @@ from glasschat.tui.session.engine import EngineConnection
 from glasschat.tui.session.inspection import Passage
 from glasschat.weights.common.errors import GlasschatError
 
-VIEW_ACTIONS = {action for view in VIEWS for action in view.actions}
+VIEW_ACTIONS = {action for view in (*VIEWS, CROSS) for action in view.actions}
+LAST_STOP = len(STOPS) - 1
 TOUR_HINTS = {
     0: "Press space for the next stop.",
-    len(STOPS)
-    - 1: "The end. Press 2 to see attention, 5 to watch the answer form, or esc to chat.",
+    LAST_STOP: "The end. Press 2 to see attention, 5 to watch the answer form, or esc to chat.",
 }
 AROUND_FIGURE = Size(3, 6)  # padding and scrollbar; heading, header and footer
 
@@ -89,6 +89,7 @@ class InspectorScreen(Page[tuple[str, ...]]):
         Binding("h", "head(1)", "head", key_display="h/H"),
         Binding("H", "head(-1)", show=False),
         Binding("f", "skip_first", "first token"),
+        Binding("f", "skip_markers", "scale"),
         Binding("o", "switch_off(False)", "off", key_display="o/O"),
         Binding("O", "switch_off(True)", show=False),
         Binding("x", "hide", "hide"),
@@ -114,7 +115,7 @@ class InspectorScreen(Page[tuple[str, ...]]):
         assert info.spec is not None
         tokens, position, steps, against = passage
         self._views = views_of(info.spec)
-        view = self._views.index(WALK if tour else WHY)
+        view = self._views.index(WALK) if tour else 0
         self.state = InspectorState(info, info.spec, tokens, steps, position, view, against=against)
         self._connection = connection
         self._engine = CachedEngine(connection)
@@ -241,10 +242,10 @@ class InspectorScreen(Page[tuple[str, ...]]):
         self._change(**{way.field: way.moved(self.state, offset) for way, offset in travels})
 
     def action_stop(self, offset: int) -> None:
-        self._change(stop=max(0, min(len(STOPS) - 1, self.state.stop + offset)))
+        self._change(stop=max(0, min(LAST_STOP, self.state.stop + offset)))
 
     def action_layer(self, offset: int) -> None:
-        count = len(self.state.spec.layers)
+        count = self.view.layer_count(self.state.spec)
         with_mean = self.view is not WALK
         number = self.state.layer if with_mean else self.state.walked_layer
         self._change(layer=cycled(number, offset, count, with_mean=with_mean))
@@ -261,6 +262,8 @@ class InspectorScreen(Page[tuple[str, ...]]):
             self._change(rescale_matrix=not self.state.rescale_matrix)
         else:
             self._change(skip_first=not self.state.skip_first)
+
+    action_skip_markers = action_skip_first
 
     def action_switch_off(self, whole_layer: bool) -> None:
         state = self.state

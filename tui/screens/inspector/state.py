@@ -110,4 +110,5 @@ def cycled(number: int | None, offset: int, count: int, *, with_mean: bool) -> i
     if not with_mean:
         return ((number or 0) + offset) % count
     options = [None, *range(count)]
-    return options[(options.index(number) + offset) % len(options)]
+    place = 0 if number is None else min(number + 1, count)
+    return options[(place + offset) % len(options)]

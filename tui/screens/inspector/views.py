@@ -1,14 +1,17 @@
 """The inspector's views: their keys, what draws each, and where a map's cursor can go."""
 
 from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from textual.geometry import Size
 
+from glasschat.engine.encoders.results import AttentionKind
 from glasschat.engine.parts import BLOCKS
-from glasschat.tui.screens.inspector import experiments, figures
+from glasschat.tui.screens.inspector import attention_maps, experiments, figures
 from glasschat.tui.screens.inspector.fetching import CachedEngine, Figure
 from glasschat.tui.screens.inspector.state import InspectorState
+from glasschat.weights.encoders.spec import EncoderDecoderSpec
 from glasschat.weights.spec import ModelSpec
 
 
@@ -61,6 +64,11 @@ def _over_sweep(state: InspectorState, size: Size) -> Travels:
     return (down, _layers(state)) if state.over == "residual" else None
 
 
+def _over_map(kind: AttentionKind, state: InspectorState, size: Size) -> Travels:
+    queries, keys = attention_maps.map_size(kind, state)
+    return Travel("query", range(queries)), Travel("source", range(keys))
+
+
 class View(NamedTuple):
     key: str
     name: str
@@ -68,6 +76,12 @@ class View(NamedTuple):
     actions: tuple[str, ...]  # those that apply, beside the ones of every view
     caption: str = ""  # in place of the token, in a view that is not about one
     travels: Callable[[InspectorState, Size], Travels] = _no_map
+    of_encoder: bool = False
+
+    def layer_count(self, spec: ModelSpec) -> int:
+        if self.of_encoder and isinstance(spec, EncoderDecoderSpec):
+            return len(spec.encoder.layers)
+        return len(spec.layers)
 
 
 PER_HEAD = ("layer", "head", "go_to")
@@ -116,5 +130,22 @@ VIEWS = (
 )
 
 
+def _map_view(key: str, kind: AttentionKind, *actions: str, caption: str = "") -> View:
+    fetch = partial(attention_maps.fetch_map, kind)
+    every_action = (*actions, *PER_HEAD, "skip_markers")
+    travels = partial(_over_map, kind)
+    return View(key, kind.title(), fetch, every_action, caption, travels, kind == "encoder")
+
+
+CROSS = _map_view("1", "cross", "move")
+ENCODER = _map_view("2", "encoder", caption="The text that the encoder read")
+DECODER = _map_view("3", "decoder", "move")
+
+
 def views_of(spec: ModelSpec) -> tuple[View, ...]:
+    """The first is the one to open on."""
+    if spec.kind == "encoder":
+        return ENCODER, WORDS, MODEL
+    if spec.kind == "encoder-decoder":
+        return CROSS, ENCODER, DECODER, WORDS, MODEL
     return tuple(view for view in VIEWS if view is not EXPERTS or spec.expert_layers)
