@@ -50,8 +50,8 @@ def _check_outline(outline: Checkpoint, device: torch.device) -> None:
 
 def _gguf_refusal(checkpoint: Checkpoint) -> UsageError:
     return UsageError(
-        f"{checkpoint.name} is a GGUF file, whose tensors are not laid out as peft has them. Give "
-        "--base the model that it was made from. The adapter will load on the GGUF file too."
+        f"{checkpoint.name} is a GGUF file, which cannot be fine-tuned. Give "
+        "--base the model that it was made from."
     )
 
 

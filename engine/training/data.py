@@ -11,14 +11,15 @@ from glasschat.weights.common.errors import UsageError
 
 JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 JSON_START = re.compile(r"""[\s\ufeff\[]*\{\s*["']""")
-# The start of an export, a chat or a message: at the start of any line, or inside a first list.
-CHAT_JSON = re.compile(
-    rf"""(?:^[ \ufeff\[]*|\A[\s\ufeff\[]*)\{{\s*["'](?:
+# These find chats in a file that is damaged, or that has a line or two of title.
+EXPORT_LINE = re.compile(rf'^\{{"format": "{message_files.EXPORT_FORMAT}"', re.MULTILINE)
+CHAT_START = re.compile(
+    rf"""\s*+ (?:.*\n){{0,2}} [\s\[]*+ \{{ \s* ["'] (?:
         format":\s*"{message_files.EXPORT_FORMAT}"
         | (?:{"|".join(message_files.LIST_KEYS)})["']\s*:\s*\[\s*\{{
         | (?:{"|".join(ROLE_KEYS)})["']\s*:\s*["'](?:system|user|human|assistant)["']
     )""",
-    re.MULTILINE | re.VERBOSE | re.IGNORECASE,
+    re.VERBOSE | re.IGNORECASE,
 )
 SHAPES = (
     '{"messages": [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello"}]} '
@@ -50,7 +51,7 @@ def read_corpus(sources: Sequence[Source]) -> str:
 
 
 def _holds_chats(source: Source) -> bool:
-    if CHAT_JSON.search(source.text):
+    if CHAT_START.match(source.text) or EXPORT_LINE.search(source.text):
         return True
     try:
         _, first = next(message_files.values_by_line(source.text, source.name), (0, None))

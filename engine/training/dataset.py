@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import lru_cache
+from statistics import median
 
 import numpy as np
 
@@ -26,8 +27,7 @@ class Dataset:
         groups = self._tokenize(records, maker, report)
         if not groups:
             raise UsageError(f"There is nothing to learn from. {' '.join(self.notices)}")
-        count = min(len(groups) // HELD_OUT_EVERY, MOST_HELD_OUT)
-        held = set(np.random.default_rng(seed).choice(len(groups), count, replace=False).tolist())
+        held = _choose_held_out(groups, seed)
         self.held_out = [groups[number][0] for number in sorted(held)]
         self.training = [e for n, group in enumerate(groups) if n not in held for e in group]
         if not held:
@@ -70,6 +70,14 @@ class Dataset:
         random = np.random.default_rng([self._seed, epoch])
         order: list[int] = random.permutation(len(self.training)).tolist()
         return order
+
+
+def _choose_held_out(groups: Sequence[Sequence[Example]], seed: int) -> set[int]:
+    """Never a large group, which could be most of the data."""
+    usual_size = median(map(len, groups))
+    small = [number for number, group in enumerate(groups) if len(group) <= usual_size]
+    count = min(len(groups) // HELD_OUT_EVERY, MOST_HELD_OUT)
+    return set(np.random.default_rng(seed).choice(small, count, replace=False).tolist())
 
 
 def _listed(places: Sequence[str]) -> str:

@@ -55,7 +55,7 @@ class Pretraining:
         self._tokenizer_json = learn_vocabulary(chunks, recipe.vocab_size, END).to_str()
         self.tokenizer = Tokenizer(TextSetup(self._tokenizer_json, {}, frozenset(), None, {}))
         self._windows, self._held_out = self._split(chunks)
-        self._shown = self._held_out[0, : PROMPT_TOKENS + SENTENCE_TOKENS]
+        self._shown = self._held_out_sentence()
         self.showcase = Showcase(
             self._text(self._shown[:PROMPT_TOKENS]),
             self._text(self._shown[PROMPT_TOKENS:]),
@@ -82,6 +82,17 @@ class Pretraining:
         stretches = torch.cat(parts).unfold(0, length, length)
         held = torch.arange(len(stretches)) % HELD_OUT_EVERY == 1
         return stretches[~held].flatten().unfold(0, length, 1), stretches[held][:MOST_HELD_OUT]
+
+    def _held_out_sentence(self) -> Tensor:
+        """One that begins with a capital after a full stop, or else the first tokens."""
+        length = min(PROMPT_TOKENS + SENTENCE_TOKENS, self._held_out.shape[1])
+        for row in self._held_out:
+            for start in range(1, len(row) - length + 1):
+                shown: Tensor = row[start : start + length]
+                after_stop = self._text(row[start - 1 : start]).endswith(".")
+                if after_stop and self._text(shown).lstrip()[:1].isupper():
+                    return shown
+        return self._held_out[0, :length]
 
     def _initial_weights(self) -> dict[str, Tensor]:
         random = torch.Generator().manual_seed(self._recipe.seed)

@@ -18,6 +18,7 @@ from glasschat.engine.training.fine_tuning import FineTuning
 from glasschat.engine.training.recipe import AdapterRecipe
 from glasschat.engine.training.trainer import Trainer
 from glasschat.weights.common.progress import ignore_progress
+from glasschat.weights.spec import ModelSpec
 from tests.support import tiny
 
 pytestmark = pytest.mark.filterwarnings("error:.*(missing|unexpected).*keys")
@@ -161,6 +162,7 @@ def test_it_ends_with_held_out_text_and_resumes_only_the_same_run(
 
     result = train("--steps", 3, "--learning-rate", 0.01)
     assert "in 11 examples. Held out: 1 more." in result.err
+    assert "reach only" not in result.err
     ending = result.out.partition("Before and after, on held-out text")[2]
     for label in ("prompt   the cat", "data     a dog", "before", "after"):
         assert f"\n{label}" in ending
@@ -177,7 +179,8 @@ def test_a_template_that_was_given_goes_with_the_adapter(cli, tmp_path):
     arguments = "train", "-", "--base", base, "-o", tmp_path / "lora", "--steps", 1
     assert "has no chat template" in cli(*arguments, stdin=chat_lines()).err
     (template := tmp_path / "chat.jinja").write_text(tiny.TEMPLATE)
-    assert cli(*arguments, "--chat-template", template, stdin=chat_lines()).status == 0
+    result = cli(*arguments, "--chat-template", template, stdin=chat_lines())
+    assert "reach only 4 of the examples" in result.err
     assert (
         load(tmp_path / "lora", backend="torch", threads=1).checkpoint.text.chat_template
         == tiny.TEMPLATE
@@ -205,7 +208,9 @@ def test_what_cannot_be_trained_is_refused_before_anything_is_written(
     monkeypatch.setattr(memory, "free_memory", lambda: 2 * 10**6)
     assert "lower --context" in refusal()
     monkeypatch.setattr(memory, "free_memory", lambda: 1000)
-    assert "or choose a smaller model" in refusal()
+    assert "programs, or choose a smaller model" in refusal()
+    monkeypatch.setattr(ModelSpec, "kind", "encoder")
+    assert "is an encoder, and only a decoder" in refusal()
 
 
 def test_smollm_learns_a_fact_and_peft_agrees(cli, smol, tmp_path, monkeypatch):

@@ -116,7 +116,8 @@ def test_a_damaged_export_is_not_taken_for_text(cli, folder, tmp_path):
 
 
 def test_other_texts_with_brackets_are_text():
-    for text in ("[Scene 1]\nEnter a cat.", '{"name": "cat"}\n', "[1, 2]", "[]", "1 cat"):
+    manual = f"# Chats\n\nA chat is written\nlike this:\n\n{lines(CHAT)}"
+    for text in (manual, "[Scene 1]\nEnter a cat.", '{"name": "cat"}\n', "[1, 2]", "[]", "1 cat"):
         assert read_corpus([Source("data", text)]) == text
     assert read_records([Source("play.txt", "[Scene 1]")])[0].content == "[Scene 1]"
 
@@ -170,3 +171,11 @@ def test_nothing_that_is_held_out_is_trained_on(dataset, marked):
     epoch = [example for step in range(27) for example in read.batch(step, 3)]
     assert sorted(map(id, epoch)) == sorted(map(id, read.training))
     assert list(map(id, read.batch(27, 3))) != list(map(id, epoch[:3]))
+
+
+def test_most_of_the_data_is_never_held_out_for_its_common_opening(dataset):
+    greeted = [{"messages": turns("hi", "hello", f"cat {n}", "sat")} for n in range(20)]
+    others = [{"messages": turns(f"dog {n}", "ran")} for n in range(9)]
+    for place in range(10):
+        read = dataset(lines(*others[:place], *greeted, *others[place:]))
+        assert len(read.training) == 28

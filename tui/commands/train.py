@@ -18,6 +18,7 @@ from glasschat.engine.sampling.settings import spelled
 from glasschat.engine.steps import piece_text
 from glasschat.engine.text import files
 from glasschat.engine.training.recipe import MAX_CORPUS_BYTES, AdapterRecipe, Recipe
+from glasschat.engine.training.reports import Update
 from glasschat.tui.commands import options
 from glasschat.tui.commands.inputs import open_source
 from glasschat.tui.commands.output import emit, notice, progress, show, terminal_canvas, write
@@ -106,7 +107,6 @@ def train(
         task = FineTuning(records, base, tuning, where, progress, template)
         title = f"Fine-tuning {task.base.name}"
         _describe(task)
-    progress(Progress("Measuring the model before training", 0, 0))
     _run(Trainer(task, output), title, settings, as_json=as_json)
     notice(f"Done. Try it with: glasschat -m {shlex.quote(str(output))}")
 
@@ -149,6 +149,9 @@ def _describe(task: FineTuning) -> None:
     examples = plural(len(dataset.training), "example")
     held_out = f" Held out: {len(dataset.held_out)} more." if dataset.held_out else ""
     notice(f"Learning {plural(learned, 'token')} in {examples}.{held_out}")
+    if (reached := task.schedule.steps * task.batch) < len(dataset.training):
+        notice(f"These steps reach only {reached:,} of the examples. Raise --steps for all.")
+    notice("Measuring the model before training…")
 
 
 def _run(trainer: Trainer, title: str, settings: Settings | None, *, as_json: bool) -> None:
@@ -165,18 +168,22 @@ def _run(trainer: Trainer, title: str, settings: Settings | None, *, as_json: bo
         if settings and trainer.step < steps:
             watch(updates, view, interrupted, settings)
         else:
-            for update in updates:
-                view.add(update)
-                progress(Progress("Training", update.step, steps))
-                if update.checkup and as_json:
-                    emit(**_checkup_json(view))
-                elif update.checkup:
-                    write(checkup_text(view))
+            _print_checkups(updates, view, as_json=as_json)
     if not as_json and view.history:
         show(summary_lines(view, terminal_canvas()))
     if trainer.step < steps:
         notice(f"Saved at step {trainer.step:,}. Run the same command to resume.")
         raise KeyboardInterrupt
+
+
+def _print_checkups(updates: Iterator[Update], view: RunView, *, as_json: bool) -> None:
+    for update in updates:
+        view.add(update)
+        progress(Progress("Training", update.step, view.steps))
+        if update.checkup and as_json:
+            emit(**_checkup_json(view))
+        elif update.checkup:
+            write(checkup_text(view))
 
 
 @contextmanager

@@ -35,14 +35,20 @@ class RunView:
     baseline: Baseline
     history: list[Checkup]
     latest: Update | None = None
+    step: int = field(init=False)
     losses: list[Point] = field(init=False)
 
     def __post_init__(self) -> None:
-        # Of an earlier part of the run, only each checkup's mean is known.
-        self.losses = [(checkup.step, checkup.training_loss) for checkup in self.history]
+        # Of an earlier part of the run, only the mean from checkup to checkup is known.
+        self.losses = []
+        self.step = 0
+        for checkup in self.history:
+            self.losses.append(((self.step + 1 + checkup.step) / 2, checkup.training_loss))
+            self.step = checkup.step
 
     def add(self, update: Update) -> None:
         self.latest = update
+        self.step = update.step
         self.losses.append((update.step, update.loss))
         if update.checkup:
             self.history.append(update.checkup)
@@ -52,10 +58,6 @@ class RunView:
     def continuation(self, moment: Baseline | Checkup) -> str:
         """What the model wrote. A new model's sample has the prompt before it."""
         return moment.sample.removeprefix(self.showcase.prompt if self.showcase.in_sample else "")
-
-    @property
-    def step(self) -> int:
-        return int(self.losses[-1][0]) if self.losses else 0
 
     @property
     def held_out(self) -> list[Point]:
@@ -99,7 +101,8 @@ def _losses(view: RunView, canvas: Canvas) -> list[Text]:
     if held_out := view.held_out:
         legend.append(f"  {HELD_OUT_MARK}", palette.negative)
         legend.append(f" held-out {held_out[-1][1]:.2f}")
-    last_step = max(view.steps, view.step)
+    # The axis grows with the run, so that the curves fill it from early on.
+    last_step = max(view.step, min(view.steps, int(round_up(max(view.step, 10)))))
     return [legend, *loss_chart(view.losses, held_out, last_step, canvas.without([legend]))]
 
 
