@@ -30,10 +30,10 @@ def records(kind):
 
     prose = " ".join(topics["specialnames"].split())
     if kind == "text":
-        return [Record("text", prose)]
+        return [Record("text", prose[:16_000])]
     words = iter(prose.split())
     chats = []
-    for _, asked, answered in zip(range(32), cycle([8, 30, 15]), cycle([15, 60, 30, 45, 20])):
+    for _, asked, answered in zip(range(19), cycle([8, 30, 15]), cycle([15, 60, 30, 45, 20])):
         question, answer = (" ".join(next(words) for _ in range(n)) for n in (asked, answered))
         messages = [Message("user", question), Message("assistant", answer, finished=True)]
         chats.append(Record("chat", messages))
@@ -111,7 +111,7 @@ def time_steps(side, model, kind, steps, folder):
 def compare(arguments, kind, folder):
     command = [sys.executable, "-m", "benchmarks.fine_tuning", "--model", arguments.model]
     command += ["--steps", arguments.steps, "--data", kind, "--folder", folder, "--role"]
-    run(*command, "prepare")
+    prepare(repository(arguments.model), kind, arguments.steps, folder)
     timed = json.loads((folder / "batches.json").read_text())[1:]
     tokens = sum(len(ids) for batch in timed for ids, _ in batch)
     speeds = {side: [] for side in SIDES}
@@ -120,7 +120,7 @@ def compare(arguments, kind, folder):
     for _ in range(arguments.rounds):
         for side in SIDES:
             _, megabytes, output = run_measured(*command, side)
-            result = json.loads(output or sys.exit(f"{side} failed. Run it with --role {side}."))
+            result = json.loads(output or run(*command, side))  # again, to show why it failed
             speeds[side].append(tokens / result["seconds"])
             memory[side].append(megabytes)
             first_losses.append(result["first_loss"])
@@ -138,13 +138,11 @@ def main():
     parser.add_argument("--rounds", type=int, default=2)
     parser.add_argument("--steps", type=int, default=2, choices=range(1, 19), metavar="1-18")
     parser.add_argument("--data", nargs="+", default=["chats", "text"], choices=["chats", "text"])
-    parser.add_argument("--role", choices=["prepare", *SIDES], help=argparse.SUPPRESS)
+    parser.add_argument("--role", choices=SIDES, help=argparse.SUPPRESS)
     parser.add_argument("--folder", type=Path, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
-    job = repository(arguments.model), arguments.data[0], arguments.steps, arguments.folder
-    if arguments.role == "prepare":
-        prepare(*job)
-    elif arguments.role:
+    if arguments.role:
+        job = repository(arguments.model), arguments.data[0], arguments.steps, arguments.folder
         time_steps(arguments.role, *job)
     else:
         heading("data", "measure", "glasschat", "peft", "ratio", "at least level")

@@ -3,11 +3,12 @@
 import json
 import os
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
+from torch import Tensor
 
 from glasschat.engine.training.reports import Checkup
 from glasschat.engine.training.task import Task
@@ -16,6 +17,12 @@ from glasschat.weights.common.errors import GlasschatError, UsageError
 
 STATE_FILE = "training_state.safetensors"
 MOMENTS = ("step", "exp_avg", "exp_avg_sq")  # what AdamW keeps for each weight
+
+
+class SavedRun(NamedTuple):
+    history: list[Checkup]
+    weights: dict[str, Tensor]
+    moments: dict[str, dict[str, Tensor]]  # by weight
 
 
 def json_file(values: dict[str, Any]) -> bytes:
@@ -49,29 +56,34 @@ def save_run(
         write_file(folder / name, content, overwrite=True)
 
 
-def restore_run(folder: Path, task: Task, optimiser: torch.optim.Optimizer) -> list[Checkup]:
-    """Brings the weights and the optimiser to where they were, and returns the history."""
+def read_run(folder: Path, task: Task) -> SavedRun:
+    """The part of this run that the folder holds, which may be none."""
     path = folder / STATE_FILE
     if not path.exists():
-        return []
+        return SavedRun([], {}, {})
     try:
         with safe_open(path, "pt") as file:
             notes = file.metadata()
             if notes["signature"] != task.signature:
-                raise _another_run(folder)
+                raise UsageError(
+                    f"{folder} was trained on another text or with other settings. "
+                    "Use the same ones to resume, or choose a new folder."
+                )
             state = file.get_tensors()
-        for name, weight in task.weights.items():
-            weight.data.copy_(state[name])
-            # Copies, which do not hold on to the file.
-            moments = {key: state[f"{name}/{key}"].to(weight.device, copy=True) for key in MOMENTS}
-            optimiser.state[weight] = moments
-        return [Checkup(*entry) for entry in json.loads(notes["history"])]
+        return SavedRun(
+            [Checkup(*entry) for entry in json.loads(notes["history"])],
+            {name: state[name] for name in task.weights},
+            {name: {key: state[f"{name}/{key}"] for key in MOMENTS} for name in task.weights},
+        )
     except (SafetensorError, json.JSONDecodeError, LookupError, TypeError) as error:
         raise GlasschatError(f"{path} is damaged. Train into a new folder.") from error
 
 
-def _another_run(folder: Path) -> UsageError:
-    return UsageError(
-        f"{folder} was trained on another text or with other settings. "
-        "Use the same ones to resume, or choose a new folder."
-    )
+def restore_run(saved: SavedRun, task: Task, optimiser: torch.optim.Optimizer) -> None:
+    for name, moments in saved.moments.items():
+        weight = task.weights[name]
+        weight.data.copy_(saved.weights[name])
+        # Copies, which do not hold on to the file.
+        optimiser.state[weight] = {
+            key: moment.to(weight.device, copy=True) for key, moment in moments.items()
+        }

@@ -13,7 +13,7 @@ from torch.nn.utils import clip_grad_norm_, get_total_norm
 from glasschat.engine.backends.eager.backend import open_device
 from glasschat.engine.machine import usable_cores
 from glasschat.engine.training.reports import Baseline, Checkup, TokenOdds, Update
-from glasschat.engine.training.saving import restore_run, save_run
+from glasschat.engine.training.saving import read_run, restore_run, save_run
 from glasschat.engine.training.task import Schedule, Task
 from glasschat.weights.common.errors import GlasschatError
 
@@ -45,9 +45,11 @@ class Trainer:
             weight_decay=task.schedule.weight_decay,
             fused=True,
         )
+        saved = read_run(folder, task)
         with torch.no_grad():  # before restoring, so that a resumed run has the same baseline
             self.baseline = Baseline(task.held_out_loss(), task.sample(), self._odds())
-        self.history = restore_run(folder, task, self._optimiser)
+        restore_run(saved, task, self._optimiser)
+        self.history = saved.history
         self.step = self.history[-1].step if self.history else 0
 
     def run(self, interrupted: Event) -> Iterator[Update]:
