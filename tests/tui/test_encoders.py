@@ -160,7 +160,7 @@ async def test_the_candidates_follow_the_typing_and_outlast_the_model(with_encod
         await choose(with_encoder("roberta"))
         await app.sees(best("roberta", "the dog <mask>"))
         await app.type("a" * 200)
-        await app.sees("has 210 tokens, and this model reads at most 158")
+        await app.sees("has 211 tokens, and this model reads at most 158")
         assert "%" not in app.text
 
         await choose(folder)

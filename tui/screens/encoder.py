@@ -112,7 +112,7 @@ class EncoderScreen(Page[None]):
 
     def _show(self, verdict: Verdict) -> None:
         hint = "The model's probabilities follow your typing."
-        if self._fills and not verdict.blanks:
+        if self._fills and self._info.mask not in self._editor.text:
             hint = f"Press tab to put {self._info.mask} in the place of a word."
         count = (
             f"{len(verdict.tokens):,} of {self._info.context:,} tokens. " if verdict.tokens else ""
