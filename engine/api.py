@@ -154,6 +154,7 @@ class Model:
         sampling = (sampling or self.info.sampling).with_changes(settings).seeded()
         tokens = [step.token() if isinstance(step, Step) else step for step in prefix]
         read = read_any(prompt, self.tokenizer)
+        self.prompter.check_awaits_reply(read)
         tools = None if tool_choice is None else self.prompter.tool_use(read, tool_choice)
         source = self.source(
             read, sampling, tokens, dropped, cache, report, tools=tools, truncate=truncate
@@ -229,7 +230,8 @@ class Model:
             self.tokenizer,
             self.speculator,
             report,
-            drop_first_space=self.prompter.drops_first_space(prompt),
+            # A constraint may ask for that space.
+            drop_first_space=self.prompter.drops_first_space(prompt) and not sampling.constrained,
         )
 
     def document(self, text: str) -> list[int]:

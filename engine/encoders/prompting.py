@@ -7,7 +7,7 @@ from glasschat.engine.generation.context import Context, FixedWindow, RawContext
 from glasschat.engine.generation.prompting import Prompter, opens_turn
 from glasschat.engine.options import ModelInfo
 from glasschat.engine.sampling.settings import Sampling
-from glasschat.engine.steps import Prompt, check_prompt
+from glasschat.engine.steps import Message, Prompt, check_prompt
 from glasschat.engine.text.prompts import TokenIds
 from glasschat.engine.text.tokenizer import Tokenizer
 from glasschat.engine.tools.use import ToolUse
@@ -65,6 +65,13 @@ class SourcePrompter(Prompter):
         truncate: bool,
     ) -> Window:
         return FixedWindow(self.context(prompt, sampling, tools), self._window)
+
+    def check_awaits_reply(self, prompt: Prompt | TokenIds) -> None:
+        last = prompt[-1] if prompt else None
+        if isinstance(last, Message) and last.role == "assistant" and last.finished:
+            raise UsageError(
+                f"{self._name} answers one message, and the last has its answer. Add another."
+            )
 
     def drops_first_space(self, prompt: Prompt | TokenIds) -> bool:
         return isinstance(prompt, str | TokenIds) or opens_turn(prompt)

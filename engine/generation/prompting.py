@@ -114,6 +114,9 @@ class Prompter:
         context = self.context(prompt, sampling, tools, whole=not truncate)
         return (Window if truncate else FixedWindow)(context, self._window)
 
+    def check_awaits_reply(self, prompt: Prompt | TokenIds) -> None:
+        """A decoder can go on from any prompt."""
+
     def drops_first_space(self, prompt: Prompt | TokenIds) -> bool:
         return self._tokenizer.adds_space and opens_turn(prompt)
 

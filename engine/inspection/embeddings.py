@@ -24,6 +24,12 @@ def _cosine(rows: Floats, vector: Floats) -> Floats:
     return np.asarray(np.einsum("ij,j", rows, vector) / np.maximum(lengths, 1e-30), np.float32)
 
 
+def _spelling(tokenizer: Tokenizer, word: str) -> list[int]:
+    if not (ids := tokenizer.continuation(f" {word}")):
+        raise UsageError(f"This model's tokenizer leaves out {word!r:.40}. Give another word.")
+    return ids
+
+
 def _look_up(
     checkpoint: Checkpoint, tokenizer: Tokenizer, texts: list[str]
 ) -> tuple[tuple[Word, ...], Floats]:
@@ -31,7 +37,7 @@ def _look_up(
     if len(texts) > MAX_WORDS:
         raise UsageError(f"That is {len(texts):,} words. Give at most {MAX_WORDS}.")
     check_text(" ".join(texts))
-    spellings = [tokenizer.continuation(f" {text}") for text in texts]
+    spellings = [_spelling(tokenizer, text) for text in texts]
     words = (
         Word(t, tuple(map(tokenizer.piece, ids))) for t, ids in zip(texts, spellings, strict=True)
     )
@@ -95,6 +101,8 @@ def word_drift(model: AnyModel, word: str, first: str, second: str) -> WordDrift
             raise UsageError(
                 f"{word!r:.40} is not a word of {sentence!r:.60}. Put it in both sentences."
             )
+        check_text(sentence)
+        _spelling(model.tokenizer, word)
         if isinstance(model, Model) and model.info.kind == "decoder":
             ids, path = _path_of_last_token(model, sentence[: match.end()])
         else:

@@ -13,7 +13,6 @@ from glasschat.engine.encoders.runner import CrossRunner
 from glasschat.engine.inspection.attention import layers_to_map
 from glasschat.engine.kinds import check_kind, unsuited
 from glasschat.engine.parts import named_head
-from glasschat.engine.steps import check_text
 from glasschat.engine.text.prompts import AnyPrompt
 from glasschat.weights.common.errors import UsageError
 from glasschat.weights.tensors import Floats
@@ -41,7 +40,7 @@ def ids_to_inspect(model: AnyModel, prompt: AnyPrompt, kind: AttentionKind) -> l
             raise UsageError("An encoder reads one text, and no chat. Give it plain text.")
         return model.document(prompt)
     check_kind(model.info.name, model.checkpoint.spec, ["encoder-decoder"])
-    ids = model.prompt_ids(prompt)
+    ids = model.prompt_ids(model.text_ids(prompt))
     if kind == "encoder" or model.prompter.first_scored(ids) < len(ids):
         return ids
     reply = model.generate(ids, temperature=0, max_tokens=LONGEST_REPLY)
@@ -109,7 +108,6 @@ def path_of_word(model: AnyModel, sentence: str, word_end: int) -> tuple[list[in
     """The ids up to the word's last, and that token's vector before and after each layer."""
     encoder = encoder_of(model)
     tokenizer = model.tokenizer
-    check_text(sentence)
     encoder.refuse_far_too_long(sentence, tokenizer)
     ids = encoder.checked(tokenizer.document(sentence))
     length = len(tokenizer.opening) + len(tokenizer.encode(sentence[:word_end]))

@@ -12,13 +12,13 @@ from glasschat.weights.common.errors import CheckpointError, UsageError
 from glasschat.weights.contents import TextSetup
 from glasschat.weights.files import REPAIR
 from glasschat.weights.formats.encoder import Encoder
+from glasschat.weights.formats.tokenizer_spec import UNMERGEABLE
 from glasschat.weights.formats.word_pieces import INSIDE_WORD
 
 # Byte-level vocabularies spell the bytes that do not print with the characters from U+0100 on.
 _PRINTING = {*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)}
 _SPELLED_BYTES = {0x100 + n: byte for n, byte in enumerate(sorted(set(range(256)) - _PRINTING))}
 _FALLBACK_BYTE = re.compile(r"<0x([0-9A-Fa-f]{2})>")
-_UNMERGEABLE = "\U0010fffd"  # for private use: no vocabulary joins it to what follows
 _CHUNK = 1 << 15  # characters
 _TOKENS_A_CUT = 8  # the most that cutting a text in two is taken to add
 
@@ -46,6 +46,8 @@ class Tokenizer:
         self._prefixes_space = b"".join(map(self._piece, self.encode("a"))) == b" a"
         # SentencePiece takes that space off again when decoding.
         self.adds_space = self._prefixes_space and not inner.byte_level
+        # As T5's does. A space at the end then needs something after it.
+        self._trims_text = bool(setup.frame) and self.adds_space and not inner.word_pieces
         self.piece = cache(self._piece)
 
     def _known(self, spelling: str | None) -> list[int]:
@@ -96,7 +98,10 @@ class Tokenizer:
         """The ids of text that follows other text, so with no space put before it."""
         if not self._prefixes_space:
             return self.encode(text, controls=controls)
-        return self.encode(_UNMERGEABLE + text, controls=controls)[len(self.encode(_UNMERGEABLE)) :]
+        lead = len(self.encode(UNMERGEABLE))
+        if self._trims_text and text.endswith(" "):
+            return self.encode(UNMERGEABLE + text + UNMERGEABLE, controls=controls)[lead:-1]
+        return self.encode(UNMERGEABLE + text, controls=controls)[lead:]
 
     def far_exceeds(self, text: str, tokens: int) -> bool:
         """Whether a long text surely has more tokens, found without encoding all of it."""

@@ -1,6 +1,7 @@
 """T5 and Flan-T5, against transformers."""
 
 import random
+import re
 from functools import cache
 
 import numpy as np
@@ -130,11 +131,32 @@ def test_it_reads_the_system_prompt_and_the_last_message_alone(t5):
     assert begun == ids + t5.tokenizer.encode("the dog")
 
 
+def test_a_finished_reply_can_be_looked_at_and_not_continued(t5):
+    chat = [ASK, Message("assistant", "a dog", finished=True)]
+    assert t5.tokenizer.decode(attention_map(t5, chat).written_ids) == " a dog</s>"
+    with pytest.raises(UsageError, match="has its answer"):
+        t5.generate(chat)
+
+
 def test_typed_control_tokens_stay_in_the_source(t5):
     text = "the </s><pad> cat"
     for prompt in (text, [Message("user", text)]):
         ids = t5.generate(prompt).prompt_ids
         assert (ids.index(1), ids.index(0)) == (len(ids) - 2, len(ids) - 1)
+
+
+@pytest.mark.parametrize("regex", ["cat: (sat|dog)", " (a|the) mat", "[a-c]{2} of [a-z]{3}\\."])
+def test_a_constraint_keeps_its_spaces(t5, regex):
+    reply = t5.generate([ASK], regex=regex)
+    list(reply)
+    assert re.fullmatch(regex, reply.text)
+
+
+@given(st.text("abcz.", min_size=1), st.sampled_from(["", " "]), st.sampled_from(["", " "]))
+def test_typed_text_is_continued_whole(t5, word, before, after):
+    text = before + word + after
+    assert t5.tokenizer.decode(t5.tokenizer.continuation(text)) == text
+    assert t5.tokenizer.decode(t5.tokenizer.continuation("{" + text)) == "<unk>" + text
 
 
 def test_only_a_reply_is_scored(with_encoder, t5):

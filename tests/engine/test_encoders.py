@@ -15,6 +15,7 @@ from glasschat.engine import (
     attention_map,
     load,
     load_encoder,
+    neighbours,
     word_drift,
 )
 from tests.support import encoders, tiny
@@ -115,6 +116,14 @@ def test_a_vocab_txt_gives_the_same_ids_however_it_was_saved(with_encoder, tmp_p
     (folder / "tokenizer.json").unlink()
     (folder / "vocab.txt").write_bytes(start + "".join(token + ending for token in vocab).encode())
     assert load_encoder(folder).tokens(text) == expected
+
+
+def test_a_word_that_the_tokenizer_drops_is_refused(with_encoder):
+    model = load_encoder(with_encoder("bert"))
+    with pytest.raises(UsageError, match="leaves out"):
+        neighbours(model, "\u200b")
+    with pytest.raises(UsageError, match="leaves out"):
+        word_drift(model, "\u200b", "a \u200b", "the \u200b")
 
 
 def test_a_text_past_the_window_is_refused_with_both_sizes(with_encoder):

@@ -11,6 +11,7 @@ from glasschat.weights.files import REPAIR
 from glasschat.weights.formats import bpe
 from glasschat.weights.formats.tokenizer_config import FLAGS, Token, TokenizerConfig
 from glasschat.weights.formats.tokenizer_spec import (
+    UNMERGEABLE,
     TokenizerSpec,
     byte_level,
     isolate,
@@ -33,6 +34,7 @@ T5_PRE_TOKENIZER = pre_tokenizers(
     metaspace("always") | {"split": True},
     # Its vocabulary holds the control tokens too, and would find one in a text that spells it.
     isolate(r"<(?=(/s|pad|unk|extra_id_\d+)>)"),
+    isolate(UNMERGEABLE),  # or it would be one unknown token with any unknown neighbour
 )
 MALFORMED = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
 

@@ -8,6 +8,7 @@ from glasschat.weights.formats.tokenizer_config import Token, added_token
 
 type Step = dict[str, Any]  # a normalizer, a pre-tokenizer, a post-processor or a decoder
 STAGES = ("normalizer", "pre_tokenizer", "post_processor", "decoder")
+UNMERGEABLE = "\U0010fffd"  # for private use: no vocabulary joins it to what follows
 
 
 class TokenizerSpec:
