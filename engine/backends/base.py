@@ -116,7 +116,6 @@ class Pass:
 
 
 class Backend(Protocol):
-    name: str
     precision: str
     threads: int
     batch: int  # the most tokens in one pass

@@ -57,6 +57,8 @@ class CrossRunner(Runner):
     def run(
         self, segments: Sequence[Segment], taps: frozenset[str] = frozenset(), first_layer: int = 0
     ) -> list[dict[str, Floats]]:
+        if taps:
+            raise self._unsuited()
         in_replies = [self._past_source(segment) for segment in segments]
         to_run = [segment for segment in in_replies if segment.ids]
         results = iter(super().run(to_run, taps, first_layer) if to_run else ())

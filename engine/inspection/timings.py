@@ -78,7 +78,9 @@ def cache_saving(model: Model, ids: list[int], report: Reporter) -> CacheSaving:
         cache = model.new_cache()
         text = _repeated(ids, length)
         without_cache, _ = _timed(cache, text)
-        with_cache, _ = _timed(cache, text)
+        # So short a time would show any hiccup.
+        tries = [_timed(cache, text)[0] for _ in range(COST_RUNS)]
+        with_cache = min(tries, key=lambda timing: timing.seconds)
         savings.append(SavingAtLength(length, without_cache, with_cache))
         if time.perf_counter() > deadline:
             break

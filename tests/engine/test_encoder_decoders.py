@@ -193,6 +193,7 @@ def test_a_reply_ends_where_the_window_is_full(with_encoder):
         lambda model: Inspector(model, "the cat").lens(),
         lambda model: Inspector(model, "the cat").attention(),
         lambda model: Inspector(model, "the cat").ablate(),
+        lambda model: Inspector(model, words(200)).values("0.residual"),
         lambda model: compare(model, load(model.checkpoint.files[0].parent), "the cat"),
     ],
 )

@@ -30,7 +30,7 @@ def any_model(request, checkpoints):
 def assert_same(model, actual, expected):
     """The same bits on `cpu`."""
     np.testing.assert_allclose(
-        actual, expected, rtol=0, atol=0 if model.backend.name == "cpu" else 1e-3
+        actual, expected, rtol=0, atol=0 if model.info.backend == "cpu" else 1e-3
     )
 
 

@@ -32,14 +32,18 @@ async def test_a_reply_that_another_model_goes_on_with_is_scored_anew(folder, ot
     async with running(folder, **SHORT) as app:
         await app.send("the cat")
         ids, logprob = app.leaf.ids, app.leaf.logprob
+        await app.press("f3", "1")
+        app.app.screen.action_stop(17)
+        await app.sees("drawn by lot")
     async with running(**other, size=(120, 40), launch={"resume": True}, **SHORT) as app:
         old = app.leaf
         await app.press("ctrl+t", "home", "right", "right", "l")
         await app.sees("no candidates of the loaded model")
         await app.press("i", "1")
         await app.sees(f"Inside {second.info.label}")
-        app.app.screen.action_stop(99)
-        await app.sees("this model drew no random number")
+        await app.click("18 next token")
+        await app.sees("Take the favourite")
+        assert "drawn by lot" not in app.text  # that draw was the first model's
         await app.press("escape", "2" if old.steps[2].rank != 2 else "3")
         picked = app.leaf
         assert (picked.ids[:2], picked.model) == (ids[:2], second.info.label)

@@ -50,7 +50,8 @@ def read_text_setup(folder: Path) -> TextSetup:
     else:
         tokenizer = SerialisedTokenizer(_convert(file, config), file)
         implied = _usual_tokens(tokenizer) | implied
-    if config.family not in DESCRIBERS:
+    has_encoder = str(config.family) in DESCRIBERS
+    if not has_encoder:
         tokenizer.check_keeps_spaces()
     notices = tokenizer.add_tokens(config)
     if file.name == "tokenizer.model" and tokenizer.folds_unicode:
@@ -60,7 +61,7 @@ def read_text_setup(folder: Path) -> TextSetup:
         )
     special = {name: token for name, token in implied.items() if token in tokenizer.added}
     special |= config.spellings()
-    if config.family in DESCRIBERS:
+    if has_encoder:
         return _for_encoder(tokenizer, special, tuple(notices))
     # Models with SentencePiece's or Mistral's own vocabulary files were trained with a BOS.
     if file.name != "tokenizer.json" and config.get("add_bos_token", file.name != "vocab.json"):

@@ -28,7 +28,6 @@ def _zeros(count: int) -> Floats:
 
 
 class CpuBackend:
-    name = "cpu"
     takes_trees = True
 
     def __init__(

@@ -30,7 +30,6 @@ def open_device(name: str) -> torch.device:
 
 
 class TorchBackend:
-    name = "torch"
     batch = 256
     takes_trees = False
 
