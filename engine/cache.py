@@ -49,7 +49,7 @@ class Cache:
         self._recent: dict[tuple[int, Branch], Floats] = {}
         self._policy = SnapshotPolicy(runner.backend.state_pool.layout.nbytes)
         spec = runner.checkpoint.spec
-        self._long_from = spec.long_context_from
+        self._is_long = spec.is_long
         # Layers that only read an earlier one's cache are skipped in a pass that wants no logits.
         self._skips_layers = len(spec.caching_layers) < len(spec.attention_layers)
 
@@ -67,9 +67,6 @@ class Cache:
     def crop(self, length: int) -> None:
         length = self.state.rewind(length)
         self._recent = {key: logits for key, logits in self._recent.items() if key[0] <= length}
-
-    def _is_long(self, length: int) -> bool:
-        return length > (self._long_from or length)
 
     def recall(self, ids: list[int]) -> Floats | None:
         """The logits after `ids`, if they are still at hand."""

@@ -79,6 +79,10 @@ class ModelSpec:
             idle += math.prod(shape) // count * (count - chosen)
         return self.parameters - idle
 
+    def is_long(self, length: int) -> bool:
+        """Whether a text of that length is turned by LongRoPE's other angles."""
+        return length > (self.long_context_from or length)
+
     def parameters_by_part(self) -> dict[str, int]:
         counts: Counter[str] = Counter()
         for name, shape in self.tensor_shapes().items():

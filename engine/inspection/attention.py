@@ -18,11 +18,13 @@ MOST_SCORES = 1 << 24  # held at one time
 
 def attention_weights(model: Model, layer: int, scores: Floats) -> Floats:
     """From scores, [..., head, position]. With sinks, a head's weights add up to less than one."""
-    peak = scores.max(-1, keepdims=True)
-    sinks: Floats = np.full((1, 1), -np.inf, np.float32)
     if model.checkpoint.spec.attention_layers[layer].sinks:
-        sinks = read_vector(model.checkpoint, f"{layer}.sinks.weight")[:, None]
-    peak = np.maximum(peak, sinks)
+        return softmax(scores, read_vector(model.checkpoint, f"{layer}.sinks.weight")[:, None])
+    return softmax(scores)
+
+
+def softmax(scores: Floats, sinks: Floats | float = -np.inf) -> Floats:
+    peak = np.maximum(scores.max(-1, keepdims=True), sinks)
     weights: Floats = np.exp(scores - peak)
     weights /= weights.sum(-1, keepdims=True) + np.exp(sinks - peak)
     return weights

@@ -19,7 +19,7 @@ from glasschat.weights.tensors import Floats, widen
 MAX_WORDS = 64
 
 
-def _cosine(rows: Floats, vector: Floats) -> Floats:
+def cosine(rows: Floats, vector: Floats) -> Floats:
     lengths = np.sqrt(np.einsum("ij,ij->i", rows, rows)) * np.linalg.norm(vector)
     return np.asarray(np.einsum("ij,j", rows, vector) / np.maximum(lengths, 1e-30), np.float32)
 
@@ -63,7 +63,7 @@ def neighbours(
     if not (target := signs @ vectors).any():
         raise UsageError("Those words cancel out, and nothing is near to nothing. Change one.")
     bands = checkpoint.tensors["embedding.weight"].bands()
-    similarity = np.concatenate([_cosine(widen(rows), target) for _, rows in bands])[
+    similarity = np.concatenate([cosine(widen(rows), target) for _, rows in bands])[
         : tokenizer.size
     ]
     own = {word.text.casefold() for word in words}
@@ -110,7 +110,7 @@ def word_drift(model: AnyModel, word: str, first: str, second: str) -> WordDrift
         paths.append(path)
     backwards = [model.tokenizer.piece(token) for token in reversed(ids)]
     covered = sum(length < len(word.encode()) for length in accumulate(map(len, backwards))) + 1
-    similarities = tuple(float(_cosine(a, b[0])[0]) for a, b in zip(*paths, strict=True))
+    similarities = tuple(float(cosine(a, b[0])[0]) for a, b in zip(*paths, strict=True))
     return WordDrift(Word(word, tuple(reversed(backwards[:covered]))), similarities)
 
 

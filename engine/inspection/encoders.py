@@ -10,7 +10,7 @@ from glasschat.engine.encoders.encoder import EncoderRunner
 from glasschat.engine.encoders.passes import cross_tap
 from glasschat.engine.encoders.results import ATTENTION_KINDS, AttentionKind, AttentionMap
 from glasschat.engine.encoders.runner import CrossRunner
-from glasschat.engine.inspection.attention import layers_to_map
+from glasschat.engine.inspection.attention import layers_to_map, softmax
 from glasschat.engine.kinds import check_kind, unsuited
 from glasschat.engine.parts import named_head
 from glasschat.engine.text.prompts import AnyPrompt
@@ -99,8 +99,7 @@ def _mean(layers: Iterable[Floats], head: int | None) -> Floats:
     maps = []
     for scores in layers:
         chosen = scores if head is None else scores[:, head : head + 1]
-        powers = np.exp(chosen - chosen.max(-1, keepdims=True))
-        maps.append((powers / powers.sum(-1, keepdims=True)).mean(1))
+        maps.append(softmax(chosen).mean(1))
     return np.asarray(np.mean(maps, 0), np.float32)
 
 

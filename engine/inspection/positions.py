@@ -29,7 +29,7 @@ def encoding(model: Model, layer: int, position: int) -> Encoding | None:
     mixer = spec.attention_layers.get(layer)
     if not (mixer and mixer.rotary):
         return None
-    is_long = position >= (spec.long_context_from or position + 1)
+    is_long = spec.is_long(position + 1)
     cos, sin = np.split(Span(positions, 0, long_context=is_long).cos_sin(mixer.rotary).T, 2)
     return Encoding("rotary", positions, dict(enumerate(map(as_vector, np.arctan2(sin, cos)))))
 

@@ -10,6 +10,7 @@ from glasschat.engine.backends.base import LOGITS
 from glasschat.engine.inspection.arithmetic import HeadTaps, work_out
 from glasschat.engine.inspection.attention import attention_weights, check_range, layers_to_map
 from glasschat.engine.inspection.contributions import Attribution
+from glasschat.engine.inspection.embeddings import cosine
 from glasschat.engine.inspection.experts import choices
 from glasschat.engine.inspection.maps import Pushes, Why
 from glasschat.engine.inspection.positions import encoding
@@ -128,9 +129,7 @@ class Trace:
 
     def _likeness(self) -> tuple[float, ...]:
         streams = np.stack([self._values[f"{n}.residual"] for n in self._layers])
-        lengths = np.linalg.norm(streams, axis=1, keepdims=True)
-        directions = streams / np.where(lengths, lengths, 1)
-        return tuple((directions @ directions[-1]).tolist())
+        return tuple(cosine(streams, streams[-1]).tolist())
 
     def _edited(self, layer: int, head: int) -> frozenset[str]:
         edits = self._model.cache.state.edits

@@ -1,19 +1,21 @@
 """A frozen model with a LoRA on it: the loss of examples, its gradient, and what it writes."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from glasschat.engine.backends.base import Pass, Span
+from glasschat.engine.backends.eager.backend import load_tensors
 from glasschat.engine.backends.eager.key_values import TorchKeyValues
 from glasschat.engine.backends.lookup import embed, embed_for_layers
 from glasschat.engine.model.decoder import forward, read_out
 from glasschat.engine.state.recurrent import RecurrentLayout, RecurrentState
 from glasschat.engine.text.tokenizer import Tokenizer
 from glasschat.engine.training.examples import Example
-from glasschat.engine.training.frozen import load_frozen
+from glasschat.engine.training.frozen import storage_type
 from glasschat.engine.training.lora import Lora, LoraOperations
 from glasschat.weights.checkpoint import Checkpoint
 from glasschat.weights.common.progress import Reporter
@@ -58,7 +60,7 @@ class AdaptedModel:
         self._spec = checkpoint.spec
         self._lora = lora
         self._device = device
-        self._frozen = load_frozen(checkpoint, device, report)
+        self._frozen = load_tensors(checkpoint, partial(storage_type, checkpoint), device, report)
 
     def loss(self, examples: Sequence[Example]) -> float:
         """The mean over learned tokens. Unless gradients are off, the LoRA gets this one's."""
@@ -93,11 +95,12 @@ class AdaptedModel:
         state = RecurrentState(torch.zeros(RecurrentLayout(self._spec).size, device=self._device))
         ids = list(prompt)
         stop = min(len(prompt) + most, self._spec.max_context)
+        is_long = self._spec.is_long(len(prompt))
         done = 0
         while len(ids) < stop:
             positions = range(done, len(ids))
             states = [state] * (len(positions) + 1)
-            span = Span(positions, 1, key_values, states, long_context=self._is_long(prompt))
+            span = Span(positions, 1, key_values, states, long_context=is_long)
             logits, _ = self._run(ids[done:], [span])
             token = int(logits[0, : tokenizer.size].argmax())
             if token in tokenizer.end_ids:
@@ -106,12 +109,11 @@ class AdaptedModel:
             ids.append(token)
         return ids[len(prompt) :]
 
-    def _is_long(self, ids: list[int]) -> bool:
-        return len(ids) > (self._spec.long_context_from or len(ids))
-
     def _stream(self, texts: Sequence[list[int]]) -> Tensor:
         """The residual stream after the last layer. The texts lie end to end, with no padding."""
-        spans = [Span(range(len(ids)), 0, long_context=self._is_long(ids)) for ids in texts]
+        spans = [
+            Span(range(len(ids)), 0, long_context=self._spec.is_long(len(ids))) for ids in texts
+        ]
         return self._run([token for ids in texts for token in ids], spans)[1]
 
     def _run(self, ids: list[int], spans: Sequence[Span]) -> tuple[Tensor, Tensor]:

@@ -10,11 +10,8 @@ import torch
 from torch import Tensor
 from torch.autograd.function import Function
 
-from glasschat.engine.backends.lookup import read_vector
 from glasschat.weights.checkpoint import Checkpoint
-from glasschat.weights.common.progress import Progress, Reporter
 from glasschat.weights.spec import EXPERT_MATRICES, part_of
-from glasschat.weights.tensors import widen
 
 NARROW_TYPES = {"BF16": torch.bfloat16, "F16": torch.float16}
 # For a few tokens, a band should stay in the cache. For many, one large product is quickest.
@@ -27,23 +24,6 @@ def storage_type(checkpoint: Checkpoint, matrix: str) -> torch.dtype:
     if part_of(matrix) in EXPERT_MATRICES:  # the backend's own operation multiplies by these
         return torch.float32
     return NARROW_TYPES.get(checkpoint.tensors[f"{matrix}.weight"].dtype, torch.float32)
-
-
-def load_frozen(
-    checkpoint: Checkpoint, device: torch.device, report: Reporter
-) -> dict[str, Tensor]:
-    weights = {
-        name: torch.from_numpy(read_vector(checkpoint, name)).to(device)
-        for name in checkpoint.spec.vector_names()
-    }
-    shapes = checkpoint.spec.matrix_shapes()
-    for number, (name, shape) in enumerate(shapes.items()):
-        report(Progress("Loading", number, len(shapes)))
-        matrix = torch.empty(shape, dtype=storage_type(checkpoint, name), device=device)
-        for first, rows in checkpoint.tensors[f"{name}.weight"].bands():
-            matrix[first : first + len(rows)] = torch.from_numpy(widen(rows))
-        weights[f"{name}.weight"] = matrix
-    return weights
 
 
 def _bands(matrix: Tensor, tokens: int) -> list[slice]:

@@ -204,7 +204,7 @@ def test_what_cannot_be_trained_is_refused_before_anything_is_written(
     assert "reads at most 1,024 tokens" in refusal("--context", 2000)
     assert "is a GGUF file" in refusal(base=write_gguf(folder, tmp_path / "model.gguf"))
     assert "cannot go on another" in refusal(base=as_if_trained(task_for(folder), tmp_path / "a"))
-    monkeypatch.setattr(adapted_model, "load_frozen", None)
+    monkeypatch.setattr(adapted_model, "load_tensors", None)
     monkeypatch.setattr(memory, "free_memory", lambda: 2 * 10**6)
     assert "lower --context" in refusal()
     monkeypatch.setattr(memory, "free_memory", lambda: 1000)

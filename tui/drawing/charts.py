@@ -40,6 +40,12 @@ def spread(left: Text, right: Text, width: int) -> Text:
     return Text.assemble(left, " ", right)
 
 
+def shortened(label: str, cells: int) -> str:
+    text = Text(label)
+    text.truncate(cells, overflow="ellipsis")
+    return text.plain
+
+
 def wrapped(text: str | Text, width: int, style: Style | str = "") -> list[Text]:
     content = text if isinstance(text, Text) else Text.assemble((text, style))
     return list(content.wrap(_CONSOLE, max(width, 1), tab_size=4))

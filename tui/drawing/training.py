@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from statistics import fmean
 
-from rich.cells import cell_len, set_cell_size
+from rich.cells import set_cell_size
 from rich.text import Text
 
 from glasschat.engine.training.reports import Baseline, Checkup, Showcase, TokenOdds, Update
 from glasschat.tui.drawing.canvas import Canvas
-from glasschat.tui.drawing.charts import bar, side_by_side, sparkline, spread, wrapped
+from glasschat.tui.drawing.charts import bar, shortened, side_by_side, sparkline, spread, wrapped
 from glasschat.tui.drawing.graphs import column_chart, round_up
 from glasschat.tui.drawing.loss_chart import HELD_OUT_MARK, TRAINING_MARK, Point, loss_chart
 from glasschat.tui.drawing.palette import BOLD
@@ -143,10 +143,7 @@ def _odds(view: RunView, canvas: Canvas) -> list[Text]:
 
 
 def _token_cell(piece: bytes) -> str:
-    label = token_label(piece)
-    if cell_len(label) > TOKEN_WIDTH:
-        label = set_cell_size(label, TOKEN_WIDTH - 1) + "…"
-    return set_cell_size(label, TOKEN_WIDTH)
+    return set_cell_size(shortened(token_label(piece), TOKEN_WIDTH), TOKEN_WIDTH)
 
 
 def _prompt(showcase: Showcase) -> str:

@@ -1,5 +1,6 @@
 """The `torch` backend, as the engine sees it."""
 
+from collections.abc import Callable
 from functools import partial
 
 import torch
@@ -29,6 +30,27 @@ def open_device(name: str) -> torch.device:
     return device
 
 
+def load_tensors(
+    checkpoint: Checkpoint,
+    type_of: Callable[[str], torch.dtype],
+    device: torch.device,
+    report: Reporter,
+) -> dict[str, Tensor]:
+    """`type_of` is asked about each matrix. The small tensors are float32."""
+    weights = {
+        name: torch.from_numpy(read_vector(checkpoint, name)).to(device)
+        for name in checkpoint.spec.vector_names()
+    }
+    matrices = checkpoint.spec.matrix_shapes()
+    for number, (name, shape) in enumerate(matrices.items()):
+        report(Progress("Loading", number, len(matrices)))
+        matrix = torch.empty(shape, dtype=type_of(name), device=device)
+        for first, rows in checkpoint.tensors[f"{name}.weight"].bands():
+            matrix[first : first + len(rows)] = torch.from_numpy(widen(rows))
+        weights[f"{name}.weight"] = matrix
+    return weights
+
+
 class TorchBackend:
     batch = 256
     takes_trees = False
@@ -46,17 +68,7 @@ class TorchBackend:
         self.cache_bytes_per_token = spec.cached_values_per_token * self._dtype.itemsize
         zeros = partial(torch.zeros, device=self._device)
         self.state_pool = StatePool[Tensor](RecurrentLayout(spec), zeros)
-        self._weights = {
-            name: torch.from_numpy(read_vector(checkpoint, name)).to(self._device)
-            for name in spec.vector_names()
-        }
-        matrices = spec.matrix_shapes()
-        for number, (name, shape) in enumerate(matrices.items()):
-            report(Progress("Loading", number, len(matrices)))
-            matrix = torch.empty(shape, dtype=self._dtype, device=self._device)
-            for first, rows in checkpoint.tensors[f"{name}.weight"].bands():
-                matrix[first : first + len(rows)] = torch.from_numpy(widen(rows))
-            self._weights[f"{name}.weight"] = matrix
+        self._weights = load_tensors(checkpoint, lambda _: self._dtype, self._device, report)
 
     def new_key_values(self) -> TorchKeyValues:
         return TorchKeyValues()

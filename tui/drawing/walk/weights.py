@@ -8,7 +8,7 @@ from functools import partial
 from rich.text import Text
 
 from glasschat.tui.drawing.canvas import Canvas
-from glasschat.tui.drawing.charts import bar, side_by_side
+from glasschat.tui.drawing.charts import bar, shortened, side_by_side
 from glasschat.tui.drawing.heat import scale_for
 from glasschat.tui.drawing.heat_map import Axis, HeatMap, heat_map_lines, numbered
 from glasschat.tui.drawing.palette import BOLD
@@ -143,12 +143,6 @@ def softmax(journey: Journey) -> Lesson:
     return Lesson(words, partial(_softmax_table, journey))
 
 
-def _shortened(label: str) -> str:
-    text = Text(label)
-    text.truncate(LONGEST_VALUE_NAME, overflow="ellipsis")
-    return text.plain
-
-
 def _values_map(journey: Journey, canvas: Canvas) -> list[Text]:
     work = journey.arithmetic
     weights = journey.walk.weights
@@ -156,7 +150,8 @@ def _values_map(journey: Journey, canvas: Canvas) -> list[Text]:
     count = max(1, min(len(work.output), (canvas.width - VALUES_MARGIN) // 2))
     output = work.output[:count]
     rows = [work.weighted_values[position][:count] for position in shown]
-    labels = [f"{_shortened(journey.label(n))} × {percent(weights[n]):>5}" for n in shown]
+    names = {n: shortened(journey.label(n), LONGEST_VALUE_NAME) for n in shown}
+    labels = [f"{name} × {percent(weights[n]):>5}" for n, name in names.items()]
     if rest := len(weights) - len(shown):
         listed = map(math.fsum, zip(*rows, strict=True))
         rows.append(tuple(total - part for total, part in zip(output, listed, strict=True)))
