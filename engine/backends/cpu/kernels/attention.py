@@ -79,9 +79,13 @@ class AttendUnit:
     """A row is one query: one head of one token."""
 
     def __init__(self, kernel: Attend, isa: Isa, work: Work) -> None:
-        self.kernel, self.heads, self.isa, self.work = kernel, kernel.heads, isa, work
         heads = kernel.heads
-        self.part, self.kv_head = work.unit % PARTS, work.unit // PARTS % heads.kv_count
+        self.kernel = kernel
+        self.heads = heads
+        self.isa = isa
+        self.work = work
+        self.part = work.unit % PARTS
+        self.kv_head = work.unit // PARTS % heads.kv_count
         group = work.array("groups", I64) + work.unit // (PARTS * heads.kv_count) * 2
         self.first = group[0]
         self.tokens = group[1]
@@ -91,12 +95,12 @@ class AttendUnit:
         for token in loop(self.tokens):
             end.value = maximum(end.value, self._position(token) + 1)
         self.end = end.value
-        most = heads.unit_tokens * heads.group
-        self.queries = Pointer.local(F32, most * heads.padded)
-        self.states = Pointer.local(F32, most * heads.state_width)
-        self.scores = Pointer.local(F32, TILE_ROWS * BLOCK)
+        most_rows = heads.unit_tokens * heads.group
+        self.queries = Pointer.local(F32, most_rows * heads.padded)  # [row, column]
+        self.states = Pointer.local(F32, most_rows * heads.state_width)  # running softmaxes
+        self.scores = Pointer.local(F32, TILE_ROWS * BLOCK)  # [row, position in the block]
         # For a cache of integers:
-        self.query_scales = Pointer.local(F32, most)
+        self.query_scales = Pointer.local(F32, most_rows)
         self.weight_scales = Pointer.local(F32, TILE_ROWS)
 
     def _position(self, token: Value) -> Value:
@@ -107,7 +111,8 @@ class AttendUnit:
         return self.first + row // group, self.kv_head * group + row % group
 
     def run(self) -> None:
-        heads, window = self.heads, self.kernel.window
+        heads = self.heads
+        window = self.kernel.window
         blocks = (self.end + (BLOCK - 1)) // BLOCK
         with when(self.part < blocks):
             for row in loop(self.rows):
@@ -116,7 +121,7 @@ class AttendUnit:
             for block in loop(blocks, self.part, PARTS):
                 with when(block >= oldest):
                     following = select(block + PARTS < blocks, block + PARTS, block)
-                    for first, stop in self._turns(block):
+                    for first, stop in self._branches(block):
                         self._attend(block, following, first * heads.group, stop * heads.group)
             for row in loop(self.rows):
                 token, head = self._token_and_head(row)
@@ -125,7 +130,7 @@ class AttendUnit:
                 for at in loop(heads.state_width, step=LANES):
                     out.store(at, self.states.load(row * heads.state_width + at))
 
-    def _turns(self, block: Value) -> Iterator[tuple[Value, Value]]:
+    def _branches(self, block: Value) -> Iterator[tuple[Value, Value]]:
         """The tokens that can read a block together: all, unless a tree branches in it."""
         branching = (self.end - self.start < self.tokens) & (self.start < (block + 1) * BLOCK)
         first = Variable(0)
@@ -144,8 +149,10 @@ class AttendUnit:
             first.value = stop.value
 
     def _begin(self, row: Value) -> None:
-        heads, (token, head) = self.heads, self._token_and_head(row)
-        query, state = self.work.row("queries", token), self.states + row * heads.state_width
+        heads = self.heads
+        token, head = self._token_and_head(row)
+        query = self.work.row("queries", token)
+        state = self.states + row * heads.state_width
         query += head * heads.width
         own = self.queries + row * heads.padded
         if heads.scaled:
@@ -157,7 +164,9 @@ class AttendUnit:
             state.store(offset, splat(F32, MASKED if offset > heads.padded else 0))
 
     def _attend(self, block: Value, following: Value, first_row: Value, stop: Value) -> None:
-        heads, isa, form = self.heads, self.isa, self.heads.format
+        heads = self.heads
+        isa = self.isa
+        form = heads.format
         keys, upcoming = (
             heads.keys_address(self.work, self.first, number, self.kv_head)
             for number in (block, following)
@@ -211,7 +220,9 @@ class AttendUnit:
 
     def _weigh(self, row: Value, scores: Pointer, block: Value) -> None:
         """Turn a block's scores into weights, rescaling the sums so far if the peak rises."""
-        kernel, heads, isa = self.kernel, self.heads, self.isa
+        kernel = self.kernel
+        heads = self.heads
+        isa = self.isa
         state = self.states + row * heads.state_width
         own = self._position(row // heads.group) - block * BLOCK  # the query's place in the block
         offsets = range(0, BLOCK, LANES)
@@ -240,7 +251,8 @@ class AttendUnit:
         state.store(heads.padded + LANES, peak)
 
     def _mask(self, row: Value, scores: Pointer, block: Value, own: Value) -> None:
-        kernel, work = self.kernel, self.work
+        kernel = self.kernel
+        work = self.work
         for at in loop(BLOCK, step=LANES):
             back = (own - at).convert("trunc", I32).broadcast() - constants(I32, range(LANES))
             visible = back >= 0
@@ -294,7 +306,8 @@ class Merge(Kernel):
         shares = Pointer.local(F32, PARTS * LANES)
         for head in loop(heads.count):
             states = work.row("softmaxes") + head * (PARTS * heads.state_width)
-            sums, peaks = states + heads.padded, states + heads.padded + LANES
+            sums = states + heads.padded
+            peaks = states + heads.padded + LANES
             sink = work.array("sinks")[head].broadcast() if self.has_sinks else splat(F32, MASKED)
             peak = Variable(sink)
             total = Variable(splat(F32, 0))

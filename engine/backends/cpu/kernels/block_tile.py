@@ -25,6 +25,7 @@ from glasschat.engine.backends.cpu.kernels.block_inputs import (
     step_of,
 )
 from glasschat.engine.backends.cpu.kernels.kernel import STREAMS, UNIT_ROWS
+from glasschat.engine.backends.cpu.kernels.prefetch import lines_for_part
 
 # Few sizes, since a first start waits for each to be compiled.
 BLOCK_TOKEN_COUNTS = (8, 4, 2, 1)
@@ -80,13 +81,12 @@ class BlockTile:
                     place.store(0, self._scaled(place.load(), dot, row, group, scale, offset))
 
     def _prefetching(self, levels: Iterator[Value], step: Pointer) -> Iterator[Value]:
-        """Spread out: a burst of prefetches fills the CPU's queue and stalls the arithmetic."""
+        """The same levels, with some of a later step's lines asked for before each."""
         # Steps of whole bytes are long, and do better with a shorter lead.
         ahead = step + self._isa.prefetch_bytes // (2 if self._format.bits == 8 else 1)
-        lines = self._format.lines
         words = self._format.words
         for word in range(words):
-            for line in lines[len(lines) * word // words : len(lines) * (word + 1) // words]:
+            for line in lines_for_part(self._format.lines, word, words):
                 (ahead + line).prefetch()
             yield next(levels)
 

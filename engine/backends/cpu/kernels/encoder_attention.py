@@ -35,7 +35,7 @@ class _BiasedUnit(AttendUnit):
         self._span = kernel.bias_span
         self._own_work = work
 
-    def _turns(self, block: Value) -> Iterator[tuple[Value, Value]]:
+    def _branches(self, block: Value) -> Iterator[tuple[Value, Value]]:
         yield index(0), self.tokens  # these passes are never trees
 
     def _weigh(self, row: Value, scores: Pointer, block: Value) -> None:

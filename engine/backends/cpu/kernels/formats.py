@@ -102,10 +102,12 @@ class IntegerFormat:
             while free < 8:
                 length = min(8 - free, self.bits - filled)
                 spread.append((plane, free, filled, length))
-                free, filled = free + length, filled + length
+                free += length
+                filled += length
                 if filled == self.bits:
                     yield spread
-                    spread, filled = [], 0
+                    spread = []
+                    filled = 0
 
     def pack(self, vectors: Sequence[Value], step: Pointer) -> None:
         planes = [splat(I32, 0)] * self.bits

@@ -198,12 +198,17 @@ class Linear(Kernel):
         """Multiply by the columns that are floats, add the totals of the `rest`, and store."""
         layout = self.layout
         if isinstance(layout.format, FloatFormat):
-            form, offset, steps = layout.format, 0, layout.steps
+            form = layout.format
+            offset = 0
+            steps = layout.steps
         else:
-            form, offset, steps = WIDE_FORMAT, layout.wide_start, layout.wide // WIDE_FORMAT.columns
+            form = WIDE_FORMAT
+            offset = layout.wide_start
+            steps = layout.wide // WIDE_FORMAT.columns
         room = isa.float_sums
+        most_tokens = room if room < 12 else room // 2  # many registers hold two strips' sums
         apart = work.number("stream_strips")
-        for first, size in token_tiles(tokens, room if room < 12 else room // 2):
+        for first, size in token_tiles(tokens, most_tokens):
             inputs = self.input_rows(work, share, earlier + first, size)
             for stream, count in strip_tiles(STREAMS, size, room):
                 strip = share.strip + stream * apart

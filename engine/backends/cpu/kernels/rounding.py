@@ -71,6 +71,8 @@ def _least_spacing(form: ScaledFormat, weights: Pointer) -> Value:
 
 
 class _Step:
+    """Rounds 32 columns of a strip, with the factor that loses least in each row."""
+
     def __init__(self, form: ScaledFormat, weights: Pointer, scale: Value) -> None:
         self._format = form
         self._weights = weights

@@ -109,9 +109,8 @@ class Norm(Kernel):
     def _mean(self, row: Pointer, term: Callable[[Value], Value]) -> Value:
         total = Variable(splat(F32, 0))
         for at, lanes in vectors(self.span):
-            total.value += select(
-                constants(I32, range(LANES)) < lanes, term(row.load(at, lanes)), 0
-            )
+            present = constants(I32, range(LANES)) < lanes
+            total.value += select(present, term(row.load(at, lanes)), 0)
         return total.value.sum() / self.span
 
     def emit(self, isa: Isa, work: Work) -> None:
@@ -147,8 +146,10 @@ class Rotate(Kernel):
             out = work.row("result") + start
             head = work.row("x") + start
             for at, lanes in vectors(pairs):
-                a, b = head.load(at, lanes), head.load(at + pairs, lanes)
-                cos, sin = cos_sin.load(at, lanes), cos_sin.load(at + pairs, lanes)
+                a = head.load(at, lanes)
+                b = head.load(at + pairs, lanes)
+                cos = cos_sin.load(at, lanes)
+                sin = cos_sin.load(at + pairs, lanes)
                 out.store(at, a * cos - b * sin, lanes)
                 out.store(at + pairs, b * cos + a * sin, lanes)
             _each_vector(

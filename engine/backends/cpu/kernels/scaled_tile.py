@@ -22,6 +22,7 @@ from glasschat.engine.backends.cpu.jit.language import (
     when,
 )
 from glasschat.engine.backends.cpu.kernels.kernel import STREAMS, UNIT_ROWS, round_up
+from glasschat.engine.backends.cpu.kernels.prefetch import lines_for_part
 from glasschat.engine.backends.cpu.kernels.scaled_format import (
     BLOCK_STEPS,
     INPUT_WORDS,
@@ -58,14 +59,14 @@ class ScaledTile:
         """`inputs` has the address of each token's first step."""
         tokens = maximum(tokens, 1)  # as it is: knowing so spares each loop a test
         places = product(range(STREAMS), range(0, LANES, self._lanes))
-        turns = list(batched(places, self._isa.held_steps, strict=True))
+        register_loads = list(batched(places, self._isa.held_steps, strict=True))
         for token in loop(tokens):
             for at in range(0, UNIT_ROWS, LANES):
                 self._record(token).store(at, splat(I32, 0))
                 totals.store(token * UNIT_ROWS + at, splat(F32, 0))
         for first in loop(self._steps, step=BLOCK_STEPS):
             for step in loop(minimum(first + BLOCK_STEPS, self._steps), first):
-                for held in turns:
+                for held in register_loads:
                     self._add_step(step, held, inputs, tokens)
             for token in loop(tokens):
                 scales = Pointer.to(F32, inputs[token]) + self._steps * INPUT_WORDS
@@ -88,10 +89,10 @@ class ScaledTile:
         for place in held:
             self._prefetch(step, place, tokens)
         weights = [self._unpack(step, place) for place in held]
-        is_first_turn = held[0] == (0, 0)  # which spreads the inputs for the others
+        is_first = held[0] == (0, 0)  # which spreads the inputs for the others
         for token in loop(tokens):
             record = self._record(token)
-            words = Pointer.to(I32, inputs[token]) + step * INPUT_WORDS if is_first_turn else None
+            words = Pointer.to(I32, inputs[token]) + step * INPUT_WORDS if is_first else None
             copies = tee(self._inputs(record, words), len(held))
             for (stream, first), (codes, factors), own in zip(held, weights, copies, strict=True):
                 sums = record + stream * LANES + first
@@ -99,12 +100,11 @@ class ScaledTile:
                 sums[0] = sums.vector(self._lanes) + added
 
     def _prefetch(self, step: Value, place: Place, tokens: Value) -> None:
-        """Spread out: a burst of prefetches fills the CPU's queue and stalls the arithmetic."""
         stream, first = place
         ahead = self._strips[stream] + self._format.step_start(step) + self._isa.prefetch_bytes
         # One line more than a step has, or each block's factors would be left out.
         lines = range(0, self._format.codes.step_bytes + VECTOR_BYTES, VECTOR_BYTES)
-        own = lines[len(lines) * first // LANES : len(lines) * (first + self._lanes) // LANES]
+        own = lines_for_part(lines, first // self._lanes, LANES // self._lanes)
         for line in own:
             (ahead + line).prefetch()
         # Memory would rest while several tokens are worked on, so it fills the second cache.

@@ -19,10 +19,11 @@ from glasschat.engine.backends.cpu.jit.language import (
     splat,
 )
 from glasschat.engine.backends.cpu.kernels.formats import FloatFormat, ShortFormat
+from glasschat.engine.backends.cpu.kernels.prefetch import lines_for_part
 
-Sums = list[list[Value]]  # [token][strip]
-Format = FloatFormat | ShortFormat
-Pointers = Sequence[Pointer]
+type Sums = list[list[Value]]  # [token][strip]
+type Format = FloatFormat | ShortFormat
+type Pointers = Sequence[Pointer]
 TOKEN_COUNTS = (12, 8, 7, 6, 5, 4, 3, 2, 1)
 
 
@@ -52,8 +53,12 @@ def token_tiles(
 def strip_tiles(strips: int, tokens: int, sums: int) -> Iterator[tuple[Value, int]]:
     """Cover `strips` strips with (first, count), as many at once as the registers hold."""
     spare = sums // 6  # for weights, which stay in registers while several tokens use them
-    fitting = (n for n in (2, 4) if n * tokens + (tokens > 1) * max(0, n - spare) <= sums)
-    count = max((n for n in fitting if n <= strips), default=1)
+
+    def fits(count: int) -> bool:
+        beyond_spare = max(0, count - spare) if tokens > 1 else 0
+        return count <= strips and count * tokens + beyond_spare <= sums
+
+    count = max(filter(fits, (2, 4)), default=1)
     whole = strips - strips % count
     for first in loop(whole, step=count):
         yield first, count
@@ -90,8 +95,7 @@ def _step(
 ) -> Sums:
     sums = list(sums)
     for word, vectors in enumerate(zip(*(form.unpack(isa, s) for s in strips), strict=True)):
-        # Spread out: a burst of prefetches fills the CPU's queue and stalls the arithmetic.
-        for line in ahead[len(ahead) * word // form.words : len(ahead) * (word + 1) // form.words]:
+        for line in lines_for_part(ahead, word, form.words):
             line.prefetch()
         for token, row in enumerate(inputs):
             x = row.of(form.element)[word].broadcast()
