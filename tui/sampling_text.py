@@ -10,7 +10,7 @@ from glasschat.engine.sampling.settings import (
     expectation,
     spelled,
 )
-from glasschat.tui.drawing.text import same_width_safe
+from glasschat.tui.text import same_width_safe
 
 SWITCHES = {"on": True, "off": False, "true": True, "false": False}
 

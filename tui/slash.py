@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from glasschat.engine.sampling.settings import PRESETS, SETTINGS, spelled
 from glasschat.tui import paths
-from glasschat.tui.drawing.text import size_label
 from glasschat.tui.keymap import COMMANDS, Action, Keymap
+from glasschat.tui.text import size_label
 
 _COMMAND = re.compile(r"/([a-z]+)(?:\s+(.*))?", re.I | re.S)
 COMMONEST = ("help", "model", "new", "history", "attach", "system", "set", "retry")

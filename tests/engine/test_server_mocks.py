@@ -18,7 +18,7 @@ from glasschat.engine.options import ModelOptions
 from glasschat.engine.service.handlers import Handlers
 from glasschat.engine.service.requests import Load, Place, Write
 from glasschat.engine.steps import ToolCall
-from glasschat.tui.drawing.markdown import split_thought
+from glasschat.engine.text.thought_split import split_thought
 from glasschat.weights.common.progress import ignore_progress
 from tests.support.app import running
 from tests.support.servers import (

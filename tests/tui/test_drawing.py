@@ -12,8 +12,8 @@ from glasschat.tui.drawing.heat import text_legend
 from glasschat.tui.drawing.internals.attention import weight_scale, weight_styles
 from glasschat.tui.drawing.markdown import MarkdownStream
 from glasschat.tui.drawing.palette import Palette
-from glasschat.tui.drawing.text import percent, safe, token_label
 from glasschat.tui.drawing.tokens import COLOURINGS, TokenFlow, flowing_label
+from glasschat.tui.text import percent, safe, token_label
 
 
 @given(st.binary(max_size=12), st.text())

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from glasschat.engine import attention_map, load, load_encoder
-from glasschat.tui.drawing.text import percent
 from glasschat.tui.screens.encoder import EncoderScreen
+from glasschat.tui.text import percent
 from tests.support import encoders
 from tests.support.app import running
 from tests.support.engine import InProcessEngine

@@ -6,10 +6,12 @@ from hypothesis import strategies as st
 from rich.cells import cell_len
 
 from glasschat.engine.steps import ToolCall
+from glasschat.engine.text.thought_split import split_thought
 from glasschat.tui.conversations.tree import Node
 from glasschat.tui.drawing import markdown
-from glasschat.tui.drawing.markdown import MarkdownStream, code_blocks, split_thought
+from glasschat.tui.drawing.markdown import MarkdownStream
 from glasschat.tui.drawing.palette import Palette
+from glasschat.tui.markup.lines import code_blocks
 from glasschat.tui.widgets.message_view import Appearance, MessageView
 from tests.support.replies import AS_WRITTEN, ORDINARY, replies
 

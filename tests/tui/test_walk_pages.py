@@ -10,10 +10,10 @@ from glasschat.engine.service.requests import Demonstrate
 from glasschat.engine.steps import Token
 from glasschat.tui.drawing.canvas import Canvas
 from glasschat.tui.drawing.palette import Palette
-from glasschat.tui.drawing.text import quoted_token
 from glasschat.tui.drawing.walk.journey import Journey
 from glasschat.tui.drawing.walk.page import stop_lines
 from glasschat.tui.drawing.walk.stops import STOPS
+from glasschat.tui.text import quoted_token
 from tests.support import tiny
 from tests.support.app import running
 from tests.support.engine import InProcessEngine

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from glasschat.engine import Inspector, Message, ModelEdits
 from glasschat.tui.drawing.heat import signed
-from glasschat.tui.drawing.text import percent, quoted_token
 from glasschat.tui.screens.inspector.questions import rewording
+from glasschat.tui.text import percent, quoted_token
 from tests.support.app import running, screenless
 from tests.support.engine import InProcessEngine
 

@@ -6,11 +6,12 @@ from functools import partial
 import click
 from textual.app import SuspendNotSupported
 
+from glasschat.engine.text.thought_split import split_thought
 from glasschat.tui.actions.chatting import copy_text
 from glasschat.tui.actions.registry import HANDLERS, Invocation, handler
 from glasschat.tui.conversations import exchange
-from glasschat.tui.drawing.markdown import code_blocks, split_thought
 from glasschat.tui.files import TextFile
+from glasschat.tui.markup.lines import code_blocks
 from glasschat.tui.paths import to_path
 from glasschat.tui.screens.dialogs import Choose
 from glasschat.tui.screens.files import FilePicker

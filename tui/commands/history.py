@@ -12,7 +12,7 @@ from glasschat.tui.commands import inputs, options
 from glasschat.tui.commands.output import emit, notice, write
 from glasschat.tui.conversations import exchange
 from glasschat.tui.conversations.database import store_path
-from glasschat.tui.drawing.text import one_line, when_label
+from glasschat.tui.text import one_line, when_label
 from glasschat.weights.common.atomic import AlreadyExistsError, write_file
 from glasschat.weights.common.errors import GlasschatError, UsageError
 lazy from glasschat.tui.conversations.store import Store

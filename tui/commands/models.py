@@ -8,8 +8,8 @@ import click
 from glasschat.engine.options import Available, ModelOptions
 from glasschat.tui.commands import options
 from glasschat.tui.commands.output import emit, notice, progress, show, terminal_width, write
-from glasschat.tui.drawing.text import one_line, size_label
 from glasschat.tui.settings import load_settings
+from glasschat.tui.text import one_line, size_label
 from glasschat.weights.common.errors import GlasschatError
 lazy from glasschat.engine import model_list
 lazy from glasschat.engine.machine import free_memory

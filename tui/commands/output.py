@@ -18,8 +18,8 @@ from glasschat.engine.kinds import DECODERS
 from glasschat.engine.options import ModelInfo
 from glasschat.engine.steps import Candidate, Prompt
 from glasschat.engine.text.notices import control_token_notice
-from glasschat.tui.drawing.text import progress_label, safe
 from glasschat.tui.settings import Setup
+from glasschat.tui.text import progress_label, safe
 from glasschat.weights.common.atomic import AlreadyExistsError, is_stream
 from glasschat.weights.common.progress import Progress
 from glasschat.weights.spec import Kind

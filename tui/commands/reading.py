@@ -22,8 +22,8 @@ from glasschat.tui.commands.output import (
     terminal_width,
     write,
 )
-from glasschat.tui.drawing.text import plural, token_label
 from glasschat.tui.settings import edits_from
+from glasschat.tui.text import plural, token_label
 from glasschat.weights.common.errors import UsageError
 lazy from glasschat.engine.text.tokenizer import Tokenizer
 lazy from glasschat.tui.drawing.palette import Palette

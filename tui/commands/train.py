@@ -22,8 +22,8 @@ from glasschat.engine.training.reports import Update
 from glasschat.tui.commands import options
 from glasschat.tui.commands.inputs import open_source
 from glasschat.tui.commands.output import emit, notice, progress, show, terminal_canvas, write
-from glasschat.tui.drawing.text import plural
 from glasschat.tui.settings import Settings, load_settings
+from glasschat.tui.text import plural
 from glasschat.weights.common.errors import UsageError
 from glasschat.weights.common.progress import Progress
 lazy from glasschat.engine.training.data import Source, read_corpus, read_records

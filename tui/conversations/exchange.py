@@ -13,7 +13,7 @@ from glasschat.tui.conversations import codec
 from glasschat.tui.conversations.markdown_export import to_markdown
 from glasschat.tui.conversations.raw_text import readable_messages
 from glasschat.tui.conversations.tree import Conversation, Node
-from glasschat.tui.drawing.text import (
+from glasschat.tui.text import (
     call_label,
     percent,
     safe,

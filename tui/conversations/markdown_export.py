@@ -2,8 +2,8 @@
 
 from glasschat.engine.text.thought_split import thought_and_answer
 from glasschat.tui.conversations.tree import Conversation, Node
-from glasschat.tui.drawing.text import call_label, speaker
-lazy from glasschat.tui.drawing.markup.inert import code_block, folded, inert, literal
+from glasschat.tui.text import call_label, speaker
+lazy from glasschat.tui.markup.inert import code_block, folded, inert, literal
 
 
 def _message(node: Node) -> list[str]:

@@ -9,7 +9,7 @@ from pathlib import Path
 from glasschat.tui.conversations import exchange
 from glasschat.tui.conversations.database import store_path
 from glasschat.tui.conversations.tree import Conversation
-from glasschat.tui.drawing.text import safe, speaker
+from glasschat.tui.text import safe, speaker
 from glasschat.weights.common.paths import expand_home
 
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from glasschat.engine.steps import Step
 from glasschat.engine.text.thought_split import split_thought
-from glasschat.tui.drawing.markup.inline import UNSPACED
+from glasschat.tui.markup.inline import UNSPACED
 
 UNSURE_BELOW = 0.2
 # A small model is unsure of one word in four, and so many marks would be noise.

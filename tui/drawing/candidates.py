@@ -13,8 +13,8 @@ from rich.text import Text
 from glasschat.engine.steps import Candidate, Step
 from glasschat.tui.drawing.charts import bar, wrapped
 from glasschat.tui.drawing.palette import BOLD, Palette
-from glasschat.tui.drawing.text import one_line, percent, token_label
 from glasschat.tui.drawing.tokens import TokenFlow
+from glasschat.tui.text import one_line, percent, token_label
 
 FIGURES_WIDTH = 19  # cells: the rank and both probabilities
 SAMPLER_WIDTH = 8  # of those

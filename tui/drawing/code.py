@@ -4,20 +4,16 @@ from collections.abc import Sequence
 from functools import cache
 
 from pygments.lexer import Lexer
-from pygments.lexers import get_all_lexers, get_lexer_by_name
+from pygments.lexers import get_lexer_by_name
 from rich.segment import Segment
 from rich.style import Style
 from rich.syntax import Syntax, SyntaxTheme
 
 from glasschat.tui.drawing.marks import marked
-from glasschat.tui.drawing.markup.lines import Line
 from glasschat.tui.drawing.palette import Palette
 from glasschat.tui.drawing.wrapping import NARROWEST, Row, deepest_indent, wrap
-
-
-@cache
-def known_languages() -> frozenset[str]:
-    return frozenset(name for _, names, _, _ in get_all_lexers(plugins=False) for name in names)
+from glasschat.tui.markup.languages import known_languages
+from glasschat.tui.markup.lines import Line
 
 
 @cache

@@ -6,24 +6,21 @@ from itertools import groupby, pairwise, zip_longest
 
 from rich.segment import Segment
 
-from glasschat.engine.text.thought_split import split_thought
-from glasschat.tui.drawing.marks import Marks, marked, marks_within, moved
-from glasschat.tui.drawing.markup.lines import (
+from glasschat.tui.drawing.marks import marked
+from glasschat.tui.drawing.palette import BOLD, Palette
+from glasschat.tui.drawing.prose import PLAIN, styled
+from glasschat.tui.drawing.tables import table_rows
+from glasschat.tui.drawing.wrapping import NARROWEST, Row, deepest_indent, wrap
+from glasschat.tui.markup.lines import (
     Kind,
     Line,
     LineReader,
     begins_with_words,
-    code_blocks,
     without_markers,
 )
-from glasschat.tui.drawing.palette import BOLD, Palette
-from glasschat.tui.drawing.prose import PLAIN, styled
-from glasschat.tui.drawing.tables import table_rows
-from glasschat.tui.drawing.text import safe
-from glasschat.tui.drawing.wrapping import NARROWEST, TAB, Row, deepest_indent, wrap
+from glasschat.tui.markup.marks import Marks, marks_within, moved
+from glasschat.tui.text import TAB, safe
 lazy from glasschat.tui.drawing.code import code_rows, info_rows
-
-__all__ = ["MarkdownStream", "code_blocks", "split_thought"]
 
 # In characters. Past these, a line or a block is drawn in parts, which bounds each redraw.
 LONG_LINE = 3000

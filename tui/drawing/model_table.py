@@ -9,7 +9,7 @@ from rich.text import Text
 
 from glasschat.engine.options import Available
 from glasschat.tui.drawing.palette import Palette
-from glasschat.tui.drawing.text import meter, one_line, size_label
+from glasschat.tui.text import meter, one_line, size_label
 from glasschat.weights.sources.recommended import RANDOM, REAL
 
 CURRENT_MARK = "●"

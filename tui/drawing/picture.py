@@ -12,7 +12,7 @@ from rich.text import Text
 
 from glasschat.tui.drawing.canvas import Canvas
 from glasschat.tui.drawing.heat import DARK_INK, LIGHT_INK
-from glasschat.tui.drawing.text import one_line
+from glasschat.tui.text import one_line
 from glasschat.weights.common.atomic import is_stream
 from glasschat.weights.common.errors import UsageError
 

@@ -6,8 +6,8 @@ from typing import Protocol
 from rich.segment import Segment
 from rich.style import Style
 
-from glasschat.tui.drawing.text import same_width_safe
-from glasschat.tui.drawing.wrapping import TAB, Row, plain_rows
+from glasschat.tui.drawing.wrapping import Row, plain_rows
+from glasschat.tui.text import TAB, same_width_safe
 
 LONGEST_WRAPPED = 20_000  # characters; more would take too long to wrap word by word
 _NARROW = r"[\0-\t\x0b-\u10ff\u1e00-\u2319\u2500-\u25fc]"  # one cell at most

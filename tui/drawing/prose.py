@@ -6,10 +6,11 @@ from itertools import pairwise
 from rich.segment import Segment
 from rich.style import Style
 
-from glasschat.tui.drawing.marks import Marks, marked, moved
-from glasschat.tui.drawing.markup.inline import SpanKind, find_spans
+from glasschat.tui.drawing.marks import marked
 from glasschat.tui.drawing.palette import BOLD, Palette
 from glasschat.tui.drawing.wrapping import Row
+from glasschat.tui.markup.inline import SpanKind, find_spans
+from glasschat.tui.markup.marks import Marks, moved
 
 PLAIN = Style()
 _EMPHASIS = {"bold": BOLD, "italic": Style(italic=True), "struck": Style(strike=True)}

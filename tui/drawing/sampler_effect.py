@@ -15,7 +15,7 @@ from glasschat.tui.drawing.canvas import Canvas
 from glasschat.tui.drawing.charts import bar, ruler, spread, tick_labels
 from glasschat.tui.drawing.graphs import leftward_bar, percent_tick, round_up
 from glasschat.tui.drawing.palette import BOLD
-from glasschat.tui.drawing.text import one_line, percent, quoted_token, token_label
+from glasschat.tui.text import one_line, percent, quoted_token, token_label
 
 AXIS_ROWS = 3
 FEWEST_ROWS = 4

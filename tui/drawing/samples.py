@@ -11,8 +11,8 @@ from glasschat.engine.steps import Step
 from glasschat.tui.drawing.canvas import Canvas
 from glasschat.tui.drawing.charts import bar, wrapped
 from glasschat.tui.drawing.palette import BOLD
-from glasschat.tui.drawing.text import one_line, percent, safe, token_label
 from glasschat.tui.drawing.tokens import flowing_label
+from glasschat.tui.text import one_line, percent, safe, token_label
 
 BAR_WIDTH = 10
 DEEPEST_INDENT = 40

@@ -6,12 +6,12 @@ from itertools import zip_longest
 from rich.segment import Segment
 from rich.style import Style
 
-from glasschat.tui.drawing.marks import marks_within
-from glasschat.tui.drawing.markup.cells import Table, split_cells
-from glasschat.tui.drawing.markup.lines import Kind, Line
 from glasschat.tui.drawing.palette import BOLD, Palette
 from glasschat.tui.drawing.prose import PLAIN, styled
 from glasschat.tui.drawing.wrapping import Row, deepest_indent, widest, wrap
+from glasschat.tui.markup.cells import Table, split_cells
+from glasschat.tui.markup.lines import Kind, Line
+from glasschat.tui.markup.marks import marks_within
 
 GAP = 2
 LONGEST_WORD = 24  # cells; a column is never so narrow that it breaks a shorter word or number

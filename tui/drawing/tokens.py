@@ -11,8 +11,8 @@ from rich.text import Text
 
 from glasschat.engine.steps import Step
 from glasschat.tui.drawing.palette import Palette
-from glasschat.tui.drawing.text import surprise_level, token_label
 from glasschat.tui.drawing.wrapping import row_ranges
+from glasschat.tui.text import surprise_level, token_label
 
 FORCED_MARK = "»"
 WRITING_MARK = "▌"

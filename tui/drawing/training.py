@@ -14,7 +14,7 @@ from glasschat.tui.drawing.charts import bar, shortened, side_by_side, sparkline
 from glasschat.tui.drawing.graphs import column_chart, round_up
 from glasschat.tui.drawing.loss_chart import HELD_OUT_MARK, TRAINING_MARK, Point, loss_chart
 from glasschat.tui.drawing.palette import BOLD
-from glasschat.tui.drawing.text import meter, one_line, percent, quoted_token, token_label
+from glasschat.tui.text import meter, one_line, percent, quoted_token, token_label
 
 MOST_POINTS = 2000  # of the training curve, so that a long run is as quick to draw
 LEFT_SHARE = 0.56

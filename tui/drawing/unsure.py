@@ -12,7 +12,7 @@ from glasschat.engine.steps import Candidate, Step
 from glasschat.tui.conversations.unsure import ReplyText, UnsureWord
 from glasschat.tui.drawing.charts import bar
 from glasschat.tui.drawing.palette import BOLD, Palette
-from glasschat.tui.drawing.text import one_line, percent, token_label
+from glasschat.tui.text import one_line, percent, token_label
 
 type PanelRow = tuple[Text, int | None]  # and the token that a click on it goes to
 

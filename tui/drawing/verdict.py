@@ -10,7 +10,7 @@ from glasschat.engine.steps import Token, piece_text
 from glasschat.tui.drawing.canvas import PROSE_WIDTH, Canvas
 from glasschat.tui.drawing.graphs import Bar, bar_chart, percent_tick
 from glasschat.tui.drawing.palette import BOLD
-from glasschat.tui.drawing.text import one_line, percent, token_label
+from glasschat.tui.text import one_line, percent, token_label
 
 NEIGHBOURS = 5  # tokens on each side of a mask, to tell it from the others
 FEWEST_BARS = 3

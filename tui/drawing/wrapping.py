@@ -7,10 +7,9 @@ from rich.cells import get_character_cell_size
 from rich.segment import Segment
 from rich.style import Style
 
-from glasschat.tui.drawing.text import safe
+from glasschat.tui.text import TAB, safe
 
 Row = list[Segment]
-TAB = 4
 NARROWEST = 2  # cells, which the widest character needs
 _WORD = re.compile(r"( *+)([^ ]+)")
 _EMOJI_SELECTOR = "\ufe0f"  # widens the character before it

@@ -16,10 +16,10 @@ from glasschat.tui.conversations.tree import Node
 from glasschat.tui.drawing.charts import side_by_side, wrapped
 from glasschat.tui.drawing.key_hints import KeyHint
 from glasschat.tui.drawing.palette import BOLD, Palette
-from glasschat.tui.drawing.text import one_line, plural, safe, speaker
 from glasschat.tui.drawing.tokens import COLOURINGS, TokenFlow, legend, step_label
 from glasschat.tui.screens.dialogs import MOVE, Page, Reader, option_list
 from glasschat.tui.session.state import State
+from glasschat.tui.text import one_line, plural, safe, speaker
 
 DEEPEST_INDENT = 24
 LONGEST_SHOWN = 4000  # characters of a typed message

@@ -14,12 +14,12 @@ from glasschat.engine.steps import Step, Token
 from glasschat.tui.drawing import candidates
 from glasschat.tui.drawing.charts import wrapped
 from glasschat.tui.drawing.palette import BOLD, CURSOR, Palette
-from glasschat.tui.drawing.text import plural, quoted_token
 from glasschat.tui.drawing.tokens import COLOURINGS, flowing_label, legend
 from glasschat.tui.screens.dialogs import Page
 from glasschat.tui.screens.inspector.screen import InspectorScreen
 from glasschat.tui.session.engine import EngineConnection
 from glasschat.tui.session.inspection import Passage
+from glasschat.tui.text import plural, quoted_token
 from glasschat.tui.widgets.lines import Drawing, Pointed, TokenText
 
 

@@ -17,7 +17,7 @@ from textual.widgets import Input, OptionList, Static
 
 from glasschat.tui.drawing.key_hints import KeyHint, short_key
 from glasschat.tui.drawing.palette import Palette
-from glasschat.tui.drawing.text import one_line, safe
+from glasschat.tui.text import one_line, safe
 from glasschat.tui.themes import palette_of
 from glasschat.tui.widgets.lines import Drawing
 from glasschat.tui.widgets.messages import Submit

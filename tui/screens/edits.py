@@ -10,10 +10,10 @@ from textual.widgets import Input, Static
 
 from glasschat.engine.edits import UNEDITED, ModelEdits
 from glasschat.tui.drawing.key_hints import KeyHint
-from glasschat.tui.drawing.text import same_width_safe
 from glasschat.tui.screens.dialogs import Page
 from glasschat.tui.session.session import Session
 from glasschat.tui.settings import edits_from
+from glasschat.tui.text import same_width_safe
 
 # Each field's label, and what it shows while it is empty.
 FIELDS = {

@@ -11,7 +11,6 @@ from textual.widgets import Static
 from glasschat.engine.encoders.results import Verdict
 from glasschat.engine.service.requests import Judge
 from glasschat.tui.drawing.key_hints import KeyHint, short_key
-from glasschat.tui.drawing.text import safe
 from glasschat.tui.drawing.verdict import verdict_lines
 from glasschat.tui.keymap import ACTIONS
 from glasschat.tui.screens.dialogs import Page
@@ -20,6 +19,7 @@ from glasschat.tui.screens.inspector.widgets import FigureView
 from glasschat.tui.session.inspection import Passage
 from glasschat.tui.session.notices import Notice
 from glasschat.tui.session.state import State
+from glasschat.tui.text import safe
 from glasschat.tui.widgets.bindings import binding
 from glasschat.tui.widgets.editors import Editor
 from glasschat.tui.widgets.messages import Perform

@@ -9,9 +9,9 @@ from rich.text import Text
 from textual.binding import Binding, BindingType
 
 from glasschat.tui import paths
-from glasschat.tui.drawing.text import one_line, size_label
 from glasschat.tui.screens.dialogs import Picker
 from glasschat.tui.session.scheduling import Intent
+from glasschat.tui.text import one_line, size_label
 
 
 def _common_start(texts: list[str]) -> str:

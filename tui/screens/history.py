@@ -10,9 +10,9 @@ from textual.binding import Binding, BindingType
 from glasschat.tui.conversations.store import Summary
 from glasschat.tui.conversations.tree import Conversation
 from glasschat.tui.drawing.charts import spread
-from glasschat.tui.drawing.text import one_line, when_label
 from glasschat.tui.screens.dialogs import Ask, Picker
 from glasschat.tui.session.session import Session
+from glasschat.tui.text import one_line, when_label
 
 WORD = r"[^\W_]+"
 UNDERLINE = Style(underline=True)

@@ -21,8 +21,8 @@ from glasschat.tui.drawing.model_table import (
     model_table,
     short_names,
 )
-from glasschat.tui.drawing.text import one_line, size_label
 from glasschat.tui.screens.dialogs import Choose, Picker
+from glasschat.tui.text import one_line, size_label
 from glasschat.weights.common.errors import CheckpointError, GlasschatError
 from glasschat.weights.sources.names import local_path, parse_hub_id
 

@@ -24,11 +24,11 @@ from glasschat.tui.drawing.samples import (
     forks_title,
     samples_lines,
 )
-from glasschat.tui.drawing.text import safe
 from glasschat.tui.screens.dialogs import MOVE, Page, option_list
 from glasschat.tui.screens.picture import export_picture
 from glasschat.tui.session.engine import EngineConnection
 from glasschat.tui.session.sampling import Drawn
+from glasschat.tui.text import safe
 
 DRAWING_SHARE = 0.05  # of the time; a thousand samples are slow to list
 ALL_ALIKE = "At temperature 0 every sample is the same. Raise it to see the others."

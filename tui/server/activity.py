@@ -9,9 +9,9 @@ from rich.console import Console, Group
 from rich.live import Live
 from rich.text import Text
 
-from glasschat.tui.drawing.text import safe
 from glasschat.tui.server.errors import ApiError
 from glasschat.tui.server.exchange import Exchange
+from glasschat.tui.text import safe
 
 REDRAW_SECONDS = 0.5  # drawing takes its time from the model's cores
 MOST_LIVE_LINES = 12

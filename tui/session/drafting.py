@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from glasschat.engine.service.requests import CountTokens
 from glasschat.engine.steps import check_text
 from glasschat.tui.conversations.attachments import SEPARATOR, Attachment, Draft
-from glasschat.tui.drawing.text import plural
 from glasschat.tui.paths import read_attachments
 from glasschat.tui.session.navigator import Navigator
 from glasschat.tui.session.replies import ReplyWriter
 from glasschat.tui.session.scheduling import BackgroundJob
 from glasschat.tui.session.state import State
 from glasschat.tui.session.storage import Storage
+from glasschat.tui.text import plural
 from glasschat.weights.common.errors import UsageError
 
 PROMPTS_TO_TRY = (

@@ -7,8 +7,8 @@ from rich.text import Text
 
 from glasschat.tui.drawing.charts import spread
 from glasschat.tui.drawing.palette import BOLD, Palette
-from glasschat.tui.drawing.text import one_line
 from glasschat.tui.slash import Completion
+from glasschat.tui.text import one_line
 from glasschat.tui.widgets.lines import Drawing
 
 ROWS = 8

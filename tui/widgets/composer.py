@@ -8,8 +8,8 @@ from textual.widgets import Static
 from glasschat.tui.conversations.attachments import Attachment
 from glasschat.tui.drawing.charts import spread
 from glasschat.tui.drawing.palette import BOLD, Palette
-from glasschat.tui.drawing.text import one_line, plural
 from glasschat.tui.session.session import Session
+from glasschat.tui.text import one_line, plural
 from glasschat.tui.widgets.completions import CompletionMenu
 from glasschat.tui.widgets.lines import Drawing, Pointed
 from glasschat.tui.widgets.prompt_box import PromptBox

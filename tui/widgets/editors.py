@@ -9,7 +9,7 @@ from textual import events
 from textual.widgets import TextArea
 from textual.widgets.text_area import DocumentNavigator, Edit, EditResult, WrappedDocument
 
-from glasschat.tui.drawing.text import same_width_safe
+from glasschat.tui.text import same_width_safe
 from glasschat.tui.widgets.exact_document import ExactDocument
 
 

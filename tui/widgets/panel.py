@@ -11,11 +11,11 @@ from glasschat.engine.steps import Candidate, Step
 from glasschat.tui.drawing import candidates
 from glasschat.tui.drawing.charts import side_by_side, sparkline, spread, wrapped
 from glasschat.tui.drawing.palette import BOLD, Palette
-from glasschat.tui.drawing.text import one_line
 from glasschat.tui.drawing.tokens import COLOURINGS, FORCED_MARK, legend
 from glasschat.tui.drawing.unsure import unsure_rows
 from glasschat.tui.session.session import Session
 from glasschat.tui.session.state import Mode
+from glasschat.tui.text import one_line
 from glasschat.tui.widgets.bindings import bindings
 from glasschat.tui.widgets.lines import Drawing, Pointed
 from glasschat.tui.widgets.messages import Submit

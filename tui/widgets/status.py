@@ -6,9 +6,9 @@ from glasschat.engine.options import ModelInfo
 from glasschat.tui.conversations.tree import Node
 from glasschat.tui.drawing.charts import spread
 from glasschat.tui.drawing.palette import BOLD, Palette
-from glasschat.tui.drawing.text import meter, one_line, progress_label
 from glasschat.tui.session.engine import EngineConnection
 from glasschat.tui.session.state import State
+from glasschat.tui.text import meter, one_line, progress_label
 
 ROOMY = 96  # columns
 

@@ -11,9 +11,9 @@ from textual.strip import Strip
 
 from glasschat.engine.options import EDITED
 from glasschat.tui.conversations.tree import Node
-from glasschat.tui.drawing.text import one_line
 from glasschat.tui.session.session import Session
 from glasschat.tui.session.state import END, Spotlight
+from glasschat.tui.text import one_line
 from glasschat.tui.widgets.lines import BLANK, LineView, Pointed, to_strip
 from glasschat.tui.widgets.message_view import (
     Appearance,

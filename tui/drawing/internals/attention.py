@@ -13,7 +13,7 @@ from glasschat.tui.drawing.heat import Scale, scale_for, text_legend, text_style
 from glasschat.tui.drawing.heat_map import HeatMap, heat_map_lines
 from glasschat.tui.drawing.internals.names import token_at, token_columns, token_rows
 from glasschat.tui.drawing.palette import BOLD, Palette
-from glasschat.tui.drawing.text import percent, token_label
+from glasschat.tui.text import percent, token_label
 
 MATRIX_MARGIN_COLUMNS = 22  # for each query's token and position, and the earlier keys' share
 MATRIX_MARGIN_ROWS = 5  # for the keys, the value and the scale

@@ -10,7 +10,7 @@ from glasschat.tui.drawing.heat import scale_for
 from glasschat.tui.drawing.heat_map import HeatMap, heat_map_lines
 from glasschat.tui.drawing.internals.attention import NARROWEST_KEY
 from glasschat.tui.drawing.internals.names import token_at, token_columns, token_rows
-from glasschat.tui.drawing.text import percent
+from glasschat.tui.text import percent
 
 NOT_YET_WRITTEN = "(next)"
 CAPTIONS = {

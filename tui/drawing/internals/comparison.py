@@ -12,7 +12,7 @@ from glasschat.tui.drawing.charts import bar
 from glasschat.tui.drawing.heat import scale_for, text_legend
 from glasschat.tui.drawing.internals.shaded_text import shaded_text
 from glasschat.tui.drawing.palette import BOLD
-from glasschat.tui.drawing.text import one_line, percent, plural, token_label
+from glasschat.tui.text import one_line, percent, plural, token_label
 
 PLAIN_ROWS = 20
 FIGURES_WIDTH = 34

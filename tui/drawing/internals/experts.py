@@ -11,7 +11,7 @@ from glasschat.tui.drawing.heat import scale_for
 from glasschat.tui.drawing.heat_map import WIDEST_ROW_LABEL, Axis, HeatMap, heat_map_lines, numbered
 from glasschat.tui.drawing.internals.names import token_rows
 from glasschat.tui.drawing.palette import BOLD
-from glasschat.tui.drawing.text import percent
+from glasschat.tui.text import percent
 
 type Fields = Callable[[int], Mapping[str, int | None]]  # that a click on a row sets
 MARGIN_ROWS = 6  # for the axis, the scale and the notes

@@ -13,7 +13,7 @@ from glasschat.tui.drawing.heat import Scale, scale_for
 from glasschat.tui.drawing.heat_map import HeatMap, heat_map_lines, numbered
 from glasschat.tui.drawing.internals.names import token_at
 from glasschat.tui.drawing.palette import BOLD
-from glasschat.tui.drawing.text import percent
+from glasschat.tui.text import percent
 
 type Grid = Sequence[Sequence[float]]  # [layer][head]
 type HeadCursor = tuple[int | None, int | None]  # a layer and a head

@@ -12,7 +12,7 @@ from glasschat.tui.drawing.charts import wrapped
 from glasschat.tui.drawing.heat import Scale
 from glasschat.tui.drawing.heat_map import heat_map_lines
 from glasschat.tui.drawing.internals.head_maps import by_head
-from glasschat.tui.drawing.text import percent
+from glasschat.tui.text import percent
 
 type Profiles = Sequence[Sequence[HeadProfile]]  # [layer][head], with no heads in a recurrent layer
 LETTERS = {"previous": "P", "duplicate": "D", "induction": "I", "first": "f", None: ""}

@@ -13,7 +13,7 @@ from glasschat.tui.drawing.heat import Scale, scale_for, signed
 from glasschat.tui.drawing.heat_map import HeatMap, heat_map_lines, numbered
 from glasschat.tui.drawing.internals.names import token_at, token_columns
 from glasschat.tui.drawing.palette import BOLD
-from glasschat.tui.drawing.text import percent, quoted_token, token_label
+from glasschat.tui.text import percent, quoted_token, token_label
 
 PREDICTION_WIDTH = 18
 SHORTEST_CHART = 8

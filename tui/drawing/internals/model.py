@@ -10,7 +10,7 @@ from glasschat.tui.drawing.canvas import Canvas
 from glasschat.tui.drawing.charts import side_by_side, wrapped
 from glasschat.tui.drawing.graphs import Bar, bar_chart, percent_tick
 from glasschat.tui.drawing.palette import BOLD
-from glasschat.tui.drawing.text import one_line, percent, plural, size_label
+from glasschat.tui.text import one_line, percent, plural, size_label
 from glasschat.weights.encoders.spec import EncoderDecoderSpec
 from glasschat.weights.layers import Attention, DeltaNet, Mixer, ShortConvolution
 from glasschat.weights.spec import ModelSpec

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from glasschat.engine.inspection.maps import Pair
 from glasschat.engine.inspection.results import mixer_name
 from glasschat.tui.drawing.heat_map import Axis
-from glasschat.tui.drawing.text import quoted_token, token_label
+from glasschat.tui.text import quoted_token, token_label
 from glasschat.weights.spec import ModelSpec
 
 LONGEST_ROW_TOKEN = 12

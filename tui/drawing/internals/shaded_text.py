@@ -10,8 +10,8 @@ from rich.text import Text
 from glasschat.tui.drawing.canvas import Canvas, selects
 from glasschat.tui.drawing.graphs import Bar, largest_by_size
 from glasschat.tui.drawing.heat import Scale, signed, text_style
-from glasschat.tui.drawing.text import token_label
 from glasschat.tui.drawing.tokens import TokenFlow, flowing_label
+from glasschat.tui.text import token_label
 
 PLAIN_ROWS = 12  # on a canvas with no height to fill
 

@@ -7,7 +7,7 @@ from glasschat.tui.drawing.canvas import Canvas
 from glasschat.tui.drawing.charts import side_by_side
 from glasschat.tui.drawing.graphs import Bar, bar_chart, percent_tick
 from glasschat.tui.drawing.palette import BOLD
-from glasschat.tui.drawing.text import percent, token_label
+from glasschat.tui.text import percent, token_label
 
 
 def _distributions(shift: Shift, names: tuple[str, str], canvas: Canvas) -> list[Text]:

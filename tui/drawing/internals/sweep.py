@@ -18,7 +18,7 @@ from glasschat.tui.drawing.internals.head_maps import by_head, largest_cells, ma
 from glasschat.tui.drawing.internals.names import lead_name, token_at, token_rows
 from glasschat.tui.drawing.internals.shaded_text import shaded_text, strongest_tokens
 from glasschat.tui.drawing.palette import BOLD
-from glasschat.tui.drawing.text import plural
+from glasschat.tui.text import plural
 
 SUBJECTS = {
     "heads": "Each head",

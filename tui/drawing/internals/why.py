@@ -17,7 +17,7 @@ from glasschat.tui.drawing.internals.names import part_name, token_at
 from glasschat.tui.drawing.internals.pushes import strongest_parts
 from glasschat.tui.drawing.internals.shaded_text import shaded_text, strongest_tokens
 from glasschat.tui.drawing.palette import BOLD
-from glasschat.tui.drawing.text import percent, quoted_token
+from glasschat.tui.text import percent, quoted_token
 from glasschat.weights.spec import ModelSpec
 
 WORTH_NAMING = 0.005  # logits; less would be written as 0.00

@@ -9,7 +9,7 @@ from glasschat.tui.drawing.canvas import Canvas
 from glasschat.tui.drawing.charts import plot
 from glasschat.tui.drawing.graphs import Bar, bar_chart
 from glasschat.tui.drawing.palette import BOLD
-from glasschat.tui.drawing.text import one_line, percent, quoted_token, token_label
+from glasschat.tui.text import one_line, percent, quoted_token, token_label
 from glasschat.weights.spec import Kind
 
 ONE_WAY = (

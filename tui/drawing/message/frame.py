@@ -7,8 +7,8 @@ from rich.style import Style
 from glasschat.tui.conversations.tree import Node
 from glasschat.tui.drawing.message.parts import Appearance
 from glasschat.tui.drawing.palette import BOLD
-from glasschat.tui.drawing.text import one_line, speaker
 from glasschat.tui.drawing.wrapping import Row, plain_rows
+from glasschat.tui.text import one_line, speaker
 
 USER_BAR = "┃"
 REPLY_MARK = "◆"

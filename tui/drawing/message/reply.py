@@ -10,12 +10,12 @@ from glasschat.engine.text.thoughts import CLOSING
 from glasschat.tui.conversations.tree import Node
 from glasschat.tui.conversations.unsure import unsure_words
 from glasschat.tui.drawing.markdown import MarkdownStream
-from glasschat.tui.drawing.marks import Mark, Marks, marks_within
 from glasschat.tui.drawing.message.parts import Appearance, Part, fold_line
 from glasschat.tui.drawing.plain import PlainStream
-from glasschat.tui.drawing.text import call_label, plural
 from glasschat.tui.drawing.tokens import WRITING_MARK
 from glasschat.tui.drawing.wrapping import Row, plain_rows
+from glasschat.tui.markup.marks import Mark, Marks, marks_within
+from glasschat.tui.text import call_label, plural
 
 TAG_CONTEXT = 40  # characters after a closing tag, by which it is plain whether it ends a thought
 

@@ -4,7 +4,7 @@ from glasschat.tui.conversations.attachments import Attachment, Draft
 from glasschat.tui.conversations.tree import Node
 from glasschat.tui.drawing.message.parts import Appearance, Part, fold_line
 from glasschat.tui.drawing.plain import written_rows
-from glasschat.tui.drawing.text import one_line, plural
+from glasschat.tui.text import one_line, plural
 
 LONGEST_SHOWN = 4000  # characters; a pasted file would bury the chat
 SHORTEST_NAME = 12

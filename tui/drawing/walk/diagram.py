@@ -7,9 +7,9 @@ from rich.text import Text
 
 from glasschat.engine.inspection.results import mixer_name
 from glasschat.tui.drawing.canvas import Canvas
-from glasschat.tui.drawing.text import plural
 from glasschat.tui.drawing.walk.frames import HEAVY, THIN
 from glasschat.tui.drawing.walk.journey import Journey, Place
+from glasschat.tui.text import plural
 from glasschat.weights.layers import Attention
 
 NARROWEST_DIAGRAM = 76

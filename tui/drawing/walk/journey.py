@@ -11,7 +11,7 @@ from glasschat.engine.inspection.walk_results import Arithmetic, Demonstration
 from glasschat.engine.steps import Step, Token
 from glasschat.tui.drawing.canvas import Canvas, selects
 from glasschat.tui.drawing.palette import BOLD
-from glasschat.tui.drawing.text import quoted_token, token_label
+from glasschat.tui.text import quoted_token, token_label
 from glasschat.weights.layers import Attention, Mixer
 from glasschat.weights.spec import ModelSpec
 

@@ -9,9 +9,9 @@ from rich.text import Text
 from glasschat.engine.inspection.walk_results import Reordering, WordOrder
 from glasschat.tui.drawing.canvas import Canvas
 from glasschat.tui.drawing.charts import side_by_side
-from glasschat.tui.drawing.text import token_label
 from glasschat.tui.drawing.walk.journey import Journey, Lesson
 from glasschat.tui.drawing.walk.vectors import Panel, limit_of, room_for, vector_lines, whole
+from glasschat.tui.text import token_label
 from glasschat.weights.layers import Attention
 
 ROUNDING = 0.01  # of the vectors' size: a scale that ended below it would magnify mere rounding

@@ -11,8 +11,8 @@ from glasschat.engine.steps import Step
 from glasschat.tui.drawing.candidates import all_candidates, draw_bar, stage_summary
 from glasschat.tui.drawing.canvas import Canvas
 from glasschat.tui.drawing.graphs import Bar, bar_chart, dot_chart, percent_tick
-from glasschat.tui.drawing.text import percent, quoted_token, token_label
 from glasschat.tui.drawing.walk.journey import Journey, Lesson
+from glasschat.tui.text import percent, quoted_token, token_label
 
 ODDS_WIDTH = 10  # with the brackets around a favourite
 SHORTEST_LEAD_IN = 12

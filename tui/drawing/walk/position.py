@@ -12,9 +12,9 @@ from glasschat.tui.drawing.charts import tick_labels
 from glasschat.tui.drawing.heat import Scale, heat_style, scale_for
 from glasschat.tui.drawing.heat_map import HeatMap, heat_map_lines, numbered
 from glasschat.tui.drawing.palette import BOLD
-from glasschat.tui.drawing.text import plural
 from glasschat.tui.drawing.walk.journey import Journey, Lesson
 from glasschat.tui.drawing.walk.vectors import with_vectors
+from glasschat.tui.text import plural
 from glasschat.weights.layers import Attention
 
 MARGIN = 11  # columns beside a picture, for its rows' names

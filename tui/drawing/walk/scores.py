@@ -9,9 +9,9 @@ from rich.text import Text
 
 from glasschat.tui.drawing.canvas import Canvas
 from glasschat.tui.drawing.palette import BOLD
-from glasschat.tui.drawing.text import plural
 from glasschat.tui.drawing.walk.journey import Journey, Lesson
 from glasschat.tui.drawing.walk.vectors import vector_lines, whole, with_vectors
+from glasschat.tui.text import plural
 from glasschat.weights.layers import DeltaNet, ShortConvolution
 
 QUERY_MARGIN = 12

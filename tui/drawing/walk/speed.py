@@ -10,8 +10,8 @@ from glasschat.tui.drawing.canvas import Canvas
 from glasschat.tui.drawing.charts import ruler, tick_labels
 from glasschat.tui.drawing.graphs import Bar, bar_chart, round_up
 from glasschat.tui.drawing.palette import BOLD
-from glasschat.tui.drawing.text import plural, token_label
 from glasschat.tui.drawing.walk.journey import Journey, Lesson
+from glasschat.tui.text import plural, token_label
 
 NAME_WIDTH = 12
 

@@ -6,9 +6,9 @@ from glasschat.engine.inspection.results import mixer_name
 from glasschat.tui.drawing.canvas import Canvas
 from glasschat.tui.drawing.graphs import column_chart, signed_column_chart
 from glasschat.tui.drawing.internals.experts import choice_list
-from glasschat.tui.drawing.text import plural
 from glasschat.tui.drawing.walk.journey import Journey, Lesson
 from glasschat.tui.drawing.walk.vectors import with_vectors
+from glasschat.tui.text import plural
 from glasschat.weights.layers import Attention
 from glasschat.weights.spec import ModelSpec
 

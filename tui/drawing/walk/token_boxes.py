@@ -9,8 +9,8 @@ from rich.text import Text
 from glasschat.engine.steps import Token
 from glasschat.tui.drawing.canvas import Canvas, selects
 from glasschat.tui.drawing.palette import BOLD
-from glasschat.tui.drawing.text import token_label
 from glasschat.tui.drawing.walk.frames import HEAVY, THIN
+from glasschat.tui.text import token_label
 
 LINE_NAMES = "position", "", "token", "", "id"
 MARGIN = 9

@@ -12,9 +12,9 @@ from glasschat.tui.drawing.charts import bar, shortened, side_by_side
 from glasschat.tui.drawing.heat import scale_for
 from glasschat.tui.drawing.heat_map import Axis, HeatMap, heat_map_lines, numbered
 from glasschat.tui.drawing.palette import BOLD
-from glasschat.tui.drawing.text import percent, plural
 from glasschat.tui.drawing.walk.journey import Journey, Lesson
 from glasschat.tui.drawing.walk.scores import scale_label
+from glasschat.tui.text import percent, plural
 
 NAME_WIDTH = 12
 LARGEST_PLAIN_SCORE = 9  # e to a greater power is too long a number to read

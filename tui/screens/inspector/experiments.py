@@ -15,9 +15,9 @@ from glasschat.tui.drawing.internals.comparison import comparison_lines
 from glasschat.tui.drawing.internals.shift import shift_charts
 from glasschat.tui.drawing.internals.sweep import SweepCursor, sweep_lines
 from glasschat.tui.drawing.palette import BOLD
-from glasschat.tui.drawing.text import quoted_token
 from glasschat.tui.screens.inspector.fetching import CachedEngine, Figure, notice
 from glasschat.tui.screens.inspector.state import InspectorState
+from glasschat.tui.text import quoted_token
 
 WHAT_IF_KEYS = {
     "o": "switches the chosen head off or on",

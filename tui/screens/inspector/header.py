@@ -10,10 +10,10 @@ from glasschat.engine.inspection.maps import SWEEPING
 from glasschat.tui.drawing.canvas import Canvas, selects
 from glasschat.tui.drawing.charts import spread
 from glasschat.tui.drawing.palette import BOLD
-from glasschat.tui.drawing.text import one_line, progress_label, quoted_token
 from glasschat.tui.drawing.tokens import flowing_label
 from glasschat.tui.screens.inspector.state import InspectorState, cycled
 from glasschat.tui.screens.inspector.views import WALK, WORDS, View, views_of
+from glasschat.tui.text import one_line, progress_label, quoted_token
 from glasschat.weights.common.progress import Progress
 
 LONGEST_LEAD_IN = 60

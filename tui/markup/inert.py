@@ -8,11 +8,11 @@ import re
 from itertools import pairwise
 from textwrap import indent
 
-from glasschat.tui.drawing.code import known_languages
-from glasschat.tui.drawing.markup.cells import split_cells
-from glasschat.tui.drawing.markup.inline import SpanKind, find_spans
-from glasschat.tui.drawing.markup.lines import Kind, Line, code_of, read_blocks, without_markers
-from glasschat.tui.drawing.text import safe
+from glasschat.tui.markup.cells import split_cells
+from glasschat.tui.markup.inline import SpanKind, find_spans
+from glasschat.tui.markup.languages import known_languages
+from glasschat.tui.markup.lines import Kind, Line, code_of, read_blocks, without_markers
+from glasschat.tui.text import safe
 
 DEEPEST_MARGIN = 16  # columns, of the margin that each line of code or of a table repeats
 

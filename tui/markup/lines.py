@@ -8,9 +8,9 @@ from itertools import pairwise
 from textwrap import dedent
 from typing import NamedTuple
 
-from glasschat.tui.drawing.marks import Marks
-from glasschat.tui.drawing.markup.cells import Table, read_table
-from glasschat.tui.drawing.wrapping import TAB
+from glasschat.tui.markup.cells import Table, read_table
+from glasschat.tui.markup.marks import Marks
+from glasschat.tui.text import TAB
 
 CODE_INDENT = 4
 # Indentation, quote marks and list markers.

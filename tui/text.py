@@ -7,6 +7,7 @@ from functools import lru_cache
 from glasschat.engine.steps import ToolCall
 from glasschat.weights.common.progress import Progress
 
+TAB = 4  # columns
 ROLE_NAMES = {"user": "You", "assistant": "Assistant", "system": "System", "tool": "Tool"}
 SURPRISE_LIMITS = (0.5, 0.2, 0.05)
 

@@ -4,7 +4,7 @@ import re
 from itertools import pairwise
 from typing import NamedTuple
 
-from glasschat.tui.drawing.markup.inline import literal_spans, masked
+from glasschat.tui.markup.inline import literal_spans, masked
 
 LONGEST_HEADER = 1000  # characters; a long table repeats it
 _RULE_CELL = re.compile(r":?-+:?")
