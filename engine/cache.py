@@ -12,6 +12,7 @@ import numpy as np
 
 from glasschat.engine.backends.base import LOGITS
 from glasschat.engine.model.taps import NO_EDITS, Edits
+from glasschat.engine.prefixes import common_prefix
 from glasschat.engine.runner import Runner, Segment
 from glasschat.engine.state.sequence import SequenceState
 from glasschat.engine.state.snapshots import SnapshotPolicy
@@ -25,15 +26,6 @@ FEWEST_GRADUAL_TOKENS = 8  # fewer take hardly less time
 
 
 type Branch = tuple[int, ...]  # tokens that might follow some others
-
-
-def common_prefix(a: list[int], b: list[int]) -> int:
-    length = min(len(a), len(b))
-    # Lists mostly part near their ends, and comparing slices is far quicker than a loop.
-    same, back = length, 16
-    while a[:same] != b[:same]:
-        same, back = max(0, length - back), back * 8
-    return next((n for n in range(same, length) if a[n] != b[n]), length)
 
 
 class Cache:

@@ -160,6 +160,10 @@ class Token(NamedTuple):
     dropped: int = 0
 
 
+def perplexity(total_logprob: float, tokens: int) -> float:
+    return math.exp(min(-total_logprob / tokens, 700))  # a larger power would overflow
+
+
 def check_prompt(prompt: Prompt) -> None:
     if isinstance(prompt, str):
         empty = not prompt

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Literal
 
-from glasschat.engine.cache import common_prefix
 from glasschat.engine.generation.context import (
     ChatContext,
     Context,
@@ -14,6 +13,7 @@ from glasschat.engine.generation.context import (
     WindowExceededError,
 )
 from glasschat.engine.options import ModelInfo
+from glasschat.engine.prefixes import common_prefix
 from glasschat.engine.sampling.settings import Sampling
 from glasschat.engine.steps import Message, Prompt, check_prompt, ends_in_begun_reply, offered_tools
 from glasschat.engine.text.chat import ChatEncoder

@@ -1,7 +1,8 @@
 """Guesses from a small model with the same vocabulary."""
 
-from glasschat.engine.cache import Cache, common_prefix
+from glasschat.engine.cache import Cache
 from glasschat.engine.guessing.phrases import Odds
+from glasschat.engine.prefixes import common_prefix
 from glasschat.engine.sampling.pool import largest
 from glasschat.engine.sampling.sampler import Sampler
 

@@ -2,8 +2,8 @@
 
 from collections import defaultdict
 
-from glasschat.engine.cache import common_prefix
 from glasschat.engine.guessing.phrases import Odds
+from glasschat.engine.prefixes import common_prefix
 
 # The length of each earlier stretch that ends as the text does, by the place that follows it.
 type Matches = dict[int, int]

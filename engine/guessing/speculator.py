@@ -14,11 +14,12 @@ from statistics import median
 from typing import NamedTuple
 
 from glasschat.engine.backends.base import MOST_TREE_TOKENS
-from glasschat.engine.cache import Branch, Cache, common_prefix
+from glasschat.engine.cache import Branch, Cache
 from glasschat.engine.guessing.draft import Draft
 from glasschat.engine.guessing.estimates import Allowance, PassCosts, Record
 from glasschat.engine.guessing.phrases import LONGEST_CONTEXT, Odds, Phrases
 from glasschat.engine.guessing.repeats import Matches, Repeats
+from glasschat.engine.prefixes import common_prefix
 from glasschat.engine.sampling.sampler import Sampler
 from glasschat.engine.state.snapshots import MOST_GUESSES
 from glasschat.engine.text.tokenizer import Tokenizer

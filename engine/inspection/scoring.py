@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from glasschat.engine.api import Model
-from glasschat.engine.cache import common_prefix
+from glasschat.engine.prefixes import common_prefix
 from glasschat.engine.steps import Candidate, Step
 from glasschat.weights.common.progress import Reporter
 

@@ -9,13 +9,13 @@ import numpy as np
 
 from glasschat.engine.api import Model
 from glasschat.engine.backends.base import LOGITS
-from glasschat.engine.cache import common_prefix
 from glasschat.engine.editing import Site, site_of, stream_after
 from glasschat.engine.inspection.maps import MOST_SWEPT, PLACES, SWEEPING, Method, Over, Sweep
 from glasschat.engine.inspection.results import Subject
 from glasschat.engine.inspection.targets import best_other, pair_of
 from glasschat.engine.inspection.trials import MOST_AT_ONCE, Trial, TrialRunner, read_taps
 from glasschat.engine.parts import BLOCKS, Part
+from glasschat.engine.prefixes import common_prefix
 from glasschat.engine.sampling.sampler import whole_pool
 from glasschat.weights.common.errors import UsageError
 from glasschat.weights.common.progress import Progress, Reporter, ignore_progress

@@ -12,7 +12,7 @@ import numpy as np
 from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper
 from numpy.typing import NDArray
 
-from glasschat.engine.cache import common_prefix
+from glasschat.engine.prefixes import common_prefix
 from glasschat.engine.sampling.grammar import JSON_STYLE
 from glasschat.engine.sampling.settings import SettingError
 from glasschat.engine.text.tokenizer import Tokenizer

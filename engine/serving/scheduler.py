@@ -7,8 +7,9 @@ from functools import cache
 
 from glasschat.engine.api import Model
 from glasschat.engine.backends.base import LOGITS
-from glasschat.engine.cache import RECENT_LOGITS, WORTH_A_PASS, common_prefix
+from glasschat.engine.cache import RECENT_LOGITS, WORTH_A_PASS
 from glasschat.engine.generation.batch import COPIED_TOKENS, MOST_IN_BATCH, sequence_bytes
+from glasschat.engine.prefixes import common_prefix
 from glasschat.engine.runner import Segment
 from glasschat.engine.serving.choice import Choice, choices_of
 from glasschat.engine.serving.jobs import Accepted, Job

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from glasschat.engine.cache import common_prefix
+from glasschat.engine.prefixes import common_prefix
 from glasschat.engine.steps import Message, offered_tools
 from glasschat.engine.text.chat import ChatEncoder
 from glasschat.engine.text.template import ChatTemplate

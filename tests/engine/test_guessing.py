@@ -10,10 +10,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from glasschat.engine import load
-from glasschat.engine.cache import common_prefix
 from glasschat.engine.guessing.estimates import PassCosts
 from glasschat.engine.guessing.phrases import DISCOUNT, Phrases, count_phrases
 from glasschat.engine.guessing.repeats import LONGEST, Repeats
+from glasschat.engine.prefixes import common_prefix
 from tests.engine.test_generation import ENDLESS
 from tests.support.guessing import clock_by_passes, only_the_draft_guesses
 

@@ -1,7 +1,6 @@
 """`glasschat tokenize` and `glasschat score`"""
 
 import json
-import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -9,6 +8,7 @@ from typing import Any
 import click
 lazy from rich.text import Text
 
+from glasschat.engine.steps import perplexity
 from glasschat.tui.commands import options
 from glasschat.tui.commands.inputs import read_input, read_text_or_chat
 from glasschat.tui.commands.output import (
@@ -106,10 +106,10 @@ def score(
         if shown < len(flow) - 1:
             show(flow.line(row, styles.__getitem__) for row in range(shown, len(flow) - 1))
             shown = len(flow) - 1
-    perplexity = math.exp(min(-total / (len(ids) - 1), 700))
+    result = perplexity(total, len(ids) - 1)
     if as_json:
-        emit(type="end", perplexity=perplexity)
+        emit(type="end", perplexity=result)
     else:
         key = legend("model probability", colouring.legend, palette.surprise, palette)
-        summary = Text(f"perplexity {perplexity:.2f} over {plural(len(ids) - 1, 'token')}")
+        summary = Text(f"perplexity {result:.2f} over {plural(len(ids) - 1, 'token')}")
         show([flow.line(shown, styles.__getitem__), Text(), key, summary])

@@ -11,6 +11,7 @@ from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.widgets import OptionList, Static
 
+from glasschat.engine.prefixes import common_prefix
 from glasschat.engine.steps import Step
 from glasschat.tui.conversations.tree import Node
 from glasschat.tui.drawing.charts import side_by_side, wrapped
@@ -28,12 +29,6 @@ LONGEST_SHOWN = 4000  # characters of a typed message
 def mixes_models(model: str) -> bool:
     """Release 0.1.0 let a second model write on in a reply, and summed over both."""
     return ", then " in model
-
-
-def shared_length(a: str | list[int], b: str | list[int]) -> int:
-    return next(
-        (n for n, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b))
-    )
 
 
 def outline(root: Node) -> Iterator[tuple[Node, str]]:
@@ -87,7 +82,7 @@ def parting_lines(
         sum(a is b for a, b in zip(*paths, strict=False)), *(len(path) - 1 for path in paths)
     )
     first, second = (path[depth] for path in paths)
-    shared = shared_length(first.ids, second.ids) if first.vocabulary == second.vocabulary else 0
+    shared = common_prefix(first.ids, second.ids) if first.vocabulary == second.vocabulary else 0
     column = max(4, (width - 3) // 2)
     sides = []
     for path in paths:
@@ -170,7 +165,7 @@ class BranchesScreen(Page[Node]):
         rows = []
         for node, guide in self._outline:
             others = (
-                shared_length(node.text, other.text)
+                common_prefix(node.text, other.text)
                 for other in node.siblings[:20]
                 if other is not node
             )

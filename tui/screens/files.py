@@ -2,12 +2,12 @@
 
 import os
 from collections.abc import Awaitable, Callable
-from itertools import takewhile
 from typing import ClassVar
 
 from rich.text import Text
 from textual.binding import Binding, BindingType
 
+from glasschat.engine.prefixes import common_prefix
 from glasschat.tui import paths
 from glasschat.tui.screens.dialogs import Picker
 from glasschat.tui.session.scheduling import Intent
@@ -15,8 +15,9 @@ from glasschat.tui.text import one_line, size_label
 
 
 def _common_start(texts: list[str]) -> str:
-    agreed = takewhile(lambda letters: len(set(letters)) == 1, zip(*texts, strict=False))
-    return "".join(letters[0] for letters in agreed)
+    """What the first and the last in order share, all share."""
+    first = min(texts, default="")
+    return first[: common_prefix(first, max(texts, default=""))]
 
 
 def _file_size(size: int) -> str:

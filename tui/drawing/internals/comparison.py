@@ -7,6 +7,7 @@ from rich.cells import set_cell_size
 from rich.text import Text
 
 from glasschat.engine.inspection.maps import Comparison
+from glasschat.engine.steps import perplexity
 from glasschat.tui.drawing.canvas import Canvas, selects
 from glasschat.tui.drawing.charts import bar
 from glasschat.tui.drawing.heat import scale_for, text_legend
@@ -24,7 +25,7 @@ def _summary(found: Comparison, canvas: Canvas) -> list[Text]:
         for letter, name in zip("AB", found.names, strict=True)
     ]
     count = len(found.ids)
-    first, second = (math.exp(min(-sum(row) / count, 700)) for row in found.logprobs.tolist())
+    first, second = (perplexity(sum(row), count) for row in found.logprobs.tolist())
     agreed = sum(a == b for a, b in zip(*found.favourites.tolist(), strict=True))
     return lines + canvas.note(
         f"{plural(count, 'token')}: mean KL {sum(found.divergence.tolist()) / count:.3g}, same "
