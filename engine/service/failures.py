@@ -6,6 +6,7 @@ import sys
 import tempfile
 import time
 from contextlib import suppress
+from datetime import UTC, datetime
 from pathlib import Path
 lazy import platform
 lazy from importlib import metadata
@@ -64,6 +65,25 @@ def log_failure(what: str, requests: str, stacks: str) -> str:
     return f"The log is {path}."
 
 
+def last_failure() -> str | None:
+    """The time and the cause of the newest failure that is logged, on one line."""
+    for path in _logs():
+        with suppress(OSError, KeyError):  # removed meanwhile, or still being written
+            heading = path.read_text(errors="replace").partition("\n\n")[0]
+            fields = dict(line.partition(": ")[::2] for line in heading.splitlines())
+            return f"{fields['time']}: {fields['what happened']}"
+    return None
+
+
+def _folder() -> Path:
+    return own_folder("cache").absolute() / "logs"
+
+
+def _logs() -> list[Path]:
+    """The newest first."""
+    return sorted(_folder().glob("engine-*.log"), reverse=True)
+
+
 def _versions() -> str:
     system = f"{platform.system()} {platform.release()} {platform.machine()}"
     versions = [system, f"Python {sys.version.split()[0]}"]
@@ -75,9 +95,9 @@ def _versions() -> str:
 
 def _write_log(content: bytes) -> Path:
     """A private file for each failure, so that two instances never write to the same one."""
-    folder = own_folder("cache") / "logs"
+    folder = _folder()
     folder.mkdir(parents=True, exist_ok=True)
-    prefix = time.strftime("engine-%Y%m%d-%H%M%S-", time.gmtime())
+    prefix = datetime.now(UTC).strftime("engine-%Y%m%d-%H%M%S-%f-")
     descriptor, name = tempfile.mkstemp(".log", prefix, folder)
     path = Path(name)
     try:
@@ -86,7 +106,7 @@ def _write_log(content: bytes) -> Path:
     except OSError:
         path.unlink()
         raise
-    others = sorted(set(folder.absolute().glob("engine-*.log")) - {path}, reverse=True)
+    others = [log for log in _logs() if log != path]
     for old in others[LOGS_KEPT - 1 :]:
         with suppress(OSError):  # another instance was quicker
             old.unlink()

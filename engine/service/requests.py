@@ -1,7 +1,7 @@
 """What can be asked of the engine. A `Request[T]` is answered by events of type `T`."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 from glasschat.engine.encoders.results import AttentionKind, AttentionMap, Verdict
 from glasschat.engine.inspection import maps, results, walk_results
@@ -17,6 +17,9 @@ class Request[T]:
 
     The edits that it is to be answered under travel beside it.
     """
+
+    yields_to_others: ClassVar[bool] = False  # it ends early if another request is waiting
+    sends_none: ClassVar[bool] = True  # if not, a `None` is only a chance to cancel it
 
 
 class Finished(NamedTuple):
@@ -80,6 +83,8 @@ class ConvertedCopies(Request[int]):
 class Write(Request[Written | Upcoming]):
     """Write `forced`, then `count` tokens or all. A reply that is not over ends in a peek."""
 
+    sends_none = False
+
     place: Place
     forced: tuple[int | str, ...] = ()
     count: int | None = None
@@ -96,7 +101,10 @@ class Sample(Request[dict[int, Written]]):
 
 @dataclass(frozen=True)
 class ReadAhead(Request[None]):
-    """Fill the cache up to a place. It ends early if any other request is waiting."""
+    """Fill the cache up to a place."""
+
+    yields_to_others = True
+    sends_none = False
 
     place: Place
 

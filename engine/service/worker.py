@@ -21,7 +21,7 @@ from glasschat.engine.service.main import (
     fatal_errors,
     stack_report,
 )
-from glasschat.engine.service.requests import Finished, ReadAhead, Request, Write
+from glasschat.engine.service.requests import Finished, Request
 from glasschat.weights.common.errors import GlasschatError
 from glasschat.weights.common.progress import Progress
 
@@ -97,10 +97,10 @@ class Worker:
         try:
             self._check_wanted()
             for event in self._handle(request, edits):
-                if event is not None or not isinstance(request, Write | ReadAhead):
+                if event is not None or request.sends_none:
                     self._events.send((self._job, event))
                 self._check_wanted()
-                if isinstance(request, ReadAhead) and not self._queue.empty():
+                if request.yields_to_others and not self._queue.empty():
                     break
         except _CancelledError:
             pass

@@ -6,6 +6,7 @@ import re
 import signal
 import stat
 from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
 from pathlib import Path
 
 import psutil
@@ -183,6 +184,16 @@ async def test_a_large_request_to_a_stopped_engine_leaves_the_event_loop_free(st
     with pytest.raises(GlasschatError, match="No model is loaded"):
         await large
     assert await small == 0
+
+
+def test_the_last_failure_is_the_newest_whole_log(logs):
+    assert failures.last_failure() is None
+    failures.log_failure("An older one.", "Load", "")
+    failures.log_failure("It broke: badly.", "Write", "what happened: only a frame")
+    (logs / "engine-99990101-000000-half-written.log").touch()
+    when, _, cause = failures.last_failure().partition(": ")
+    assert cause == "It broke: badly."
+    assert datetime.strptime(when, "%Y-%m-%d %H:%M:%S %z") <= datetime.now(UTC)
 
 
 def test_logs_are_bounded_and_whole_with_several_writers(logs, monkeypatch):
