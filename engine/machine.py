@@ -8,7 +8,10 @@ from pathlib import Path, PurePosixPath
 
 lazy import psutil
 
+from glasschat.weights.common.system.processor import performance_cores
+
 MOST_THREADS = 16  # by default: a step is too short to be shared out further
+FEWEST_THREADS = 4  # efficiency cores make up this many: two cores cannot keep memory busy
 OVERHEAD = 200 << 20  # bytes that the engine needs besides its model
 MEMBERSHIP = Path("/proc/self/cgroup")
 CGROUPS = Path("/sys/fs/cgroup")
@@ -43,10 +46,16 @@ def oom_kills() -> int:
 
 
 def usable_cores() -> int:
-    """Physical cores: a second thread on a core adds no memory bandwidth."""
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    physical = psutil.cpu_count(logical=False) or MOST_THREADS
-    return min(allowed or 1, physical, MOST_THREADS, *_core_quotas())
+    """Physical cores, since a second thread on a core adds no memory bandwidth.
+
+    Efficiency cores are left out: each stage of a pass waits for its slowest thread.
+    """
+    limits = [MOST_THREADS, os.process_cpu_count() or 1, *_core_quotas()]
+    if physical := psutil.cpu_count(logical=False):
+        limits.append(physical)
+    if performance := performance_cores():
+        limits.append(max(performance, FEWEST_THREADS))
+    return min(limits)
 
 
 def _groups(controller: str) -> Iterator[Path]:

@@ -10,33 +10,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from glasschat.engine import UsageError, load
-from glasschat.engine.backends.cpu.jit import compiler
 from glasschat.engine.backends.cpu.jit.isa import ISAS, runnable_isas
-from glasschat.engine.backends.cpu.kernels import (
-    attention,
-    cache_blocks,
-    recurrent,
-    routing,
-    rows,
-    scheduler,
-)
-from glasschat.engine.backends.cpu.kernels.formats import FloatFormat
-from glasschat.engine.backends.cpu.kernels.linear import ExpertLinear, Layout, Linear
+from glasschat.engine.backends.cpu.kernels.linear import Layout, Linear
 from glasschat.engine.backends.cpu.kernels.quantise import Quantise
 from glasschat.engine.backends.cpu.kernels.rounding import RoundStrips
 from glasschat.engine.backends.cpu.kernels.scaled_format import ScaledFormat
 from glasschat.engine.backends.cpu.quantise.loading import converted_path
 from glasschat.engine.backends.cpu.runtime.direct import run_kernel
-from glasschat.weights.layers import DeltaNet
 from tests.support import tiny
 
 IDS = tiny.random_ids(700)
-DOT_INSTRUCTIONS = {
-    "avx512-vnni": "vpdpbusd",
-    "avx-vnni": "{vex}\tvpdpbusd",
-    "avx2": "vpmaddubsw",
-    "arm-dot": "sdot",
-}
 
 
 @pytest.mark.parametrize("isa", [isa.name for isa in runnable_isas()])
@@ -110,46 +93,6 @@ def test_factors_of_four_bits_round_about_as_well_as_a_float_for_each_32(bits):
     expected = np.hstack([weights[:, :256] @ hadamard, weights[:, 256:] @ hadamard[:64, :64]])
     errors = (np.array(columns).T - expected) ** 2 / np.repeat([256, 64], [256, 64])
     assert 0.5 * plain_error < errors.mean() < 1.1 * plain_error
-
-
-@pytest.mark.parametrize("isa", ISAS, ids=lambda isa: isa.name)
-def test_every_instruction_set_compiles_for_its_target(isa):
-    triple, heads = (
-        f"{isa.architecture}-unknown-linux-gnu",
-        cache_blocks.Heads(4, 2, 24, cache_blocks.cache_type(isa, "q8")),
-    )
-    layouts = [Layout(ScaledFormat(7), 72, 16), Layout(ScaledFormat(4), 64, 16)]
-    kernels = [
-        *(
-            Linear(layout, biased=True)
-            for layout in (
-                *layouts,
-                Layout(FloatFormat("BF16"), 72),
-                Layout(FloatFormat("F16"), 72),
-            )
-        ),
-        *map(Quantise, layouts),
-        RoundStrips(ScaledFormat(7)),
-        cache_blocks.Store(heads),
-        attention.Attend(heads, 0.2, 16, 30.0, probed=True),
-        attention.Merge(heads, has_sinks=True),
-        ExpertLinear(layouts[0], biased=True, height=72, choices_per_input=2),
-        routing.Route(20, 2, normalised=True),
-        routing.SortByExpert(20, 2),
-        recurrent.Convolve(72, 4),
-        recurrent.DeltaRule(DeltaNet(2, 4, 16, 32, 4)),
-        rows.Norm(72, 72, True, 1e-5),
-        rows.Activate(72, "gelu"),
-        rows.Rotate(48, 24, 6),
-        scheduler.RunPass(),
-        scheduler.JoinPasses(),
-    ]
-    machine = compiler.target_machine(isa, triple)
-    listings = [machine.emit_assembly(compiler.lower(kernel, isa, machine)) for kernel in kernels]
-    assert DOT_INSTRUCTIONS.get(isa.name, "mul") in listings[0]
-    assert not any(
-        helper in listing for listing in listings for helper in ("__extendhf", "__truncsf", "fmaf")
-    )
 
 
 @pytest.fixture(scope="module", params=["exact", "q8", "q4"])

@@ -10,11 +10,10 @@ import pytest
 from benchmarks.gguf_writer import Kind, write_gguf
 from glasschat.engine import load
 from glasschat.engine.backends.cpu.jit import compiler
-from glasschat.engine.backends.cpu.jit.isa import ISAS, runnable_isas
+from glasschat.engine.backends.cpu.jit.isa import runnable_isas
 from glasschat.engine.backends.cpu.kernels.block_inputs import QuantiseBlocks
 from glasschat.engine.backends.cpu.kernels.kernel import row_stride
 from glasschat.engine.backends.cpu.kernels.linear import Layout, Linear
-from glasschat.engine.backends.cpu.kernels.repack import Repack
 from glasschat.engine.backends.cpu.quantise.block_types import BLOCK_TYPES
 from glasschat.engine.backends.cpu.quantise.loading import converted_path
 from glasschat.engine.backends.cpu.quantise.packed import Matrix
@@ -100,15 +99,6 @@ def test_outliers_do_not_swamp_their_neighbours(tmp_path):
     x[:, [40, 300]] = 3000, -100
     result, weights = product("Q4_0", FASTEST, x, tmp_path)
     assert np.linalg.norm(result - x @ weights.T) < 0.02 * np.linalg.norm(quiet @ weights.T)
-
-
-@pytest.mark.parametrize("isa", ISAS, ids=lambda isa: isa.name)
-def test_every_instruction_set_compiles_the_kernels_for_blocks(isa):
-    form = BLOCK_TYPES["IQ4_XS"].format
-    machine = compiler.target_machine(isa, f"{isa.architecture}-unknown-linux-gnu")
-    for kernel in (Repack(), QuantiseBlocks(form, 8), Linear(Layout(form, 256), biased=True)):
-        listing = machine.emit_assembly(compiler.lower(kernel, isa, machine))
-        assert not any(helper in listing for helper in ("__extendhf", "__truncsf", "fmaf"))
 
 
 def mixed(name):

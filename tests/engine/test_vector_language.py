@@ -17,6 +17,7 @@ from glasschat.engine.backends.cpu.kernels.kernel import Kernel
 from glasschat.engine.backends.cpu.kernels.rows import Combine
 from glasschat.engine.backends.cpu.runtime.memory import address
 from glasschat.engine.backends.cpu.runtime.stages import Call
+from glasschat.weights.common.system.processor import Abi
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,7 @@ def test_division_rounds_as_in_python(a, b):
 )
 def test_a_mistake_is_an_error(mistake, message):
     with pytest.raises(TypeError, match=message):
-        define(ir.Module(), "kernel", 1, lambda n: mistake(n, n.convert("sitofp", F32)))
+        define(ir.Module(), "kernel", 1, lambda n: mistake(n, n.convert("sitofp", F32)), Abi())
 
 
 def test_a_call_must_name_its_kernels_operands():
@@ -65,8 +66,8 @@ def test_a_call_must_name_its_kernels_operands():
 def test_the_manual_shows_what_the_compiler_makes():
     page = (Path(__file__).parents[2] / "docs/kernels.md").read_text()
     (isa,) = (isa for isa in ISAS if isa.name == "avx2")
-    machine = compiler.target_machine(isa, "x86_64-unknown-linux-gnu")
-    assembly = machine.emit_assembly(compiler.lower(Combine(576, "add"), isa, machine))
+    machine = compiler.target_machine(isa)
+    assembly = machine.emit_assembly(compiler.lower(Combine(576, "add"), isa, machine, Abi()))
     shown = re.findall(r"^ +(\w+) ", page.split("```asm")[1].split("```")[0], re.MULTILINE)
     assert len(shown) > 5
     assert " ".join(shown) in " ".join(re.findall(r"^\t(\w+)", assembly, re.MULTILINE))

@@ -1,7 +1,7 @@
 """Instruction sets: the few operations that differ from one CPU to the next."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, partial
 from itertools import islice
@@ -28,6 +28,7 @@ from glasschat.engine.backends.cpu.jit.language import (
 )
 from glasschat.engine.backends.cpu.jit.registers import joined, split
 from glasschat.weights.common.errors import UsageError
+from glasschat.weights.common.system.processor import has_arm_dot_product
 
 # Each adds to every 32-bit lane of `total` the four products of its bytes in `weights` and
 # `inputs`. Inputs are signed. Weights of up to 7 bits read the same signed or not.
@@ -192,11 +193,18 @@ ISAS = (
 )
 
 
+def _host_features(architecture: str) -> Mapping[str, bool]:
+    if architecture == "x86_64":
+        return dict(binding.get_host_cpu_features())
+    # LLVM's list for Arm lacks the dot product on most systems.
+    return {"dotprod": architecture == "aarch64" and has_arm_dot_product()}
+
+
 @cache
 def runnable_isas() -> tuple[Isa, ...]:
     """An instruction that the CPU lacks would kill the process, so ask it what it has."""
     architecture = binding.get_process_triple().split("-")[0].replace("arm64", "aarch64")
-    present = binding.get_host_cpu_features()
+    present = _host_features(architecture)
     return tuple(
         isa
         for isa in ISAS

@@ -15,6 +15,8 @@ from typing import Any, NoReturn
 
 from llvmlite import ir
 
+from glasschat.weights.common.system.processor import Abi
+
 LANES = 16
 VECTOR_BYTES = 64
 I8, I16, I32, I64 = (ir.IntType(bits) for bits in (8, 16, 32, 64))
@@ -178,10 +180,11 @@ def square_root(x: Value) -> Value:
 
 
 def call(address: Value, *arguments: Value) -> None:
-    """Call compiled code that takes whole numbers and returns nothing."""
+    """Call a function of whole numbers, by the convention of the one that is being written."""
     signature = ir.FunctionType(VOID, [I64] * len(arguments))
     function = builder().inttoptr(address.raw, signature.as_pointer())
-    builder().call(function, [argument.raw for argument in arguments])
+    raw = [argument.raw for argument in arguments]
+    builder().call(function, raw, cconv=builder().function.calling_convention)
 
 
 @dataclass(frozen=True, eq=False)
@@ -296,9 +299,13 @@ def vectors(count: int) -> Iterator[tuple[Value, int]]:
         yield index(whole), count - whole
 
 
-def define(module: Any, name: str, parameters: int, body: Callable[..., None]) -> None:
+def define(module: Any, name: str, parameters: int, body: Callable[..., None], abi: Abi) -> None:
     """Add a function of `parameters` whole numbers to `module`."""
     function = ir.Function(module, ir.FunctionType(VOID, [I64] * parameters), name)
+    function.calling_convention = abi.calling_convention
+    if abi.probes_stack:
+        # llvmlite's own `add` takes no attribute that has a value.
+        function.attributes.update({'"probe-stack"="inline-asm"'})
     function.attributes.add("nounwind")
     function.attributes.alignstack = VECTOR_BYTES  # or a spilled vector straddles two cache lines
     entry, start = function.append_basic_block(), function.append_basic_block()

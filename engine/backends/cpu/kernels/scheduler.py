@@ -12,14 +12,12 @@ from itertools import product
 from glasschat.engine.backends.cpu.jit.isa import Isa
 from glasschat.engine.backends.cpu.jit.language import (
     I8,
-    I32,
     I64,
     VECTOR_BYTES,
     Pointer,
     Value,
     Variable,
     call,
-    intrinsic,
     loop,
     minimum,
     repeat_while,
@@ -61,18 +59,19 @@ class SyncField(IntEnum):
     EPOCH = 0  # counts the starts and ends of passes, so it is odd while one runs
     ACTIVE_HELPERS = 1  # the caller returns only when this is back to 0
     JOB = 2  # address of the pass's `Job` fields
+    YIELD = 3  # address of the system's function that offers the core to another thread
 
 
-def _spin(isa: Isa, spins: Variable) -> None:
+def _spin(isa: Isa, sync: Pointer, spins: Variable) -> None:
     isa.pause()
     spins.value += 1
     with when(spins.value > SPINS_BEFORE_YIELDING):
         # Whoever we wait for may need this very core.
-        intrinsic("sched_yield", I32)
+        call(sync[SyncField.YIELD])
 
 
-def _run_pass(isa: Isa, job_address: Value, thread: Value) -> None:
-    job = Pointer.to(I64, job_address)
+def _run_pass(isa: Isa, sync: Pointer, thread: Value) -> None:
+    job = Pointer.to(I64, sync[SyncField.JOB])
     threads, stages = job[Job.THREADS], job[Job.STAGE_COUNT]
     token_table = job[Job.TOKEN_TABLE]
     for number in loop(job[Job.STAGES_TO_RUN]):
@@ -98,11 +97,17 @@ def _run_pass(isa: Isa, job_address: Value, thread: Value) -> None:
                     unit.value = first + begun.atomic_add(1)
         with when(mine.value > 0):
             done.atomic_add(mine.value)
-        _await_stage(isa, stage, done, units, thread, threads)
+        _await_stage(isa, sync, stage, done, units, thread, threads)
 
 
 def _await_stage(
-    isa: Isa, stage: Pointer, done: Pointer, units: Value, thread: Value, threads: Value
+    isa: Isa,
+    sync: Pointer,
+    stage: Pointer,
+    done: Pointer,
+    units: Value,
+    thread: Value,
+    threads: Value,
 ) -> None:
     """Spend the wait fetching the weights that this thread will need next."""
     stream = stage[StageField.NEXT_WEIGHTS_BYTES] // STREAMS
@@ -117,7 +122,7 @@ def _await_stage(
                 ahead.prefetch(locality=2)
             fetched.value += 4 * VECTOR_BYTES
         with when(fetching.equals(0)):
-            _spin(isa, spins)
+            _spin(isa, sync, spins)
 
 
 @dataclass(frozen=True)
@@ -131,10 +136,10 @@ class RunPass(Kernel):
         sync = work.operands
         spins = Variable(0)
         (sync + SyncField.EPOCH).atomic_add(1)
-        _run_pass(isa, sync[SyncField.JOB], work.unit)
+        _run_pass(isa, sync, work.unit)
         (sync + SyncField.EPOCH).atomic_add(1)
         with repeat_while(lambda: (sync + SyncField.ACTIVE_HELPERS).atomic_load() > 0):
-            _spin(isa, spins)
+            _spin(isa, sync, spins)
 
 
 @dataclass(frozen=True)
@@ -150,8 +155,8 @@ class JoinPasses(Kernel):
             with when((epoch & 1).equals(1) & epoch.differs(last_joined.value)):
                 (sync + SyncField.ACTIVE_HELPERS).atomic_add(1)
                 with when((sync + SyncField.EPOCH).atomic_load().equals(epoch)):
-                    _run_pass(isa, sync[SyncField.JOB], work.unit)
+                    _run_pass(isa, sync, work.unit)
                 (sync + SyncField.ACTIVE_HELPERS).atomic_add(-1)
                 last_joined.value = epoch
                 spins.value = epoch.like(0)
-            _spin(isa, spins)
+            _spin(isa, sync, spins)

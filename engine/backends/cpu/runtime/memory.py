@@ -1,23 +1,19 @@
 """Memory for the kernels."""
 
-import mmap
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-HUGE_PAGE = 2 << 20
+from glasschat.weights.common.system.memory import LARGEST_PAGE, prefer_largest_pages, zeroed_pages
 
 
 def allocate(size: int) -> NDArray[np.uint8]:
     """Zeroed and aligned, in huge pages where the system has them, and resident once touched."""
-    region = mmap.mmap(-1, size + HUGE_PAGE, mmap.MAP_PRIVATE)
+    region = zeroed_pages(size + LARGEST_PAGE)
     whole = np.frombuffer(region, np.uint8)
-    start = -address(whole) % HUGE_PAGE
-    if size >= HUGE_PAGE:
-        with suppress(AttributeError, OSError):
-            region.madvise(mmap.MADV_HUGEPAGE, start, size - size % HUGE_PAGE)
+    start = -address(whole) % LARGEST_PAGE
+    prefer_largest_pages(region, start, size)
     return whole[start : start + size]
 
 

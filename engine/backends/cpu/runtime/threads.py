@@ -9,6 +9,7 @@ from glasschat.engine.backends.cpu.jit.compiler import Entry, link
 from glasschat.engine.backends.cpu.jit.isa import Isa
 from glasschat.engine.backends.cpu.kernels.scheduler import JoinPasses, RunPass, SyncField
 from glasschat.engine.backends.cpu.runtime.memory import address, allocate
+from glasschat.weights.common.system.processor import yield_address
 
 
 class ThreadPool:
@@ -21,6 +22,7 @@ class ThreadPool:
         self._run_pass = Entry(code[RunPass()])
         self._join_passes = Entry(code[JoinPasses()])
         self._sync = allocate(8 * len(SyncField)).view(np.int64)
+        self._sync[SyncField.YIELD] = yield_address()
         self._sync_address = address(self._sync)
         self._wakeups = [Event() for _ in range(1, size)]
         for number, wakeup in enumerate(self._wakeups, 1):
