@@ -64,7 +64,7 @@ class LocalSource:
         return self._tokenizer.continuation(text)
 
     def meets_constraint(self, text: str) -> bool:
-        return self._sampler.accepts(self.spell(text))
+        return self._sampler.accepts(text)
 
     def context(self, reply: Sequence[Token]) -> Fitted:
         """The ids that the model reads to predict what follows `reply`, and what they leave out."""

@@ -5,7 +5,6 @@ import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper
 from numpy.typing import NDArray
 
 from glasschat.engine.prefixes import common_prefix
+from glasschat.engine.sampling.exact_vocabulary import ExactVocabulary
 from glasschat.engine.sampling.grammar import JSON_STYLE
 from glasschat.engine.sampling.settings import SettingError
 from glasschat.engine.text.tokenizer import Tokenizer
@@ -24,26 +24,16 @@ MAX_REGEX_CHARACTERS = 30_000
 MAX_REFERENCES = 1000
 # The library follows references by recursion, up to its own limit of 50,000 subschemas.
 STACK_BYTES = 512 << 20
-
-
-class _Vocabulary(SimpleNamespace):
-    def __call__(self, text: str | bytes) -> list[int]:
-        text = text if isinstance(text, str) else text.decode(errors="ignore")
-        return list(self.encode(text))
+CONTROL_MARK = b"\xff"  # the library writes it before a control token
 
 
 @lru_cache(maxsize=1)
-def _guidance_tokenizer(tokenizer: Tokenizer) -> LLTokenizer:
+def _vocabularies(tokenizer: Tokenizer) -> tuple[ExactVocabulary, LLTokenizer]:
+    """Ours, and the library's reading of it."""
     if not tokenizer.end_ids:
         raise SettingError("regex", "This model has no end token, so it cannot be constrained.")
-    vocabulary = _Vocabulary(
-        tokens=[tokenizer.piece(token) for token in range(tokenizer.size)],
-        eos_token_id=min(tokenizer.end_ids),
-        bos_token_id=None,
-        special_token_ids=sorted(tokenizer.control_ids | tokenizer.end_ids),
-        encode=tokenizer.continuation,
-    )
-    return LLTokenizer(TokenizerWrapper(vocabulary))
+    vocabulary = ExactVocabulary(tokenizer)
+    return vocabulary, LLTokenizer(TokenizerWrapper(vocabulary))
 
 
 def _schema_grammar(source: str) -> str:
@@ -95,13 +85,25 @@ def _unusable(setting: str, problem: str) -> SettingError:
     )
 
 
+def _check_can_be_written(matcher: LLMatcher, vocabulary: ExactVocabulary, setting: str) -> None:
+    """The text that must come next, if there is only one."""
+    forced, _, _ = matcher.compute_ff_bytes().partition(CONTROL_MARK)
+    if forced and (lacking := vocabulary.first_lacking(forced.decode(errors="ignore"))):
+        raise SettingError(
+            setting,
+            f"The {KINDS[setting]} needs {lacking!r}, which this model has no token for. "
+            "Change it, or use another model.",
+        )
+
+
 @lru_cache(maxsize=4)
 def _compiled(tokenizer: Tokenizer, setting: str, source: str) -> LLMatcher:
-    vocabulary = _guidance_tokenizer(tokenizer)
+    vocabulary, for_matcher = _vocabularies(tokenizer)
     try:
-        matcher = _matcher(vocabulary, _GRAMMARS[setting](source))
+        matcher = _matcher(for_matcher, _GRAMMARS[setting](source))
     except (ValueError, RecursionError) as error:
         raise _unusable(setting, str(error)) from None
+    _check_can_be_written(matcher, vocabulary, setting)
     matcher.compute_bitmask()
     if matcher.is_error():
         raise _unusable(setting, matcher.get_error())
@@ -115,14 +117,18 @@ class Constraint:
         """With a `trigger`, it holds only from that token on."""
         self._setting = setting
         self._tokenizer = tokenizer
+        self._vocabulary, _ = _vocabularies(tokenizer)
         self._trigger = trigger
         self._fresh = _compiled(tokenizer, setting, source)
+        self._restart()
+
+    def _restart(self) -> None:
         self._matcher = self._fresh.deep_copy()
         self._consumed: list[int] = []
 
-    def accepts(self, reply: Sequence[int]) -> bool:
+    def accepts(self, text: str) -> bool:
         matcher = self._fresh.deep_copy()
-        return matcher.consume_tokens(list(reply)) and matcher.is_accepting()
+        return matcher.consume_tokens(self._vocabulary(text)) and matcher.is_accepting()
 
     def allowed(self, reply: Sequence[int]) -> NDArray[np.bool_] | None:
         """None while every token is."""
@@ -131,15 +137,17 @@ class Constraint:
                 return None
             reply = reply[reply.index(self._trigger) :]
         if common_prefix(self._consumed, list(reply)) < len(self._consumed):
-            self._matcher, self._consumed = self._fresh.deep_copy(), []
+            self._restart()
         added = list(reply[len(self._consumed) :])
         fits = self._matcher.try_consume_tokens(added) == len(added)
         self._consumed = list(reply)
+        if fits:
+            _check_can_be_written(self._matcher, self._vocabulary, self._setting)
         bits = np.frombuffer(self._matcher.compute_bitmask(), np.uint8)
         allowed = np.unpackbits(bits, count=self._tokenizer.size, bitorder="little").view(bool)
         if self._matcher.is_error() or not fits or not allowed.any():
             problem = self._matcher.get_error()
-            self._matcher, self._consumed = self._fresh.deep_copy(), []
+            self._restart()
             if problem:
                 raise _unusable(self._setting, problem)
             raise SettingError(

@@ -74,9 +74,9 @@ class Sampler:
         allowed = self._constraint.allowed(reply) if self._constraint else None
         return allowed is None or bool(allowed[token])
 
-    def accepts(self, reply: Sequence[int]) -> bool:
-        """Whether the constraint, if there is one, lets a reply end so."""
-        return self._constraint is None or self._constraint.accepts(reply)
+    def accepts(self, text: str) -> bool:
+        """Whether the constraint, if there is one, takes `text` as a whole reply."""
+        return self._constraint is None or self._constraint.accepts(text)
 
     def sample(
         self,

@@ -145,11 +145,39 @@ def test_typed_control_tokens_stay_in_the_source(t5):
         assert (ids.index(1), ids.index(0)) == (len(ids) - 2, len(ids) - 1)
 
 
-@pytest.mark.parametrize("regex", ["cat: (sat|dog)", " (a|the) mat", "[a-c]{2} of [a-z]{3}\\."])
+@pytest.mark.parametrize(
+    "regex",
+    ["cat: (sat|dog)", " (a|the) mat", "[a-c]{2} of [a-z]{3}\\.", "a  dog", "   a", "a {2,3}"],
+)
 def test_a_constraint_keeps_its_spaces(t5, regex):
     reply = t5.generate([ASK], regex=regex)
     list(reply)
     assert re.fullmatch(regex, reply.text)
+
+
+def test_a_reply_that_is_cut_at_two_spaces_meets_its_constraint(t5):
+    whole = list(t5.generate([ASK], regex="a  dog"))
+    reply = t5.generate([ASK], regex="a  dog", max_tokens=len(whole) - 1)
+    list(reply)
+    assert (reply.text, reply.reason, reply.meets_constraint) == ("a  dog", "length", True)
+
+
+@pytest.mark.parametrize(
+    ("regex", "written", "lacking"),
+    [
+        ("a\\{b", "", "{"),
+        ("\\{b", "", "{"),
+        ("cat\ndog", "", "\n"),
+        ("[a-c]{3}\n[a-c]", "[a-c]{3}", "\n"),
+        ("(a|b) <unk>", "a|b", "<"),
+        ("(a|b)猫", "a|b", "猫"),
+    ],
+)
+def test_a_constraint_stops_before_a_character_that_has_no_token(t5, regex, written, lacking):
+    texts = []
+    with pytest.raises(UsageError, match=re.escape(f"needs {lacking!r}, which this model has no")):
+        texts.extend(step.text for step in t5.generate([ASK], regex=regex))
+    assert re.fullmatch(written, "".join(texts))
 
 
 @given(st.text("abcz.", min_size=1), st.sampled_from(["", " "]), st.sampled_from(["", " "]))
