@@ -1,7 +1,10 @@
+import gc
 import io
 import json
+import math
 import os
 import shutil
+import signal
 import sys
 from functools import cache
 from typing import NamedTuple
@@ -9,10 +12,12 @@ from typing import NamedTuple
 import pytest
 from hypothesis import HealthCheck, settings
 
-from benchmarks.gguf_writer import write_gguf
-from glasschat.engine import load
 from glasschat.tui.commands.main import run
-from tests.support import encoders, tiny
+
+# Under xdist, the process that only deals out the tests reads this file too.
+lazy from benchmarks.gguf_writer import write_gguf
+lazy from glasschat.engine import load
+lazy from tests.support import encoders, tiny
 
 settings.register_profile(
     "seeded",
@@ -23,12 +28,26 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+gc.set_threshold(20_000)  # as in the app: drawing makes many objects that soon go by themselves
+
+
+def pytest_configure():
+    # A shell's background job ignores Ctrl+C, and so would every program that the tests start.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection would go through all of torch and transformers
 
 
 @pytest.fixture(scope="session", autouse=True)
 def shared_cache(tmp_path_factory):
     os.environ["GLASSCHAT_HOME"] = str(home := tmp_path_factory.mktemp("home"))
     (home / "cache").mkdir()
+    whole_run = home.parent.parent if "PYTEST_XDIST_WORKER" in os.environ else home.parent
+    for kind in ("kernels", "phrases"):  # slow to make, and the same for every worker
+        (whole_run / kind).mkdir(exist_ok=True)
+        (home / "cache" / kind).symlink_to(whole_run / kind, target_is_directory=True)
     return home / "cache"
 
 
@@ -96,6 +115,9 @@ class Result(NamedTuple):
 
 @pytest.fixture
 def cli(capsys, monkeypatch):
+    # Or a slow machine would add lines of progress to what a command says.
+    monkeypatch.setattr("glasschat.tui.commands.output.QUIET_SECONDS", math.inf)
+
     def call(*arguments, stdin=b""):
         monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin)))
         capsys.readouterr()

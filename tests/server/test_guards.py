@@ -15,7 +15,8 @@ from glasschat.tui.server.bodies.chat import ChatBody
 from glasschat.tui.server.bodies.completion import CompletionBody
 from glasschat.tui.server.guards import Access
 from tests.support.callers import CLOCK
-from tests.support.serving import HELLO, served, until
+from tests.support.serving import HELLO, served
+from tests.support.waiting import HANG_SECONDS, until
 
 CHAT = "/v1/chat/completions"
 TEXT = "/v1/completions"
@@ -30,7 +31,8 @@ def refusal(response):
 
 
 def connect(server, head, body=b""):
-    connection = socket.create_connection(("127.0.0.1", server.http.base_url.port), timeout=60)
+    address = "127.0.0.1", server.http.base_url.port
+    connection = socket.create_connection(address, timeout=HANG_SECONDS)
     connection.sendall(f"POST {CHAT} HTTP/1.1\r\nHost: localhost\r\n{head}\r\n\r\n".encode() + body)
     return connection
 
@@ -181,6 +183,7 @@ def test_a_large_body_is_refused_before_it_is_read_or_as_it_comes(server):
 
 
 def test_a_full_queue_refuses_and_a_body_that_never_comes_loses_its_place(server, monkeypatch):
+    monkeypatch.setattr(endpoints, "BODY_SECONDS", HANG_SECONDS)
     with ExitStack() as stack:
         for _ in range(endpoints.MOST_OPEN_REQUESTS):
             stack.enter_context(connect(server, "Content-Length: 9"))

@@ -1,7 +1,6 @@
 """A real server on localhost, on a thread of the tests' own process."""
 
 import threading
-import time
 from contextlib import contextmanager
 
 import httpx2
@@ -13,6 +12,7 @@ from glasschat.tui.server.activity import Activity
 from glasschat.tui.server.endpoints import Service
 from glasschat.tui.server.guards import Access
 from glasschat.tui.server.running import Server, listen, url_of
+from tests.support.waiting import HANG_SECONDS
 
 HELLO = [{"role": "user", "content": "Hello"}]
 
@@ -22,7 +22,7 @@ class Served:
         self.url = url
         self.service = service
         self.scheduler = scheduler
-        self.http = httpx2.Client(base_url=url, timeout=120, trust_env=False)
+        self.http = httpx2.Client(base_url=url, timeout=HANG_SECONDS, trust_env=False)
         self.client = openai.OpenAI(
             base_url=f"{url}/v1", api_key="none", max_retries=0, http_client=self.http
         )
@@ -33,13 +33,6 @@ class Served:
 
     def complete(self, prompt="the cat", **fields):
         return self.client.completions.create(prompt=prompt, **{"model": "", "seed": 1} | fields)
-
-
-def until(condition, seconds=60):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.005)
 
 
 @contextmanager
