@@ -1,6 +1,7 @@
 """The list of models, against what the loader finds when it really opens each."""
 
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -14,7 +15,7 @@ from hypothesis import strategies as st
 from glasschat.engine import GlasschatError, ModelOptions
 from glasschat.engine.model_list import list_models
 from glasschat.weights.checkpoint import open_checkpoint
-from glasschat.weights.formats.gguf_peek import peek_header
+from glasschat.weights.formats.gguf_header import peek_header
 from glasschat.weights.sources.catalogue import find_listed
 from glasschat.weights.sources.names import parse_hub_id
 from glasschat.weights.sources.recommended import RECOMMENDED
@@ -67,7 +68,7 @@ def test_a_peek_agrees_with_the_gguf_package_and_survives_damage(tmp_path):
         try:
             peek_header(file)
         except GlasschatError as error:
-            assert "damaged" in str(error)  # noqa: PT017
+            assert re.search("damaged|not supported", str(error))  # noqa: PT017
 
     damaged()
 

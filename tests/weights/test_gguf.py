@@ -117,6 +117,31 @@ def test_a_broken_file_gets_a_clear_error(wide, tmp_path, damage, message):
         load(file)
 
 
+@pytest.mark.parametrize("alignment", [32, 256])
+def test_a_header_is_read_as_the_gguf_package_reads_it(tmp_path, monkeypatch, alignment):
+    monkeypatch.setattr(gguf_header, "READ_BYTES", 7)  # so that values straddle two reads
+    writer = gguf.GGUFWriter(file := tmp_path / "m.gguf", "llama")
+    writer.add_custom_alignment(alignment)
+    for kind in gguf.GGUFReader.gguf_scalar_to_np:
+        writer.add_key_value(kind.name, 1 if "U" in kind.name else -3, kind)
+    writer.add_array("texts", ["", "猫", "a b" * 9])
+    writer.add_array("numbers", [0.5, -2.0])
+    writer.add_tensor("floats", np.ones((3, 5), np.float32))
+    writer.add_tensor("blocks", np.ones((2, 68), np.uint8), raw_dtype=Kind.Q8_0)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    reference = gguf.GGUFReader(file)
+    header = gguf_header.read_header(file)
+    keys = (key for key in reference.fields if not key.startswith("GGUF."))
+    assert header.fields == {key: reference.fields[key].contents() for key in keys}
+    assert header.tensors == {
+        tensor.name: (tensor.tensor_type.name, tensor.shape[::-1].tolist(), tensor.data_offset)
+        for tensor in reference.tensors
+    }
+
+
 def test_a_cached_header_is_never_another_files(folder, tmp_path, monkeypatch):
     for module in (gguf_header, gguf_model):
         monkeypatch.setattr(module, "stamp", lambda path: f"the same for all of {tmp_path}")

@@ -1,22 +1,34 @@
 """A GGUF file's header. A large vocabulary is slow to parse, so the result is kept."""
 
 import json
-import struct
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
 from itertools import dropwhile
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from xxhash import xxh3_128_hexdigest
+lazy from gguf import (
+    GGML_QUANT_SIZES,
+    GGUF_DEFAULT_ALIGNMENT,
+    GGMLQuantizationType,
+    quant_shape_to_byte_shape,
+)
 
 from glasschat.weights import disk_cache
 from glasschat.weights.architecture.config import Config
 from glasschat.weights.common.errors import CheckpointError
 from glasschat.weights.files import begins_with, check_is_data, stamp
-lazy from glasschat.weights.formats.gguf_reader import BoundedReader
+from glasschat.weights.formats.gguf_reader import (
+    MAGIC,
+    HeaderReader,
+    ListedTensor,
+    UnsupportedVersionError,
+)
 
-MAX_ARRAY_ITEMS = 1 << 21
-MAX_ENTRIES = 1 << 16
-VERSIONS = (2, 3)
+READ_BYTES = 1 << 20
 FETCH_AGAIN = "Download the file again."
 
 
@@ -56,7 +68,7 @@ class Keys(Config):
 
 def read_header(path: Path) -> Header:
     check_is_data(path)
-    if not begins_with(path, b"GGUF"):
+    if not begins_with(path, MAGIC):
         raise CheckpointError(
             f"{path} is not a GGUF file. Name a .gguf file, or a folder that holds config.json."
         )
@@ -86,27 +98,60 @@ def _checksum(path: Path, length: int) -> str:
         return xxh3_128_hexdigest(file.read(length))
 
 
-def _check_version(path: Path) -> None:
-    with path.open("rb") as file:
-        _, version = struct.unpack("<4sI", file.read(8))
-    if version not in VERSIONS:
-        cause = f"is of GGUF version {version}" if version & 0xFFFF else "is big-endian"
+def peek_header(path: Path) -> Header:
+    """With neither its arrays nor its tensors: quick, for listing models."""
+    check_is_data(path)
+    with _reading(path) as reader:
+        return Header(path, "", reader.fields(with_arrays=False), {})
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[HeaderReader]:
+    try:
+        with path.open("rb") as file:
+            yield HeaderReader(iter(partial(file.read, READ_BYTES), b""))
+    except UnsupportedVersionError as error:
         raise CheckpointError(
-            f"{path} {cause}, which is not supported. Use another GGUF file of the model."
-        )
+            f"{path} {error.problem}, which is not supported. Use another GGUF file of the model."
+        ) from None
+    except ValueError as error:
+        raise CheckpointError(f"{path} is truncated or damaged ({error}). {FETCH_AGAIN}") from error
 
 
 def _parse(path: Path) -> dict[str, Any]:
-    try:
-        _check_version(path)
-        reader = BoundedReader(path, MAX_ENTRIES, MAX_ARRAY_ITEMS)
-        fields = reader.values()
-    except (ValueError, LookupError, OverflowError, RecursionError, struct.error) as error:
-        raise CheckpointError(f"{path} is truncated or damaged ({error}). {FETCH_AGAIN}") from error
-    tensors = {
-        tensor.name: (tensor.tensor_type.name, tensor.shape[::-1].tolist(), int(tensor.data_offset))
-        for tensor in reader.tensors
-    }
-    parsed = reader.data[: reader.data_offset]
-    checksum = xxh3_128_hexdigest(parsed.data)
+    tensors = {}
+    with _reading(path) as reader:
+        fields = reader.fields()
+        listed = reader.tensors()
+        parsed = reader.bytes_read
+        data_start = len(parsed) + -len(parsed) % _alignment(fields)
+        file_size = path.stat().st_size
+        for tensor in listed:
+            kind = _type_of(tensor, path)
+            offset = data_start + tensor.offset
+            if offset + _stored_bytes(tensor, kind) > file_size:
+                raise ValueError(f"{tensor.name!r:.80} runs past its end")
+            tensors[tensor.name] = kind.name, tensor.shape, offset
+    checksum = xxh3_128_hexdigest(parsed)
     return {"fields": fields, "tensors": tensors, "length": len(parsed), "checksum": checksum}
+
+
+def _alignment(fields: dict[str, Any]) -> int:
+    alignment = fields.get("general.alignment", GGUF_DEFAULT_ALIGNMENT)
+    if type(alignment) is not int or alignment < 1 or alignment.bit_count() != 1:
+        raise ValueError("its alignment is not a power of two")
+    return alignment
+
+
+def _type_of(tensor: ListedTensor, path: Path) -> GGMLQuantizationType:
+    if tensor.kind not in GGML_QUANT_SIZES:
+        raise CheckpointError(
+            f"{path} stores {tensor.name!r:.80} as tensor type {tensor.kind}, which is not "
+            "supported. Use another quantisation of the model."
+        )
+    return GGMLQuantizationType(tensor.kind)
+
+
+def _stored_bytes(tensor: ListedTensor, kind: GGMLQuantizationType) -> int:
+    """Raises `ValueError` unless its rows are whole blocks."""
+    return math.prod(quant_shape_to_byte_shape(tensor.shape or [1], kind))

@@ -4,9 +4,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from glasschat.weights.contents import TextSetup
-from glasschat.weights.formats.gguf_header import Header, Keys
+from glasschat.weights.formats.gguf_header import Header, Keys, peek_header
 from glasschat.weights.formats.gguf_parts import first_part
-from glasschat.weights.formats.gguf_peek import peek_header
 from glasschat.weights.formats.gguf_repairs import repaired
 from glasschat.weights.formats.gguf_vocabulary import Vocabulary, read_vocabulary
 from glasschat.weights.formats.ollama_layers import choose_template, with_layers

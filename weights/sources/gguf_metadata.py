@@ -7,8 +7,8 @@ from typing import Any
 
 from gguf import GGMLQuantizationType, GGUFValueType
 
-from glasschat.weights.formats.gguf_header import MAX_ARRAY_ITEMS, VERSIONS, Header, without_padding
-from glasschat.weights.formats.gguf_peek import NUMBER_FORMATS
+from glasschat.weights.formats.gguf_header import Header, without_padding
+from glasschat.weights.formats.gguf_reader import MAX_ARRAY_ITEMS, NUMBER_FORMATS, VERSIONS
 
 MAX_BYTES = 256 << 20
 KINDS = {kind.value: kind.name for kind in GGMLQuantizationType}
