@@ -14,7 +14,6 @@ from textual.binding import BindingType
 from textual.theme import BUILTIN_THEMES
 
 from glasschat.tui.input_queue import InputQueue, is_input
-from glasschat.tui.key_parser import correct_key_parsing
 from glasschat.tui.keymap import ACTIONS
 from glasschat.tui.launch import Launch
 from glasschat.tui.screens.dialogs import Page
@@ -23,6 +22,7 @@ from glasschat.tui.screens.main.chat import ChatScreen
 from glasschat.tui.screens.main.document import DocumentScreen
 from glasschat.tui.session.session import Session
 from glasschat.tui.settings import Settings
+from glasschat.tui.terminal import driver_class
 from glasschat.tui.themes import THEMES
 from glasschat.tui.widgets.bindings import binding, textual_keymap
 from glasschat.tui.widgets.messages import Perform, Submit
@@ -53,8 +53,7 @@ class GlassApp(App[None], inherit_bindings=False):
     def __init__(self, session: Session, tour: str | None = None) -> None:
         self.session = session
         self.DEFAULT_MODE = self._wanted_mode  # type: ignore[misc]
-        super().__init__()
-        correct_key_parsing()
+        super().__init__(driver_class())
         self.inputs = InputQueue(self, session, super().on_event)
         self._tour = tour
         self._switch_due = False

@@ -5,12 +5,12 @@ import os
 import random
 import signal
 from functools import partial
+from itertools import pairwise
 
 import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from glasschat.tui.key_parser import KeyParser
 from glasschat.tui.keymap import ACTIONS
 from tests.support.app import WORDY, keys_of, running
 from tests.support.engine import InProcessEngine
@@ -107,6 +107,10 @@ async def test_keys_that_arrive_together(folder, typed, sent):
     [
         (["\x1bhi\x1b[D"], ["escape", "h", "i", "left"]),
         (["\x1bx", "a\x1bpq\x1b[A"], ["alt+x", "a", "alt+p", "q", "up"]),
+        (
+            ["\x1bX", "\x1b\t", "\x1b\x1b", "a", "\x1b"],
+            ["alt+shift+x", "shift+tab", "escape", "escape", "a", "escape"],
+        ),
         (["a\x1b/"], ["a", "escape", "slash"]),
         (["\x1b", "b", "\x1b", "\r"], ["escape", "b", "escape", "enter"]),
         (["\x1b", "[D", "x\x1bbx"], ["left", "x", "ctrl+left", "x"]),
@@ -114,9 +118,18 @@ async def test_keys_that_arrive_together(folder, typed, sent):
     ],
 )
 def test_escape_is_told_from_an_alt_chord(reads, keys):
-    parser = KeyParser()
-    events = [event for data in reads for event in parser.feed(data)]
-    assert [getattr(event, "key", None) or event.text for event in events] == keys
+    assert [getattr(event, "key", None) or event.text for event in keys_of(*reads)] == keys
+
+
+@given(st.data())
+def test_sequences_mean_the_same_wherever_a_read_ends(data):
+    typed = (
+        "a\x1b[1;3D\x1b[200~x\x1b[Ay\x1b[201~\x1b[32;;26126:22825:30340:22825:27668:24590u\x1bOP"
+    )
+    cuts = sorted(data.draw(st.sets(st.integers(1, len(typed) - 1))))
+    reads = [typed[start:stop] for start, stop in pairwise([0, *cuts, len(typed)])]
+    seen = [getattr(event, "key", None) or event.text for event in keys_of(*reads)]
+    assert seen == ["a", "alt+left", "x\x1b[Ay", *"明天的天气怎", "f1"]
 
 
 async def test_a_burst_chooses_the_model_that_slow_keys_would(folder, checkpoints):

@@ -12,7 +12,7 @@ from glasschat.engine.text import files
 from glasschat.engine.text.message_files import read_prompt
 from glasschat.tui.conversations.attachments import Attachment, Draft
 from glasschat.weights.common.errors import UsageError
-lazy from glasschat.engine.text.turns import parse_tools
+lazy from glasschat.engine.chat.turns import parse_tools
 lazy from glasschat.engine.tools.definitions import read_tools
 
 STANDARD_INPUT = Path("-")

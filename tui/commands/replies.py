@@ -19,9 +19,9 @@ from glasschat.tui.commands.output import (
 )
 from glasschat.weights.common.errors import GlasschatError
 from glasschat.weights.common.progress import Progress
+lazy from glasschat.engine.chat.reply_parts import Parts
 lazy from glasschat.engine.generation.batch import Batch
 lazy from glasschat.engine.generation.loop import Generation
-lazy from glasschat.engine.text.reply_parts import Parts
 lazy from glasschat.tui.drawing.samples import samples_lines
 
 

@@ -6,8 +6,9 @@ from typing import Any
 from rich.style import Style
 from rich.text import Text
 from textual import events
+from textual.geometry import Offset
 from textual.widgets import TextArea
-from textual.widgets.text_area import DocumentNavigator, Edit, EditResult, WrappedDocument
+from textual.widgets.text_area import DocumentNavigator, Edit, EditResult, Location, WrappedDocument
 
 from glasschat.tui.text import same_width_safe
 from glasschat.tui.widgets.exact_document import ExactDocument
@@ -16,6 +17,13 @@ from glasschat.tui.widgets.exact_document import ExactDocument
 def with_line_feeds(pasted: str) -> str:
     """Terminals paste a line's end as a carriage return."""
     return pasted.replace("\r\n", "\n").replace("\r", "\n")
+
+
+class _ClampedWrapping(WrappedDocument):
+    def location_to_offset(self, location: Location) -> Offset:
+        """An undo that removes the scrollbar has Textual ask for a line that is gone, and crash."""
+        row, column = location
+        return super().location_to_offset((min(row, self.document.line_count - 1), column))
 
 
 class Editor(TextArea):
@@ -41,7 +49,7 @@ class Editor(TextArea):
 
     def _use_exact_document(self, text: str) -> None:
         self.document = ExactDocument(text)
-        self.wrapped_document = WrappedDocument(self.document, self.wrap_width, self.indent_width)
+        self.wrapped_document = _ClampedWrapping(self.document, self.wrap_width, self.indent_width)
         self.navigator = DocumentNavigator(self.wrapped_document)
 
     def load_text(self, text: str) -> None:
@@ -50,12 +58,8 @@ class Editor(TextArea):
         self.insert(text)  # an edit, so that the editor lays it out
         self.history.clear()
 
-    def _recompute_cursor_offset(self) -> None:
-        """An undo that removes the scrollbar has Textual ask for a line that is gone, and crash."""
-        location = self.clamp_visitable(self.cursor_location)
-        self._cursor_offset = self.wrapped_document.location_to_offset(location)
-
-    async def _on_paste(self, event: events.Paste) -> None:
+    def on_paste(self, event: events.Paste) -> None:
+        """Textual calls a subclass's handler before its own, which inserts the text."""
         event.text = with_line_feeds(event.text)
 
     def get_line(self, line_index: int) -> Text:

@@ -80,7 +80,7 @@ class PromptBox(StateEditor):
         else:
             self.post_message(Submit(self._session.sender.send))
 
-    async def _on_paste(self, event: events.Paste) -> None:
+    def on_paste(self, event: events.Paste) -> None:
         if len(self.known_text) + len(event.text) > LONGEST_INLINE:
             event.prevent_default()
             pasted = Attachment("pasted text", with_line_feeds(event.text))
