@@ -23,7 +23,7 @@ from benchmarks.peer import Peer, peer_parser
 from benchmarks.random_gguf import write_random
 from glasschat.engine import load
 from glasschat.engine.backends.cpu.quantise.layouts import choose_layouts
-from glasschat.engine.backends.cpu.quantise.packed import packed_size
+from glasschat.engine.backends.cpu.runtime.packed import packed_size
 from glasschat.weights.checkpoint import Checkpoint, open_checkpoint
 
 RANDOM = {

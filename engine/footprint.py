@@ -3,7 +3,7 @@
 import math
 
 from glasschat.engine.backends.cpu.quantise.layouts import choose_layouts
-from glasschat.engine.backends.cpu.quantise.packed import packed_size
+from glasschat.engine.backends.cpu.runtime.packed import packed_size
 from glasschat.engine.machine import free_memory
 from glasschat.engine.state.recurrent import RecurrentLayout
 from glasschat.engine.state.snapshots import SnapshotPolicy

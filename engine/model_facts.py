@@ -19,7 +19,7 @@ lazy from glasschat.engine.footprint import (
     usual_precision,
 )
 lazy from glasschat.weights.checkpoint import open_checkpoint
-lazy from glasschat.weights.formats.gguf_text import has_chat_template
+lazy from glasschat.weights.gguf_checkpoint import has_chat_template
 
 
 class Facts(NamedTuple):

@@ -18,8 +18,7 @@ from glasschat.weights.formats.folder_text import (
     with_adapter_text,
     with_model_settings,
 )
-from glasschat.weights.formats.gguf_model import read_gguf
-from glasschat.weights.formats.gguf_text import NO_TEMPLATE, read_gguf_text
+from glasschat.weights.gguf_checkpoint import NO_TEMPLATE, read_gguf, read_gguf_text
 from glasschat.weights.sources.adapters import base_model, locate_with_adapter
 from glasschat.weights.sources.locate import Located, locate
 from glasschat.weights.sources.selection import Need

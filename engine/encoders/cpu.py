@@ -7,8 +7,8 @@ from glasschat.engine.backends.cpu.backend import BATCH, CpuBackend
 from glasschat.engine.backends.cpu.jit.isa import Isa
 from glasschat.engine.backends.cpu.kernels.cache_blocks import BLOCK
 from glasschat.engine.backends.cpu.kernels.encoder_attention import AttendWithin, MergeWithin
-from glasschat.engine.backends.cpu.quantise.packed import PackedWeights
 from glasschat.engine.backends.cpu.runtime.key_values import BlockLayout
+from glasschat.engine.backends.cpu.runtime.packed import PackedWeights
 from glasschat.engine.backends.cpu.runtime.plan import Plan
 from glasschat.engine.backends.cpu.runtime.recorder import PassShape, Recorder
 from glasschat.engine.backends.cpu.runtime.stages import UNUSED, Rows

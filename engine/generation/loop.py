@@ -4,11 +4,11 @@ import operator
 from collections.abc import Iterator, Sequence
 from typing import Protocol
 
+from glasschat.engine.chat.marked_reply import MarkedReply
+from glasschat.engine.chat.reply_parts import Parts, ReplySplitter
 from glasschat.engine.sampling.settings import Sampling
 from glasschat.engine.steps import FINISHED, Reason, Step, Token
-from glasschat.engine.text.marked_reply import MarkedReply
 from glasschat.engine.text.marker_stream import Section
-from glasschat.engine.text.reply_parts import Parts, ReplySplitter
 from glasschat.engine.text.stream import TextStream
 from glasschat.engine.text.thoughts import opens_thought
 from glasschat.engine.tools.use import ToolUse

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Literal
 
+from glasschat.engine.chat.encoding import ChatEncoder
+from glasschat.engine.chat.template import ChatTemplate
 from glasschat.engine.generation.context import (
     ChatContext,
     Context,
@@ -16,10 +18,8 @@ from glasschat.engine.options import ModelInfo
 from glasschat.engine.prefixes import common_prefix
 from glasschat.engine.sampling.settings import Sampling
 from glasschat.engine.steps import Message, Prompt, check_prompt, ends_in_begun_reply, offered_tools
-from glasschat.engine.text.chat import ChatEncoder
 from glasschat.engine.text.marker_stream import Section
 from glasschat.engine.text.prompts import TokenIds
-from glasschat.engine.text.template import ChatTemplate
 from glasschat.engine.text.thoughts import is_in_thought
 from glasschat.engine.text.tokenizer import Tokenizer
 from glasschat.engine.tools.definitions import ToolChoice

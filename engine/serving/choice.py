@@ -6,6 +6,7 @@ from functools import cached_property
 
 from glasschat.engine.api import Model
 from glasschat.engine.cache import Cache
+from glasschat.engine.chat.reply_parts import Parts
 from glasschat.engine.generation.batch import successive_seeds
 from glasschat.engine.generation.local import LocalSource
 from glasschat.engine.generation.loop import Generation
@@ -15,7 +16,6 @@ from glasschat.engine.sampling.sampler import whole_pool
 from glasschat.engine.sampling.settings import Sampling
 from glasschat.engine.serving.jobs import Job, ReadPrompt, Started, Written
 from glasschat.engine.steps import Candidate, Prompt, Step, ends_in_begun_reply
-from glasschat.engine.text.reply_parts import Parts
 from glasschat.engine.text.stream import TextStream
 from glasschat.engine.text.tokenizer import Tokenizer
 from glasschat.weights.tensors import Floats

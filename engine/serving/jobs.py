@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from glasschat.engine.chat.reply_parts import Parts
 from glasschat.engine.sampling.settings import Sampling
 from glasschat.engine.steps import Prompt, Reason, Step
-from glasschat.engine.text.reply_parts import Parts
 from glasschat.engine.tools.definitions import ToolChoice
 
 

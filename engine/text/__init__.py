@@ -1,1 +1,1 @@
-"""Between text and token ids."""
+"""Text: its tokens, its files of messages, and the marks of a thought in it."""

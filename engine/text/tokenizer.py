@@ -11,7 +11,7 @@ from glasschat.weights import disk_cache
 from glasschat.weights.common.errors import CheckpointError, UsageError
 from glasschat.weights.contents import TextSetup
 from glasschat.weights.files import REPAIR
-from glasschat.weights.formats.encoder import Encoder
+from glasschat.weights.formats.compiled_tokenizer import CompiledTokenizer
 from glasschat.weights.formats.tokenizer_spec import UNMERGEABLE
 from glasschat.weights.formats.word_pieces import INSIDE_WORD
 
@@ -26,7 +26,7 @@ _TOKENS_A_CUT = 8  # the most that cutting a text in two is taken to add
 class Tokenizer:
     def __init__(self, setup: TextSetup) -> None:
         try:
-            self._inner = Encoder(setup.tokenizer_json, setup.special_tokens.values())
+            self._inner = CompiledTokenizer(setup.tokenizer_json, setup.special_tokens.values())
         except Exception as error:  # the only kind that `tokenizers` raises
             raise CheckpointError(
                 f"The model's tokenizer.json is damaged ({error}). {REPAIR}"

@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from glasschat.engine.chat.encoding import ChatEncoder
+from glasschat.engine.chat.template import ChatTemplate
 from glasschat.engine.prefixes import common_prefix
 from glasschat.engine.steps import Message, offered_tools
-from glasschat.engine.text.chat import ChatEncoder
-from glasschat.engine.text.template import ChatTemplate
 from glasschat.engine.text.tokenizer import Tokenizer
 from glasschat.engine.training.data import Record
 from glasschat.weights.checkpoint import Checkpoint

@@ -15,8 +15,8 @@ from glasschat.engine.backends.cpu.quantise.loading import (
     converted_path,
     loading_weights,
 )
-from glasschat.engine.backends.cpu.quantise.packed import PackedWeights
 from glasschat.engine.backends.cpu.quantise.rounding import pack_band
+from glasschat.engine.backends.cpu.runtime.packed import PackedWeights
 from glasschat.engine.backends.eager.backend import TorchBackend
 from glasschat.engine.cache import Cache
 from glasschat.engine.runner import Runner

@@ -16,9 +16,9 @@ from glasschat.engine.backends.cpu.kernels.kernel import row_stride
 from glasschat.engine.backends.cpu.kernels.linear import Layout, Linear
 from glasschat.engine.backends.cpu.quantise.block_types import BLOCK_TYPES
 from glasschat.engine.backends.cpu.quantise.loading import converted_path
-from glasschat.engine.backends.cpu.quantise.packed import Matrix
 from glasschat.engine.backends.cpu.quantise.repacking import repack
 from glasschat.engine.backends.cpu.runtime.memory import address
+from glasschat.engine.backends.cpu.runtime.packed import Matrix
 from glasschat.engine.footprint import footprint
 from glasschat.weights import converted
 from glasschat.weights.formats.gguf_tensors import Quantised

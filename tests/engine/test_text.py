@@ -10,8 +10,8 @@ from tokenizers import pre_tokenizers, processors
 from transformers import AutoTokenizer
 
 from glasschat.engine import CheckpointError, Message, UsageError, load
+from glasschat.engine.chat.template import ChatTemplate
 from glasschat.engine.text.stream import TextStream
-from glasschat.engine.text.template import ChatTemplate
 from glasschat.engine.text.tokenizer import Tokenizer
 from glasschat.weights.contents import TextSetup
 from glasschat.weights.formats.bpe import sentencepiece_bpe

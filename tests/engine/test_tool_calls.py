@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from glasschat.engine import Message, ToolCall, ToolChoice, UsageError, load
+from glasschat.engine.chat.reply_parts import ReplySplitter
 from glasschat.engine.text.marker_stream import Section
-from glasschat.engine.text.reply_parts import ReplySplitter
 from glasschat.engine.text.thought_split import split_thought
 from tests.support import thinkers
 from tests.support.callers import ARGUMENTS, CALLERS, CLOCK, TOOLS, WEATHER, Caller

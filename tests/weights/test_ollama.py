@@ -8,7 +8,7 @@ import pytest
 
 from benchmarks.gguf_writer import convert, write_file
 from glasschat.engine import CheckpointError, Message, load
-from glasschat.engine.text.template import ChatTemplate
+from glasschat.engine.chat.template import ChatTemplate
 from glasschat.weights.checkpoint import open_checkpoint, open_text
 from glasschat.weights.sources.ollama import ollama_models
 from tests.support import llama_cpp, tiny

@@ -2,10 +2,10 @@
 
 import pytest
 
-from glasschat.engine.text.template import ChatTemplate
+from glasschat.engine.chat.template import ChatTemplate
 from glasschat.weights.common.errors import UsageError
-from glasschat.weights.formats.go_syntax import UnsupportedTemplateError
-from glasschat.weights.formats.ollama_template import GoTemplate
+from glasschat.weights.ollama.go_syntax import UnsupportedTemplateError
+from glasschat.weights.ollama.template import GoTemplate
 
 
 def chat(*turns):

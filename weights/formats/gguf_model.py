@@ -16,8 +16,8 @@ from glasschat.weights.formats.gguf_keys import ModelKeys
 from glasschat.weights.formats.gguf_parts import all_parts, first_part, shared_name
 from glasschat.weights.formats.gguf_repairs import repaired
 from glasschat.weights.formats.gguf_spec import describe_gguf
-from glasschat.weights.sources.ollama import read_manifest
 from glasschat.weights.tensors import STORAGE, DataFile, Stored, Tensor
+lazy from glasschat.weights.formats.gguf_tensors import Quantised
 
 NOT_MODELS = {
     ("general.type", "adapter"): "a LoRA adapter. Adapters in GGUF form are not supported: "
@@ -29,22 +29,16 @@ NOT_MODELS = {
 }
 
 
-def read_gguf(path: Path) -> Weights:
-    """`path` is a GGUF file, any part of a split one, or a manifest in ollama's store."""
-    manifest = read_manifest(path)
-    if manifest and "adapter" in manifest.layers:
-        raise CheckpointError(
-            f"{manifest.name} has an ADAPTER, and adapters in GGUF form are not supported. "
-            "Run it in ollama, and use --server."
-        )
-    header = repaired(first_part(manifest.blob("model") if manifest else path))
+def read_gguf_weights(file: Path) -> Weights:
+    """`file` may be any part of a split model."""
+    header = repaired(first_part(file))
     check_kind(header)
     parts = all_parts(header)
     files = [DataFile(part.path) for part in parts]
     for part in parts:
         if stamp(part.path) != part.stamp:
             raise CheckpointError(f"{part.path} changed while it was read. Load it again.")
-    return replace(weights_in(parts, files), name=manifest.name if manifest else _name(header))
+    return replace(weights_in(parts, files), name=_name(header))
 
 
 def weights_in(parts: Sequence[Header], files: Sequence[DataFile]) -> Weights:
@@ -79,8 +73,6 @@ def _name(header: Header) -> str:
 def _tensor(file: DataFile, kind: str, shape: list[int], offset: int) -> Tensor:
     if kind in STORAGE:
         return Stored(file, offset, kind, shape)
-    from glasschat.weights.formats.gguf_tensors import Quantised
-
     return Quantised(file, offset, kind, shape)
 
 

@@ -11,7 +11,7 @@ from glasschat.weights.common.errors import CheckpointError
 from glasschat.weights.files import REPAIR
 from glasschat.weights.formats import tokenizer_spec as steps
 from glasschat.weights.formats.bpe import possible_merges
-from glasschat.weights.formats.encoder import Encoder
+from glasschat.weights.formats.compiled_tokenizer import CompiledTokenizer
 from glasschat.weights.formats.tokenizer_spec import TokenizerSpec, bpe_spec
 
 NORMAL, UNKNOWN, CONTROL, USER_DEFINED, UNUSED, BYTE = range(1, 7)  # the kinds of piece
@@ -136,9 +136,9 @@ def _compare(path: Path, proto: Any, tokenizer: TokenizerSpec) -> None:
     reference = SentencePieceProcessor(model_proto=proto.SerializeToString())
     pieces = _pieces(proto, NORMAL)[::50] + _pieces(proto, USER_DEFINED)
     vocabulary = "a" + "".join(pieces).replace("▁", " ")
-    encoder = Encoder(tokenizer.to_str())
+    ours = CompiledTokenizer(tokenizer.to_str())
     for probe in (*PROBES, vocabulary):
-        if encoder.encode(probe) != reference.encode(probe):
+        if ours.encode(probe) != reference.encode(probe):
             raise CheckpointError(
                 f"{path} is not supported: its ids cannot be reproduced exactly (normalizer "
                 f"{proto.normalizer_spec.name!r:.40}). {ADVICE}"

@@ -9,7 +9,7 @@ from glasschat.weights.architecture.config import Config
 from glasschat.weights.common.errors import CheckpointError
 from glasschat.weights.files import REPAIR, read_json
 from glasschat.weights.formats.bpe import cut_into_bytes, possible_merges
-from glasschat.weights.formats.encoder import Encoder
+from glasschat.weights.formats.compiled_tokenizer import CompiledTokenizer
 from glasschat.weights.formats.tokenizer_spec import TokenizerSpec, bpe_spec
 
 # Files up to version 7 do not list their control tokens.
@@ -26,7 +26,7 @@ def read_tekken(path: Path) -> TokenizerSpec:
     content = Config(read_json(path), path)
     try:
         tokenizer = _build(content)
-        Encoder(tokenizer.to_str())  # only this finds fault with the pattern
+        CompiledTokenizer(tokenizer.to_str())  # only this finds fault with the pattern
         return tokenizer
     except CheckpointError:
         raise

@@ -5,9 +5,9 @@ import numpy as np
 from glasschat.engine.backends.base import Pass
 from glasschat.engine.backends.cpu.jit.isa import Isa
 from glasschat.engine.backends.cpu.kernels.cache_blocks import BLOCK, cache_type
-from glasschat.engine.backends.cpu.quantise.packed import PackedWeights
 from glasschat.engine.backends.cpu.runtime.key_values import BlockKeyValues, BlockLayout
 from glasschat.engine.backends.cpu.runtime.memory import allocate
+from glasschat.engine.backends.cpu.runtime.packed import PackedWeights
 from glasschat.engine.backends.cpu.runtime.plan import Plan
 from glasschat.engine.backends.cpu.runtime.recorder import PassShape, Recorder
 from glasschat.engine.backends.cpu.runtime.threads import shared_pool

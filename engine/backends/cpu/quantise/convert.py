@@ -18,8 +18,8 @@ from glasschat.engine.backends.base import Pass
 from glasschat.engine.backends.cpu.kernels.scaled_format import ScaledFormat
 from glasschat.engine.backends.cpu.quantise.bands import Band, BandWorkers
 from glasschat.engine.backends.cpu.quantise.expert_samples import ExpertSamples
-from glasschat.engine.backends.cpu.quantise.packed import PackedWeights, by_expert, pack_floats
 from glasschat.engine.backends.cpu.quantise.rounding import pack_band, weigh_columns
+from glasschat.engine.backends.cpu.runtime.packed import PackedWeights, by_expert, pack_floats
 from glasschat.engine.backends.eager.operations import TorchOperations
 from glasschat.engine.backends.lookup import embed, embed_for_layers, read_vector
 from glasschat.engine.model.decoder import forward

@@ -7,6 +7,7 @@ from glasschat.engine.backends.cpu.kernels.linear import Layout
 from glasschat.engine.backends.cpu.kernels.scaled_format import ScaledFormat
 from glasschat.engine.backends.cpu.quantise.bits import bits_of, wide_columns_of
 from glasschat.engine.backends.cpu.quantise.block_types import BLOCK_TYPES
+from glasschat.engine.backends.cpu.runtime.packed import Parts
 from glasschat.weights.checkpoint import Checkpoint
 from glasschat.weights.formats.gguf_tensors import Rounded
 from glasschat.weights.spec import EXPERT_MATRICES, part_of
@@ -16,8 +17,6 @@ from glasschat.weights.tensors import Tensor
 NEVER_ROUNDED = ("router", "shared_gate", "delta_rates")
 # For the matrices that are not quantised, in a checkpoint where most are.
 ROUNDED_TO = {"q8": "Q8_0", "q4": "Q5_0"}
-
-type Parts = dict[int, Layout]  # by first row: a file may give the values more bits than the keys
 
 
 def keeps_blocks(checkpoint: Checkpoint, precision: str) -> bool:

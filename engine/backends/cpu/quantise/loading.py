@@ -13,9 +13,9 @@ from glasschat.engine.backends.cpu.quantise.layouts import (
     choose_layouts,
     keeps_blocks,
 )
-from glasschat.engine.backends.cpu.quantise.packed import Matrix, PackedWeights, pack_floats
 from glasschat.engine.backends.cpu.quantise.repacking import repack
 from glasschat.engine.backends.cpu.runtime.direct import compiled
+from glasschat.engine.backends.cpu.runtime.packed import Matrix, PackedWeights, pack_floats
 from glasschat.weights import converted, disk_cache
 from glasschat.weights.checkpoint import Checkpoint
 from glasschat.weights.common.progress import Progress, Reporter

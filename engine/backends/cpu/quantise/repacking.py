@@ -13,8 +13,8 @@ from glasschat.engine.backends.cpu.jit.language import LANES
 from glasschat.engine.backends.cpu.kernels.formats import GROUP
 from glasschat.engine.backends.cpu.kernels.repack import CHUNK_WORDS, Repack
 from glasschat.engine.backends.cpu.quantise.block_types import BLOCK_TYPES, BlockType, Field
-from glasschat.engine.backends.cpu.quantise.packed import Matrix, by_expert, pad_to
 from glasschat.engine.backends.cpu.runtime.direct import run_kernel
+from glasschat.engine.backends.cpu.runtime.packed import Matrix, by_expert, pad_to
 from glasschat.weights.tensors import Tensor
 
 BAND_BYTES = 1 << 20  # read at a time, so that they are still in the cache when repacked

@@ -22,8 +22,8 @@ from glasschat.engine.backends.cpu.kernels.rounding import (
 )
 from glasschat.engine.backends.cpu.kernels.scaled_format import ScaledFormat, rotation_sizes
 from glasschat.engine.backends.cpu.quantise.bands import Band
-from glasschat.engine.backends.cpu.quantise.packed import Matrix, pad_to
 from glasschat.engine.backends.cpu.runtime.direct import run_kernel
+from glasschat.engine.backends.cpu.runtime.packed import Matrix, pad_to
 from glasschat.weights import tensors
 
 

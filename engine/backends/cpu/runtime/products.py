@@ -9,7 +9,7 @@ from glasschat.engine.backends.cpu.kernels.linear import UNIT_TOKENS, ExpertLine
 from glasschat.engine.backends.cpu.kernels.quantise import Quantise
 from glasschat.engine.backends.cpu.kernels.routing import GroupField, SortByExpert
 from glasschat.engine.backends.cpu.kernels.scaled_format import ScaledFormat
-from glasschat.engine.backends.cpu.quantise.packed import Matrix, PackedWeights
+from glasschat.engine.backends.cpu.runtime.packed import Matrix, PackedWeights
 from glasschat.engine.backends.cpu.runtime.stages import (
     UNUSED,
     Buffer,

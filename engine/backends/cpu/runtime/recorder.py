@@ -10,8 +10,8 @@ import numpy as np
 from glasschat.engine.backends.base import LOGITS, Program
 from glasschat.engine.backends.cpu.kernels import attention, cache_blocks, recurrent, routing, rows
 from glasschat.engine.backends.cpu.kernels.kernel import Kernel
-from glasschat.engine.backends.cpu.quantise.packed import PackedWeights
 from glasschat.engine.backends.cpu.runtime.key_values import BlockLayout
+from glasschat.engine.backends.cpu.runtime.packed import PackedWeights
 from glasschat.engine.backends.cpu.runtime.products import Routing, record_product
 from glasschat.engine.backends.cpu.runtime.stages import (
     UNUSED,

@@ -11,7 +11,7 @@ import tokenizers
 COMPILES = hasattr(tokenizers.Tokenizer, "compile")
 
 
-class Encoder:
+class CompiledTokenizer:
     """Raises `Exception` itself for a damaged text: `tokenizers` has no kind of its own."""
 
     def __init__(self, tokenizer_json: str, controls: Iterable[str] = ()) -> None:

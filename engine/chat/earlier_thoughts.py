@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 
+from glasschat.engine.chat.turns import Turn
 from glasschat.engine.text.markers import TAGS, Markers
 from glasschat.engine.text.messages import REASONING_KEYS
 from glasschat.engine.text.thought_split import Thought, find_thought
-from glasschat.engine.text.turns import Turn
 
 
 def marked_turn(turn: Turn, markers: Markers, spelled: Callable[[], str], *, begun: bool) -> Turn:

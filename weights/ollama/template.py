@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable, Iterator
 from importlib.resources import files
 
-from glasschat.weights.formats.go_syntax import Node, Pipeline, parse, walk
-from glasschat.weights.formats.go_to_jinja import literal, translate
+from glasschat.weights.ollama.go_syntax import Node, Pipeline, parse, walk
+from glasschat.weights.ollama.go_to_jinja import literal, translate
 
 # How ollama tells that a template renders the results of tools.
 GO_TOOL_RESULTS = re.compile(r'eq \.Role "tool"|tool_response|TOOL_RESULTS')
@@ -49,7 +49,7 @@ class GoTemplate:
         pieces = [f"{{% set {name} = {literal(flag)} %}}" for name, flag in flags.items()]
         for name, body in macros.items():
             pieces.append(f"{{% macro {name}(root) %}}{body}{{% endmacro %}}")
-        pieces.append((files(__package__) / "ollama_chat.jinja").read_text(encoding="utf-8"))
+        pieces.append((files(__package__) / "chat.jinja").read_text(encoding="utf-8"))
         return "".join(pieces)
 
     def yields_to(self, jinja: str) -> bool:

@@ -1,6 +1,6 @@
 """Translating ollama's Go templates into Jinja, so that they run in the same sandbox as any other.
 
-The result reads its data from `root`, and calls the macros of `ollama_chat.jinja`. A Go
+The result reads its data from `root`, and calls the macros of `chat.jinja`. A Go
 variable that is assigned again lives in the namespace `go`, so that it outlasts Jinja's loops.
 """
 
@@ -9,7 +9,7 @@ import re
 from collections import ChainMap
 from itertools import count
 
-from glasschat.weights.formats.go_syntax import (
+from glasschat.weights.ollama.go_syntax import (
     MAX_CHARACTERS,
     Block,
     Node,
@@ -19,7 +19,7 @@ from glasschat.weights.formats.go_syntax import (
     walk,
 )
 
-# What `ollama_chat.jinja` supplies, and two that ollama leaves unset in a chat.
+# What `chat.jinja` supplies, and two that ollama leaves unset in a chat.
 FIELDS = """
     System Prompt Response Messages Tools Think ThinkLevel IsThinkSet Role Content Thinking Images
     ToolCalls ToolName ToolCallID ID Function Index Name Arguments Suffix First

@@ -6,15 +6,11 @@ from collections.abc import Callable, Sequence
 from functools import cached_property, lru_cache, partial
 from typing import Any, Literal, NamedTuple
 
-from glasschat.engine.steps import Message, ends_in_begun_reply
-from glasschat.engine.text.disguise import Disguise
-from glasschat.engine.text.earlier_thoughts import marked_turn
-from glasschat.engine.text.marked_reply import MarkedReply, marked_reply
-from glasschat.engine.text.markers import choose_markers
-from glasschat.engine.text.template import ChatTemplate
-from glasschat.engine.text.thoughts import OPENING
-from glasschat.engine.text.tokenizer import Tokenizer
-from glasschat.engine.text.turns import (
+from glasschat.engine.chat.disguise import Disguise
+from glasschat.engine.chat.earlier_thoughts import marked_turn
+from glasschat.engine.chat.marked_reply import MarkedReply, marked_reply
+from glasschat.engine.chat.template import ChatTemplate
+from glasschat.engine.chat.turns import (
     Turn,
     choose_call_format,
     choose_call_style,
@@ -22,6 +18,10 @@ from glasschat.engine.text.turns import (
     to_turn,
     with_calls_in_text,
 )
+from glasschat.engine.steps import Message, ends_in_begun_reply
+from glasschat.engine.text.markers import choose_markers
+from glasschat.engine.text.thoughts import OPENING
+from glasschat.engine.text.tokenizer import Tokenizer
 from glasschat.engine.tools.definitions import ToolChoice, read_tools
 from glasschat.engine.tools.formats import CallFormat
 from glasschat.engine.tools.use import ToolUse

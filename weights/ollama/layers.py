@@ -7,9 +7,9 @@ from typing import Any
 
 from glasschat.weights.contents import TextSetup
 from glasschat.weights.formats.gguf_vocabulary import Vocabulary
-from glasschat.weights.formats.go_syntax import UnsupportedTemplateError
-from glasschat.weights.formats.go_to_jinja import literal
-from glasschat.weights.formats.ollama_template import GoTemplate
+from glasschat.weights.ollama.go_syntax import UnsupportedTemplateError
+from glasschat.weights.ollama.go_to_jinja import literal
+from glasschat.weights.ollama.template import GoTemplate
 from glasschat.weights.sources.ollama import Manifest
 
 # ollama's names, with transformers' name and ollama's default.

@@ -13,12 +13,13 @@ from glasschat.engine.backends.cpu.kernels.formats import FloatFormat
 from glasschat.engine.backends.cpu.kernels.kernel import UNIT_ROWS, round_up
 from glasschat.engine.backends.cpu.kernels.linear import Layout
 from glasschat.engine.backends.cpu.kernels.scaled_format import ScaledFormat
-from glasschat.engine.backends.cpu.quantise.layouts import Parts
 from glasschat.engine.backends.cpu.runtime.memory import allocate
 from glasschat.engine.backends.lookup import read_vector
 from glasschat.weights.checkpoint import Checkpoint
 from glasschat.weights.spec import ModelSpec, part_of
 from glasschat.weights.tensors import Floats, Sliced, Tensor
+
+type Parts = dict[int, Layout]  # by first row: a file may give the values more bits than the keys
 
 
 @dataclass(frozen=True)

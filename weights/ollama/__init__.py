@@ -1,0 +1,1 @@
+"""What ollama keeps beside a GGUF file. Start at `layers.py`."""
