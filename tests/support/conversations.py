@@ -1,11 +1,16 @@
 """Conversations built by hand, with no model."""
 
 import io
+from contextlib import closing, suppress
 
 from glasschat.engine.sampling.settings import Sampling
 from glasschat.engine.steps import Candidate, Draw, Step
 from glasschat.tui.conversations import exchange
+from glasschat.tui.conversations.database import store_path
+from glasschat.tui.conversations.store import Store
 from glasschat.tui.conversations.tree import Conversation, Node
+from glasschat.weights.common.errors import UsageError
+from tests.support.waiting import HANG_SECONDS
 
 
 def steps_of(text):
@@ -28,6 +33,13 @@ def exchange_of(prompt="hello", answer="good day", **fields):
 def grow(conversation, text):
     conversation.leaf.extend(steps_of(text))
     conversation.touch(conversation.leaf)
+
+
+def last_saved():
+    """What another program would find in the store now. It is empty before the first save."""
+    with closing(Store(store_path(), HANG_SECONDS)) as store, suppress(UsageError):
+        return store.load("last")
+    return Conversation()
 
 
 def reimported(conversation):

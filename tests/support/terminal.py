@@ -2,29 +2,28 @@
 
 import os
 import sys
-import time
 from contextlib import suppress
 from pathlib import Path
-from threading import Lock
 
 import pexpect
 import psutil
 import pyte
 
+from tests.support.waiting import pauses_until, until
+
 GLASSCHAT = str(Path(sys.executable).with_name("glasschat"))
-FORKING = Lock()  # filelock raises if two threads fork at once
 
 
 class Terminal:
     def __init__(self, *arguments, size=(100, 30), **variables):
         environment = os.environ | {"TERM": "xterm-256color", "LANG": "C.UTF-8"} | variables
-        with FORKING:
-            self.child = pexpect.spawn(
-                GLASSCHAT, list(map(str, arguments)), env=environment, dimensions=size[::-1]
-            )
+        self.child = pexpect.spawn(
+            GLASSCHAT, list(map(str, arguments)), env=environment, dimensions=size[::-1]
+        )
         self.child.delaybeforesend = None
         self.screen, self.output = pyte.Screen(*size), b""
         self._stream = pyte.ByteStream(self.screen)
+        self._ended = False
 
     def __enter__(self):
         return self
@@ -40,33 +39,38 @@ class Terminal:
     def engines(self):
         return psutil.Process(self.child.pid).children(recursive=True)
 
-    def read(self, seconds=0.02):
-        deadline = time.monotonic() + seconds
-        while (left := deadline - time.monotonic()) > 0:
-            with suppress(pexpect.TIMEOUT, pexpect.EOF):
-                data = self.child.read_nonblocking(1 << 16, left)
-                self.output += data
-                self._stream.feed(data)
+    def _read(self, seconds):
+        try:
+            data = self.child.read_nonblocking(1 << 16, seconds)
+        except pexpect.TIMEOUT:
+            return
+        except pexpect.EOF:
+            self._ended = True
+            return
+        self.output += data
+        self._stream.feed(data)
 
-    def wait_for(self, text, seconds=120):
-        deadline = time.monotonic() + seconds
-        while text not in self.text:
-            assert time.monotonic() < deadline, self.text
-            self.read()
+    def until(self, condition):
+        """Reads meanwhile, since a program that is not read from stops."""
+        for pause in pauses_until(condition, lambda: self.text):
+            assert not self._ended, self.text
+            self._read(pause)
+
+    def wait_for(self, text):
+        self.until(lambda: text in self.text)
 
     def send(self, keys):
         self.child.send(keys)
 
     def resize(self, columns, rows):
+        """The screen is left blank, so whatever is seen on it has been drawn since."""
         self.screen.resize(rows, columns)
+        self.screen.erase_in_display(2)
         self.child.setwinsize(rows, columns)
 
     def status(self):
-        deadline = time.monotonic() + 30
-        while self.child.isalive():
-            assert time.monotonic() < deadline, self.text
-            self.read()
-        self.read()
+        self.until(lambda: self._ended)
+        until(lambda: not self.child.isalive())
         return self.child.exitstatus
 
     @property
@@ -78,6 +82,11 @@ class Terminal:
         )
 
 
-def all_gone(processes, seconds=5):
-    _, alive = psutil.wait_procs(processes, seconds)
-    return all(process.status() == psutil.STATUS_ZOMBIE for process in alive)
+def _is_running(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+def wait_until_gone(processes):
+    until(lambda: not any(map(_is_running, processes)), lambda: f"Left running: {processes}")

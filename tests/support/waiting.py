@@ -3,7 +3,7 @@
 import asyncio
 import time
 
-HANG_SECONDS = 180  # the one deadline: nothing that works takes this long, even on a busy machine
+HANG_SECONDS = 120  # the one deadline: nothing that works takes this long, even on a busy machine
 SHORTEST_PAUSE = 0.001
 LONGEST_PAUSE = 0.02  # checking more often would take the cores from what is awaited
 

@@ -1,21 +1,23 @@
 """The installed program in a real terminal, and what happens when it is treated badly."""
 
 import json
-import random
 import re
 import signal
 import subprocess
-import time
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
+import psutil
 import pytest
 
+from glasschat.tui.conversations.database import store_path
 from glasschat.tui.conversations.store import Store
 from tests.support import tiny
-from tests.support.terminal import GLASSCHAT, Terminal, all_gone
+from tests.support.conversations import last_saved
+from tests.support.terminal import GLASSCHAT, Terminal, wait_until_gone
+from tests.support.waiting import HANG_SECONDS
 
 ENDLESS = ["--raw", "--max-tokens", 10**6, "--ban", "<|im_end|>"]
+TAKEN_OVER = b"\x1b[?2004h"  # the last thing that the app switches on before it draws
 
 
 def test_a_real_chat_in_a_real_terminal():
@@ -27,10 +29,16 @@ def test_a_real_chat_in_a_real_terminal():
         app.send("\x14")
         app.wait_for("▶<|im_end|>")
         app.wait_for("model sampler")
-        assert all(part in app.text for part in ("exact · cpu", "^p commands", "^q quit"))
+        for part in ("exact · cpu", "^p commands", "^q quit"):
+            app.wait_for(part)
         engines = app.engines
         app.send("\x11")
-        assert (app.status(), app.restored, len(engines), all_gone(engines)) == (0, True, 1, True)
+        assert (app.status(), app.restored, len(engines)) == (0, True, 1)
+        wait_until_gone(engines)
+
+
+def fills_the_screen(app):
+    return all(row.strip() for row in (app.screen.display[0], app.screen.display[-1]))
 
 
 def test_resizing_while_streaming_and_ending_by_signal(folder):
@@ -38,38 +46,40 @@ def test_resizing_while_streaming_and_ending_by_signal(folder):
         app.wait_for("exact")
         app.send("the cat\r")
         app.wait_for("tok/s")
-        for size in ((20, 5), (200, 60), (20, 5), (100, 30)):
+        for size in ((200, 60), (100, 30)):
+            app.resize(20, 5)
+            app.until(lambda: fills_the_screen(app))
             app.resize(*size)
-            app.read(0.3)
-        app.wait_for("^q quit")
+            app.until(lambda: "^q quit" in app.screen.display[-1])
         app.child.kill(signal.SIGTERM)
         assert (app.status(), app.restored, b"Traceback" in app.output) == (143, True, False)
 
 
 @pytest.mark.parametrize("ending", ["\x11", signal.SIGHUP])
-def test_an_idle_app_ends_from_any_page_and_keeps_the_draft(folder, home, ending):
+def test_an_idle_app_ends_from_any_page_and_keeps_the_draft(folder, ending):
     with Terminal("-m", folder) as app:
         app.wait_for("exact")
         app.send("my draft")
         app.wait_for("my draft")
         app.send("\x1bOP")
         app.wait_for("Keys and commands")
-        app.read(0.6)
+        app.until(lambda: last_saved().draft == "my draft")  # no timer is left to wake it
+        app.until(lambda: psutil.Process(app.child.pid).status() == psutil.STATUS_SLEEPING)
         app.send(ending) if isinstance(ending, str) else app.child.kill(ending)
         assert app.status() in (0, 129)
-    assert Store(home / "conversations.db").load("last").draft == "my draft"
+    assert last_saved().draft == "my draft"
 
 
-def test_keys_that_arrive_in_one_read_act_in_order(folder, home):
+def test_keys_that_arrive_in_one_read_act_in_order(folder):
     with Terminal("-m", folder, "--max-tokens", 2) as app:
         app.wait_for("exact")
         app.send("cax\x7ft\rac\x1b[Db\rl1\nl2\r\x1b[32;;26126:22825:30340:22825:27668u\r")
-        app.wait_for("明")
-        while "Queued" in app.text or "esc stop" in app.text:
-            app.read()
-        app.send("\x14\x1b/system Be brief.\rdraft\x11")
+        app.until(lambda: len(path := last_saved().path()) == 8 and path[-1].reason)
+        app.send("\x14\x1b/system Be brief.\rdra")
+        app.wait_for("dra ")  # quitting gives up a command that is slow, as any may be
+        app.send("ft\x11")
         assert app.status() == 0
-    stored = Store(home / "conversations.db").load("last")
+    stored = last_saved()
     assert [node.text for node in stored.path()[::2]] == ["cat", "abc", "l1\nl2", "明天的天气"]
     assert (stored.system, stored.draft) == ("Be brief.", "draft")
 
@@ -83,25 +93,60 @@ def test_the_outside_editor_writes_the_message(folder):
         app.wait_for("my edited")
 
 
-@pytest.mark.parametrize("delay", [0.15, 0.3, 0.5, 0.9, 1.6])
-@pytest.mark.parametrize("command", [[], ["generate", "the cat"]], ids=["app", "generate"])
-def test_ctrl_c_in_any_phase(folder, tmp_path, command, delay):
-    with Terminal(
-        *command, "-m", folder, "--precision", "q8", *ENDLESS, GLASSCHAT_HOME=str(tmp_path)
-    ) as app:
-        app.read(delay)
+def printed(mark):
+    return lambda app, home: mark in app.output
+
+
+def has_compiled(app, home):
+    return any(home.glob("cache/kernels/*/*"))
+
+
+def has_imported_torch(app, home):
+    """Only converting needs it. The word itself may never be drawn."""
+    return any("libtorch" in area.path for engine in app.engines for area in engine.memory_maps())
+
+
+GENERATE = ["generate", "the cat"]
+PHASES = {
+    "app-starting": ([], printed(b" click.core")),
+    "app-importing": ([], printed(b" textual.geometry")),
+    "app-painting": ([], printed(TAKEN_OVER)),
+    "app-compiling": ([], has_compiled),
+    "app-converting": ([], has_imported_torch),
+    "app-ready": ([], printed(b"/ 1,024")),
+    "generate-starting": (GENERATE, printed(b" click.core")),
+    "generate-importing": (GENERATE, printed(b" numpy.version")),
+    "generate-compiling": (GENERATE, printed(b"Compiling")),
+    "generate-converting": (GENERATE, printed(b"Converting")),
+    "generate-writing": ([*GENERATE, "--json"], printed(b'"logprob"')),
+}
+
+
+@pytest.mark.parametrize("phase", PHASES)
+def test_ctrl_c_in_any_phase(folder, tmp_path, phase):
+    command, has_begun = PHASES[phase]
+    flags = ["-m", folder, *ENDLESS]
+    variables = {}
+    if phase.endswith(("compiling", "converting")):
+        variables["GLASSCHAT_HOME"] = str(tmp_path)  # where nothing is cached
+    if phase.endswith("converting"):
+        flags += ["--precision", "q8"]
+    if phase.endswith(("starting", "importing")):
+        variables["PYTHONPROFILEIMPORTTIME"] = "1"  # Python names each module that it has imported
+    with Terminal(*command, *flags, **variables) as app:
+        app.until(lambda: has_begun(app, tmp_path))
         engines = app.engines
         app.child.sendintr()
         assert app.status() == 130 or app.child.signalstatus == signal.SIGINT
-        assert (app.restored, b"Traceback" in app.output, all_gone(engines)) == (True, False, True)
+        assert (app.restored, b"Traceback" in app.output) == (True, False)
+        wait_until_gone(engines)
 
 
-def test_keys_pressed_before_the_first_paint_count(folder, home):
+def test_keys_pressed_before_the_first_paint_count(folder):
     with Terminal("-m", folder) as app:
-        while b"\x1b[?2004h" not in app.output:  # the terminal has just been taken over
-            app.read(0.002)
+        app.until(lambda: TAKEN_OVER in app.output)
         app.send("early")
-        app.wait_for("early", 20)
+        app.wait_for("early")
         app.child.sendintr()
         assert app.status() == 130
 
@@ -147,54 +192,47 @@ def test_endless_input_is_refused_under_a_cap_on_memory():
         shell=True,
         capture_output=True,
         text=True,
-        timeout=30,
+        timeout=HANG_SECONDS,
     )
     assert (result.returncode, "larger than 4 MB" in result.stderr) == (2, True)
 
 
-def test_kill_9_at_random_moments_loses_at_most_a_second(folder, tmp_path, shared_cache):
-    def chat_until_killed(home, rng, number):
-        seen = []  # (when, draft on the screen, tokens on the screen)
-        with Terminal(
-            "-m", folder, "--ban", "<|im_end|>", "--threads", 1, GLASSCHAT_HOME=str(home)
-        ) as app:
+def tokens_shown(app):
+    found = re.search(r"([\d,]+) / 1,024", app.text)
+    return int(found[1].replace(",", "")) if found else 0
+
+
+def test_what_is_shown_is_saved_with_no_further_key_and_outlasts_kill_9(folder):
+    """test_saving.py shows how soon it is saved, and what a kill in the middle of a save leaves."""
+
+    def chat_until_killed(sent, slow_motion):
+        with Terminal("-m", folder, "--ban", "<|im_end|>") as app:
             app.wait_for("exact")
-            app.send(f"sent{number}\r")
+            app.send(f"{sent}\r")
             app.wait_for("Assistant")
-            app.send(
-                "\x14s\t" if number % 2 else ""
-            )  # slow motion keeps the reply going; tab goes back to typing
-            deadline = time.monotonic() + rng.uniform(0, 2)
-            while time.monotonic() < deadline:
-                app.send("z")
-                app.read(0.1)
-                tokens = re.search(r"([\d,]+) / 1,024", app.text)
-                seen.append(
-                    (
-                        time.monotonic(),
-                        app.screen.display[-3].count("z"),
-                        int(tokens[1].replace(",", "")) if tokens else 0,
-                    )
-                )
-            engines, killed = app.engines, time.monotonic()
+            if slow_motion:  # it keeps the reply going; tab goes back to typing
+                app.send("\x14s\t")
+            app.send("my draft")
+            app.wait_for("my draft")
+            app.until(lambda: tokens_shown(app))
+            tokens = tokens_shown(app)
+            app.until(lambda: (saved := last_saved()).path() and saved.path()[0].text == sent)
+            app.until(lambda: last_saved().draft == "my draft")
+            app.until(lambda: last_saved().leaf.context_tokens >= tokens)
+            app.send(" and more")
+            app.wait_for("my draft and more")
+            engines = app.engines
             app.child.kill(signal.SIGKILL)
-            app.child.wait()
-        assert all_gone(engines)
-        with closing(Store(home / "conversations.db")) as store:
+            app.status()
+        wait_until_gone(engines)
+        return tokens
+
+    for number in range(4):  # each but the first opens what a killed app left
+        tokens = chat_until_killed(f"sent{number}", slow_motion=number % 2)
+        with closing(Store(store_path())) as store:
             conversation = store.load("last")
             assert conversation.path()[0].text == f"sent{number}"
+            assert conversation.draft.startswith("my draft")
+            assert conversation.leaf.context_tokens >= tokens
             assert len(conversation.leaf.steps) == len(conversation.leaf.ids)
             assert store._db.execute("PRAGMA integrity_check").fetchone()[0] == "ok"
-        for _, draft, tokens in (moment for moment in seen if moment[0] < killed - 1):
-            assert len(conversation.draft) >= draft
-            assert conversation.leaf.context_tokens >= tokens
-
-    def series(seed):
-        (home := tmp_path / str(seed)).mkdir()
-        (home / "cache").symlink_to(shared_cache)
-        rng = random.Random(seed)
-        for number in range(50):
-            chat_until_killed(home, rng, number)
-
-    with ThreadPoolExecutor(2) as pool:
-        assert len(list(pool.map(series, range(2)))) == 2
