@@ -1,30 +1,32 @@
 """Drives the app as a person would, through Textual's Pilot."""
 
-import asyncio
-import time
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, contextmanager
 from functools import partial
 from unittest.mock import patch
 
 from textual import events
+from textual._xterm_parser import XTermParser
 from textual.keys import key_to_character
 
 from glasschat.engine.service.client import EngineClient
 from glasschat.tui.app import GlassApp
-from glasschat.tui.key_parser import KeyParser
 from glasschat.tui.launch import Launch
 from glasschat.tui.session.session import Session
 from glasschat.tui.settings import load_settings
+from glasschat.tui.terminal.input_filter import InputFilter
 from tests.support.engine import InProcessEngine
+from tests.support.waiting import HANG_SECONDS, eventually
 
 # A random model writes whole words this way, and never ends by itself.
 WORDY = {"regex": "([a-z]{1,5} ){2000}", "max_tokens": 12}
 SHORT_NAMES = {"space": " ", "slash": "/", "minus": "-", "plus": "+"}
 
 
-def keys_of(typed):
-    """The events that the terminal's parser makes of it."""
-    return list(KeyParser().feed(typed))
+def keys_of(*reads):
+    """The events that the filter and Textual's parser make of a terminal's input."""
+    input_filter, parser = InputFilter(), XTermParser()
+    passed = "".join(map(input_filter.feed, reads)) + input_filter.flush()
+    return [input_filter.restored(event) for event in parser.feed(passed)]
 
 
 def key_event(key):
@@ -54,11 +56,8 @@ class SessionDriver:
         notice = self.state.notifier.notice
         return notice.text if notice else ""
 
-    async def until(self, condition, seconds=60):
-        deadline = time.monotonic() + seconds
-        while not condition():
-            assert time.monotonic() < deadline, self.text
-            await asyncio.sleep(0.002)
+    async def until(self, condition):
+        await eventually(condition, lambda: self.text)
 
     def quiet(self):
         counting = self.session.drafter.counting.running
@@ -92,7 +91,7 @@ class Driver(SessionDriver):
         return "\n".join(strip.text for strip in self.app.screen._compositor.render_strips())
 
     async def sees(self, text):
-        await self.until(lambda: text in " ".join(self.text.split()), 20)
+        await self.until(lambda: text in " ".join(self.text.split()))
 
     def quiet(self):
         fetching = any(w.is_running for w in self.app.workers if w.node is self.app.screen)
@@ -104,9 +103,11 @@ class Driver(SessionDriver):
             await self.pilot.pause(0)
         await self.pilot.pause(0)
 
-    def burst(self, *keys):
-        """All at once, as they come over a slow line."""
-        for event in [key_event(key) for key in keys]:
+    def burst(self, *keys, at=None):
+        """All at once, as they come over a slow line. `at` is when they were pressed."""
+        pressed = [key_event(key) for key in keys]
+        for event in pressed:
+            event.time = pressed[0].time if at is None else at
             self.app.post_message(event)
 
     async def press(self, *keys):
@@ -120,7 +121,7 @@ class Driver(SessionDriver):
 
     async def click(self, text, offset=0):
         """On the last place where the screen shows it."""
-        await self.until(lambda: text in self.text, 20)
+        await self.until(lambda: text in self.text)
         y, line = [row for row in enumerate(self.text.splitlines()) if text in row[1]][-1]
         self.click_at(line.rindex(text) + offset, y)
         await self.settle()
@@ -149,6 +150,16 @@ def make_app(model, launch=None, **flags):
         return GlassApp(make_session(model, launch, **flags), (launch or {}).get("tour"))
 
 
+@contextmanager
+def nothing_expires():
+    """On a slow machine a notice would go before it is read, and Escape would undo earlier keys."""
+    with (
+        patch("glasschat.tui.screens.main.base.NOTICE_SECONDS", HANG_SECONDS),
+        patch("glasschat.tui.session.scheduling.SLOW_SECONDS", 2 * HANG_SECONDS),
+    ):
+        yield
+
+
 @asynccontextmanager
 async def screenless(model, launch=None, **flags):
     session = make_session(model, launch, **{"engine": InProcessEngine} | flags)
@@ -166,10 +177,11 @@ async def screenless(model, launch=None, **flags):
 async def running(model, size=(100, 32), launch=None, wait=True, **flags):
     app = make_app(model, launch, **flags)
     try:
-        async with app.run_test(size=size) as pilot:
-            driver = Driver(pilot)
-            if wait:
-                await driver.settle()
-            yield driver
+        with nothing_expires():
+            async with app.run_test(size=size) as pilot:
+                driver = Driver(pilot)
+                if wait:
+                    await driver.settle()
+                yield driver
     finally:
         app.session.storage.close()

@@ -9,6 +9,7 @@ from glasschat.engine import Message
 from glasschat.tui.conversations.tree import Node
 from tests.support import tiny
 from tests.support.app import WORDY, running
+from tests.support.engine import StallingEngine, SuspendedEngine
 
 ENDLESS = WORDY | {"max_tokens": 100_000, "regex": "[a-z ]{50000}"}
 
@@ -28,20 +29,18 @@ async def test_a_chat_streams_the_engines_reply_with_its_probabilities(folder, m
 
 
 async def test_messages_typed_while_loading_are_sent_in_turn_when_ready(folder):
-    async with running(folder, wait=False, **WORDY) as app:
+    async with running(folder, wait=False, engine=SuspendedEngine, **WORDY) as app:
         app.burst(*"hi", "enter", *"ho", "enter", "x")
-        await app.until(lambda: app.engine.client)
-        os.kill(app.engine.client.process.pid, signal.SIGSTOP)
         await app.sees("sent when the model is ready")
         await app.sees("Queued ho")
-        os.kill(app.engine.client.process.pid, signal.SIGCONT)
+        app.engine.client.resume()
         await app.settle()
         assert [node.text for node in app.conversation.path()[::2]] == ["hi", "ho"]
         assert (len(app.leaf.ids), app.typed) == (12, "x")
 
 
 async def test_stop_and_continue_give_the_uninterrupted_reply(folder, model):
-    async with running(folder, seed=1, **ENDLESS) as app:
+    async with running(folder, engine=StallingEngine, seed=1, **ENDLESS) as app:
         await app.type("hi")
         app.burst("enter")
         await app.until(lambda: app.leaf.ids)

@@ -6,6 +6,7 @@ import random
 import signal
 from functools import partial
 from itertools import pairwise
+from unittest.mock import patch
 
 import pytest
 from hypothesis import example, given, settings
@@ -145,26 +146,28 @@ async def test_a_stop_key_ends_the_wait_for_a_stuck_engine(folder, stop):
         await app.send("hi")
         await app.press("ctrl+t")
         os.kill(app.engine.client.process.pid, signal.SIGSTOP)
-        app.burst("space", "space")
-        await asyncio.sleep(0.4)
+        app.burst("space", "space", at=0)
+        await app.until(lambda: not app.session.intents.idle)
         assert app.state.stepping
-        app.burst(stop)
-        await app.until(lambda: not app.state.stepping or app.app.return_code is not None)
+        with patch("glasschat.tui.session.scheduling.SLOW_SECONDS", 0.01):
+            app.burst(stop, at=0.4)
+            await app.until(lambda: not app.state.stepping or app.app.return_code is not None)
 
 
-async def test_a_held_key_does_not_run_on(folder, monkeypatch):
-    monkeypatch.setattr("glasschat.tui.input_queue.HELD_SECONDS", 0.05)
+async def test_a_held_key_does_not_run_on(folder):
     async with running(folder, **WORDY | {"max_tokens": 500}) as app:
         await app.type("hi")
         await app.press("ctrl+t")
         os.kill(app.engine.client.process.pid, signal.SIGSTOP)
-        for _ in range(40):
-            app.burst("space")
-            await asyncio.sleep(0.01)
-        app.burst(*"tgood")
+        app.burst("space", at=0)
+        await app.until(lambda: not app.session.intents.idle)
+        for repeat in range(1, 40):
+            app.burst("space", at=repeat / 5)
+        app.burst(*"tgood", at=8)
+        await app.pilot.pause(0)
         os.kill(app.engine.client.process.pid, signal.SIGCONT)
         await app.settle()
-        assert 1 <= len(app.leaf.ids) <= 7
+        assert len(app.leaf.ids) == 6  # the first, and its repeats for a second
         assert app.app.focused.value == "good"
 
 

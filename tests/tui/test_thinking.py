@@ -8,6 +8,7 @@ import pytest
 from glasschat.tui.conversations.markdown_export import to_markdown
 from tests.support import thinkers
 from tests.support.app import running
+from tests.support.engine import StallingEngine
 from tests.support.thinkers import ANALYSIS, ANSWER, THINKERS, THOUGHT
 
 CATS = {"logit_bias": [" cat=100"], "max_tokens": 3}
@@ -63,7 +64,7 @@ async def test_a_thought_goes_on_after_an_edit_and_a_change_of_model(place):
 
 async def test_a_reply_that_begins_inside_a_thought_folds_as_it_streams(place):
     endless = {"logit_bias": ["T=100"], "max_tokens": 100_000}
-    async with running(place("qwen3.5"), **endless) as app:
+    async with running(place("qwen3.5"), engine=StallingEngine, **endless) as app:
         await app.type("Add.")
         app.burst("enter")
         await app.until(lambda: app.state.writing and "Thinking, 1 word" in app.text)
