@@ -15,6 +15,7 @@ from markdown_it import MarkdownIt
 
 from glasschat.tui.conversations import exchange, schema
 from glasschat.tui.conversations.database import StoreError, store_path
+from glasschat.tui.conversations.importing import import_stream
 from glasschat.tui.conversations.store import Store
 from glasschat.tui.conversations.tree import Conversation, Node
 from tests.support import unprivileged
@@ -36,7 +37,7 @@ def store():
 
 
 def imported(text):
-    (conversation,) = exchange.import_stream(io.BytesIO(text.encode()), "export.json")
+    (conversation,) = import_stream(io.BytesIO(text.encode()), "export.json")
     return conversation
 
 

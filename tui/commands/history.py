@@ -15,6 +15,7 @@ from glasschat.tui.conversations.database import store_path
 from glasschat.tui.text import one_line, when_label
 from glasschat.weights.common.atomic import AlreadyExistsError, write_file
 from glasschat.weights.common.errors import GlasschatError, UsageError
+lazy from glasschat.tui.conversations.importing import import_stream
 lazy from glasschat.tui.conversations.store import Store
 
 limit_option = click.option("--limit", type=click.IntRange(1, 10**9), default=50, show_default=True)
@@ -156,7 +157,7 @@ def import_conversations(files: tuple[Path, ...]) -> None:
     conversations = []
     for file in files:
         with inputs.open_source(file) as (stream, name):
-            conversations += exchange.import_stream(stream, name)
+            conversations += import_stream(stream, name)
     with _store(create=True) as store:
         for conversation in conversations:
             store.save(conversation)

@@ -10,8 +10,8 @@ from glasschat.engine.sampling.settings import Sampling
 from glasschat.engine.steps import Prompt, Reason, Step, ends_in_begun_reply
 from glasschat.tui.commands.output import notice
 from glasschat.tui.commands.replies import ReplyPrinter
-from glasschat.tui.conversations import exchange
 from glasschat.tui.conversations.attachments import Draft
+from glasschat.tui.conversations.building import WrittenReply, add_replies, from_messages, from_text
 from glasschat.tui.conversations.database import BUSY_SECONDS, StoreError
 from glasschat.tui.conversations.tree import Conversation, Node
 from glasschat.weights.common.errors import UsageError
@@ -23,15 +23,13 @@ SAVE_SECONDS = 0.5
 def conversation_from(prompt: Prompt, added: Draft) -> Conversation:
     """A new one. `added` is what the command line gave, which `prompt` ends with."""
     if isinstance(prompt, str):
-        conversation = Conversation(raw=True)
-        conversation.add(conversation.root, Node("user", prompt))
-        return conversation
+        return from_text(prompt)
     if ends_in_begun_reply(prompt):
         raise UsageError(
             "--save cannot store a reply that was begun in --messages. "
             "Add a message after it, or leave out --save."
         )
-    conversation = exchange.from_messages(list(prompt))
+    conversation = from_messages(prompt)
     conversation.leaf.attached = added.parts
     return conversation
 
@@ -50,8 +48,7 @@ def add_input(conversation: Conversation, added: Draft) -> None:
 
 
 def _save(store: Store, conversation: Conversation, patience: float) -> bool:
-    if conversation.raw:
-        conversation.document = conversation.branch_text()
+    conversation.follow_branch()
     store.set_patience(patience)
     return store.save(conversation)
 
@@ -65,15 +62,14 @@ def store_samples(
     store: Store, conversation: Conversation, info: ModelInfo, samples: Sequence[ReplyPrinter]
 ) -> None:
     """A branch for each distinct answer. The commonest is the one shown."""
-    parent = conversation.leaf
     begun = [sample for sample in samples if sample.steps]
+    replies = []
     for answer in distinct_answers([sample.text for sample in begun]):
         sample = begun[answer.samples[0]]
-        reply = conversation.add(parent, Node.reply_by(info, sample.generation.sampling))
-        reply.extend(sample.steps)
-        reply.reason = sample.generation.reason
-    if begun:
-        conversation.select(parent.children[0])
+        generation = sample.generation
+        replies.append(WrittenReply(sample.steps, generation.reason, generation.sampling))
+    if replies:
+        add_replies(conversation, info, replies)
         _save_at_last(store, conversation)
 
 

@@ -1,19 +1,24 @@
-"""Messages and steps as JSON values, for the store and for export. See docs/storage.md."""
+"""Messages and steps as JSON values, for the store and for export. See docs/storage.md.
+
+Nothing is checked here: the store holds what we wrote, and a file passes `export_schema` first.
+"""
 
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import starmap
 from typing import Any, get_args
 
 from glasschat.engine.edits import UNEDITED
 from glasschat.engine.sampling.settings import SETTINGS, Sampling
-from glasschat.engine.steps import Candidate, Draw, Reason, StageReport, Step, check_unicode
+from glasschat.engine.steps import Candidate, Draw, Reason, StageReport, Step
 from glasschat.engine.text.messages import to_messages
-from glasschat.tui.conversations.attachments import SEPARATOR, AttachedPart
+from glasschat.tui.conversations.attachments import AttachedPart
 from glasschat.tui.conversations.tree import Node
 
 DAMAGE = (ValueError, TypeError, LookupError, AttributeError, OverflowError)
 CANDIDATE_FIELDS = 3  # a step begins with its chosen, top and promoted candidates
+_REPLY_FIELDS = ("model", "vocabulary", "reason", "ids", "logprob", "dropped", "context_tokens")
 
 
 def _candidates_to_json(candidates: Sequence[Candidate]) -> list[Any]:
@@ -35,40 +40,19 @@ def step_to_json(step: Step) -> list[Any]:
     return [*groups, *step[CANDIDATE_FIELDS:]]
 
 
-def text_from_json(value: Any) -> str:
-    check_unicode(value)
-    return str(value)
-
-
-def number_from_json(value: Any, low: float = 0, high: float = 2**40) -> float:
-    if not low <= value <= high:
-        raise ValueError(f"{value} is out of range")
-    return float(value)
-
-
-def _count(value: Any) -> int:
-    return int(number_from_json(value, high=2**32 - 1))
-
-
-def _candidate(
-    token: Any, piece: Any, logprob: Any, rank: Any, probability: Any, cut_by: Any
-) -> Candidate:
+def _candidate_from_json(row: Sequence[Any]) -> Candidate:
+    token, piece, logprob, *others = row
     return Candidate(
-        _count(token),
-        piece.encode("latin-1"),
-        math.nan if logprob is None else number_from_json(logprob, -1e38, 1),
-        _count(rank),
-        None if probability is None else number_from_json(probability, high=2),
-        None if cut_by is None else text_from_json(cut_by),
+        token, piece.encode("latin-1"), math.nan if logprob is None else logprob, *others
     )
 
 
-def step_from_json(row: list[Any]) -> Step:
+def step_from_json(row: Sequence[Any]) -> Step:
     (chosen,), top, promoted, *others = row
     return step_with(
-        _candidate(*chosen),
-        tuple(_candidate(*entry) for entry in top),
-        tuple(_candidate(*entry) for entry in promoted),
+        _candidate_from_json(chosen),
+        tuple(map(_candidate_from_json, top)),
+        tuple(map(_candidate_from_json, promoted)),
         others,
     )
 
@@ -79,24 +63,9 @@ def step_with(
     promoted: tuple[Candidate, ...],
     others: list[Any],
 ) -> Step:
-    rest, entropy, stages, draw, text, forced, ends, dropped, seen = others
-    return Step(
-        chosen,
-        top,
-        promoted,
-        number_from_json(rest, high=2),
-        None if entropy is None else number_from_json(entropy),
-        tuple(
-            StageReport(text_from_json(name), text_from_json(label), _count(kept), bool(rescued))
-            for name, label, kept, rescued in stages
-        ),
-        None if draw is None else Draw(*(number_from_json(value, high=2) for value in draw)),
-        text_from_json(text),
-        bool(forced),
-        bool(ends),
-        _count(dropped),
-        _count(seen),
-    )
+    rest, entropy, stages, draw, *plain = others
+    reports = tuple(starmap(StageReport, stages))
+    return Step(chosen, top, promoted, rest, entropy, reports, draw and Draw(*draw), *plain)
 
 
 def parts_to_json(parts: Sequence[AttachedPart]) -> list[dict[str, Any]]:
@@ -104,23 +73,12 @@ def parts_to_json(parts: Sequence[AttachedPart]) -> list[dict[str, Any]]:
     return [p._asdict() | {"name": p.name.encode(errors="replace").decode()} for p in parts]
 
 
+def parts_from_json(entries: Iterable[Mapping[str, Any]]) -> tuple[AttachedPart, ...]:
+    return tuple(AttachedPart(**entry) for entry in entries)
+
+
 def stored_parts(column: str) -> tuple[AttachedPart, ...]:
-    return tuple(AttachedPart(**entry) for entry in json.loads(column))
-
-
-def parts_from_json(entries: Any, text: str) -> tuple[AttachedPart, ...]:
-    """They must lie at the start of `text`, each followed by a separator or the end."""
-    parts = []
-    start = 0
-    for entry in entries:
-        tokens = None if entry.get("tokens") is None else _count(entry["tokens"])
-        part = AttachedPart(text_from_json(entry["name"]), _count(entry["characters"]), tokens)
-        stop = start + part.characters
-        if stop != len(text) and not text.startswith(SEPARATOR, stop):
-            raise ValueError("an attachment does not fit its message")
-        parts.append(part)
-        start = stop + len(SEPARATOR)
-    return tuple(parts)
+    return parts_from_json(json.loads(column))
 
 
 def details_to_json(node: Node) -> dict[str, Any]:
@@ -135,7 +93,7 @@ def details_to_json(node: Node) -> dict[str, Any]:
     return details
 
 
-def node_from_json(entry: dict[str, Any]) -> Node:
+def node_from_json(entry: Mapping[str, Any]) -> Node:
     """From a role, a content and any details."""
     (message,) = to_messages([entry], "the conversation")
     return Node.holding(message)
@@ -144,22 +102,15 @@ def node_from_json(entry: dict[str, Any]) -> Node:
 def reply_to_json(node: Node) -> dict[str, Any] | None:
     if node.sampling is None:
         return None
-    names = ("model", "vocabulary", "reason", "ids", "logprob", "dropped", "context_tokens")
     sampling = {name: getattr(node.sampling, name) for name in SETTINGS}
     edits = {"edits": node.edits.as_dict()} if node.edits else {}
-    return {name: getattr(node, name) for name in names} | {"sampling": sampling} | edits
+    return {name: getattr(node, name) for name in _REPLY_FIELDS} | {"sampling": sampling} | edits
 
 
-def read_reply(node: Node, reply: dict[str, Any]) -> None:
-    node.model, node.vocabulary = (
-        text_from_json(reply["model"]),
-        text_from_json(reply["vocabulary"]),
-    )
-    node.reason = reply["reason"] if reply["reason"] in get_args(Reason) else None
-    node.ids, node.logprob = (
-        list(map(int, reply["ids"])),
-        number_from_json(reply["logprob"], -1e300),
-    )
-    node.dropped, node.context_tokens = _count(reply["dropped"]), _count(reply["context_tokens"])
+def read_reply(node: Node, reply: Mapping[str, Any]) -> None:
+    for name in _REPLY_FIELDS:
+        setattr(node, name, reply[name])
+    if node.reason not in get_args(Reason):
+        node.reason = None
     node.sampling = Sampling(**{k: v for k, v in reply["sampling"].items() if k in SETTINGS})
     node.edits = UNEDITED.with_changes(reply.get("edits", {}))

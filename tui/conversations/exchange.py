@@ -3,11 +3,10 @@
 import json
 import math
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 lazy from jinja2 import Environment
 
-from glasschat.engine.steps import Message
 from glasschat.engine.text import message_files
 from glasschat.tui.conversations import codec
 from glasschat.tui.conversations.markdown_export import to_markdown
@@ -23,8 +22,8 @@ from glasschat.tui.text import (
 )
 from glasschat.weights.common.atomic import is_stream
 from glasschat.weights.common.errors import UsageError
+lazy from glasschat.tui.conversations.importing import import_stream  # noqa: F401
 
-MAX_IMPORT_BYTES = 256 << 20
 SUFFIXES = {
     ".md": "markdown",
     ".markdown": "markdown",
@@ -74,7 +73,7 @@ def to_json(conversation: Conversation) -> str:
     messages = [
         {
             "parent": numbers.get(node.parent),
-            "selected": bool(node.parent and node.parent.selected is node),
+            "selected": node.is_selected,
             "role": node.role,
             "content": node.text,
             **details[node],
@@ -132,76 +131,3 @@ def to_line(conversation: Conversation) -> str:
     fields = {name: getattr(conversation, name) for name in names}
     line = {"source": message_files.EXPORT_FORMAT, "messages": messages, **fields}
     return json.dumps(line) + "\n"
-
-
-def import_stream(stream: BinaryIO, name: str) -> list[Conversation]:
-    conversations = []
-    for data in message_files.read_conversations(stream, name, MAX_IMPORT_BYTES):
-        exported = message_files.is_export(data)
-        messages = [] if exported else message_files.messages_of(data, name)
-        try:
-            conversations.append(from_export(data) if exported else _from_line(data, messages))
-        except codec.DAMAGE as error:
-            raise message_files.damaged_export(name, error) from error
-    return conversations
-
-
-def _from_line(data: dict[str, Any], messages: list[Message]) -> Conversation:
-    conversation = from_messages(messages)
-    conversation.imported = True
-    if data.get("source") == message_files.EXPORT_FORMAT:
-        conversation.title = codec.text_from_json(data["title"])
-        conversation.raw = bool(data["raw"])
-        conversation.document = conversation.branch_text() if conversation.raw else ""
-        _read_times(conversation, data)
-    return conversation
-
-
-def _read_times(conversation: Conversation, data: dict[str, Any]) -> None:
-    for name in ("created", "updated"):
-        setattr(conversation, name, codec.number_from_json(data[name], high=2**35))
-
-
-def from_messages(messages: list[Message]) -> Conversation:
-    conversation = Conversation()
-    first = messages[0]
-    if len(messages) > 1 and first == Message("system", first.content):
-        conversation.system, messages = first.content, messages[1:]
-    parent = conversation.root
-    for message in messages:
-        parent = parent.adopt(Node.holding(message), selected=True)
-    return conversation
-
-
-def _checked_setup(setup: Any) -> dict[str, Any]:
-    """Only its shape. Its values are judged when the chat is opened."""
-    for group in setup.values():
-        for value in group.values():
-            for item in value if isinstance(value, list) else [value]:
-                if isinstance(item, list | dict):
-                    raise TypeError("a setting is nested too deeply")
-    return dict(setup)
-
-
-def from_export(data: dict[str, Any]) -> Conversation:
-    """With new ids, so that importing never overwrites."""
-    conversation = Conversation(raw=bool(data["raw"]), imported=True)
-    for name in _TEXT_FIELDS:
-        setattr(conversation, name, codec.text_from_json(data[name]))
-    _read_times(conversation, data)
-    parts = data.get("draft_attached", ())
-    conversation.draft_attached = codec.parts_from_json(parts, conversation.draft)
-    conversation.setup = _checked_setup(data.get("setup", {}))
-    nodes: list[Node] = []
-    for entry in data["messages"]:
-        node = codec.node_from_json(entry)
-        node.created = codec.number_from_json(entry["created"])
-        node.attached = codec.parts_from_json(entry.get("attached", ()), node.text)
-        node.rest = codec.text_from_json(entry.get("rest", ""))
-        if entry["reply"] is not None:
-            codec.read_reply(node, entry["reply"])
-            node.held_steps = [codec.step_from_json(row) for row in entry["steps"]]
-            node.ids = [step.id for step in node.held_steps]
-        parent = conversation.root if entry["parent"] is None else nodes[entry["parent"]]
-        nodes.append(parent.adopt(node, selected=bool(entry["selected"])))
-    return conversation

@@ -56,9 +56,8 @@ class Node:
     fetch_steps: Callable[[], list[Step]] = field(default=list, repr=False)
     saved_steps: int = 0
     origin: tuple[str, int] | None = None  # a stored reply that has this many of the same steps
-    ours: bool = (
-        True  # made in this run; one from the store may be open elsewhere, and is left as it is
-    )
+    # Made in this run. One from the store may be open elsewhere, and is left as it is.
+    ours: bool = True
 
     @classmethod
     def holding(cls, message: Message) -> Node:
@@ -68,8 +67,13 @@ class Node:
 
     @classmethod
     def reply_by(cls, info: ModelInfo, sampling: Sampling) -> Node:
-        facts: dict[str, Any] = {"vocabulary": info.vocabulary, "edits": info.edits}
-        return cls("assistant", model=info.label, sampling=sampling, **facts)
+        return cls(
+            "assistant",
+            model=info.label,
+            vocabulary=info.vocabulary,
+            sampling=sampling,
+            edits=info.edits,
+        )
 
     def message(self) -> Message:
         details = {name: getattr(self, name) for name in _DETAILS}
@@ -87,7 +91,7 @@ class Node:
         return Draft.from_message(self.text, self.attached).text
 
     def adopt(self, child: Node, *, selected: bool) -> Node:
-        """For building a tree that is read from somewhere. An edit uses `Conversation.add`."""
+        """Links them, and no more. `Conversation.add` also notes the change for the store."""
         child.parent = self
         self.children.append(child)
         if selected or self.selected is None:
@@ -114,6 +118,10 @@ class Node:
         )
 
     @property
+    def is_selected(self) -> bool:
+        return self.parent is not None and self.parent.selected is self
+
+    @property
     def siblings(self) -> list[Node]:
         return self.parent.children if self.parent else [self]
 
@@ -123,11 +131,13 @@ class Node:
         self.ids += [step.id for step in steps]
         self.logprob += sum(step.logprob for step in steps if not math.isnan(step.logprob))
         if steps:
-            self.dropped, self.context_tokens = steps[-1].dropped, steps[-1].context_tokens + 1
+            self.dropped = steps[-1].dropped
+            self.context_tokens = steps[-1].context_tokens + 1
 
     def lineage(self) -> list[Node]:
         """From the first message down to this one."""
-        nodes, node = [], self
+        nodes = []
+        node = self
         while node.parent:
             nodes.append(node)
             node = node.parent
@@ -214,8 +224,7 @@ class Conversation:
         root = Node("root", id="")
         copies: dict[Node | None, Node] = {self.root: root}
         for node in self.walk():
-            selected = node.parent is not None and node.parent.selected is node
-            copies[node] = copies[node.parent].adopt(node.duplicate(), selected=selected)
+            copies[node] = copies[node.parent].adopt(node.duplicate(), selected=node.is_selected)
         return replace(
             self, id=new_id(), root=root, changed={}, removed=[], stored=None, writer=new_id()
         )
@@ -227,6 +236,11 @@ class Conversation:
         """In raw mode: the whole text as the shown branch has it, without later edits."""
         path = self.path()
         return "".join(node.text for node in path) + (path[0].rest if path else "")
+
+    def follow_branch(self) -> None:
+        """A raw text's document becomes that of the shown branch."""
+        if self.raw:
+            self.document = self.branch_text()
 
     def shown(self) -> list[Node]:
         """The current branch, after the system prompt."""
@@ -244,16 +258,17 @@ class Conversation:
         """Every message, parents first."""
         waiting = self.root.children[::-1]
         while waiting:
-            yield (node := waiting.pop())
+            node = waiting.pop()
+            yield node
             waiting += node.children[::-1]
 
     def touch(self, node: Node) -> None:
         self.changed[node] = object()  # a save that is under way can tell it from the one it saw
 
     def add(self, parent: Node, node: Node) -> Node:
-        node.parent = parent
-        parent.children.append(node)
-        self.select(node)
+        self.select(parent)
+        parent.adopt(node, selected=True)
+        self.touch(parent)
         self.touch(node)
         return node
 
@@ -292,14 +307,9 @@ class Conversation:
             return other is not stub and same and other.text.startswith(stub.text)
 
         for node in list(kept.siblings):
-            spare = (
-                node is not kept and node.ours and node.role == "assistant" and not node.children
-            )
-            if (
-                spare
-                and node.reason is None
-                and any(begins(node, other) for other in kept.siblings)
-            ):
+            is_stub = node.role == "assistant" and node.reason is None and not node.children
+            is_spare = is_stub and node.ours and node is not kept
+            if is_spare and any(begins(node, other) for other in kept.siblings):
                 self.remove(node)
 
     def prompt(self, last: Node, vocabulary: str) -> Prompt:

@@ -14,6 +14,7 @@ from textual.widgets.option_list import Option
 from glasschat.engine.generation.tally import distinct_answers
 from glasschat.engine.service.requests import Place, Sample
 from glasschat.engine.steps import Reason, Step
+from glasschat.tui.conversations.building import WrittenReply
 from glasschat.tui.drawing.canvas import Canvas
 from glasschat.tui.drawing.key_hints import KeyHint
 from glasschat.tui.drawing.samples import (
@@ -27,14 +28,13 @@ from glasschat.tui.drawing.samples import (
 from glasschat.tui.screens.dialogs import MOVE, Page, option_list
 from glasschat.tui.screens.picture import export_picture
 from glasschat.tui.session.engine import EngineConnection
-from glasschat.tui.session.sampling import Drawn
 from glasschat.tui.text import safe
 
 DRAWING_SHARE = 0.05  # of the time; a thousand samples are slow to list
 ALL_ALIKE = "At temperature 0 every sample is the same. Raise it to see the others."
 
 
-class SamplesScreen(Page[Drawn]):
+class SamplesScreen(Page[WrittenReply]):
     HINTS = (KeyHint("enter", "make it a branch", "enter"), MOVE, KeyHint("tab", "forks", "tab"))
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("space", "stop", "stop"),
@@ -121,7 +121,7 @@ class SamplesScreen(Page[Drawn]):
         number = list(self._steps)[samples[min(event.option_index, len(samples) - 1)]]
         sampling = self._place.sampling
         own = replace(sampling, seed=(sampling.seed or 0) + number)
-        self.finish(Drawn(list(self._steps[number]), self._reasons[number], own))
+        self.finish(WrittenReply(list(self._steps[number]), self._reasons[number], own))
 
     def action_stop(self) -> None:
         self._stopped = any(worker.node is self and worker.is_running for worker in self.workers)

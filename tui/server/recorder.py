@@ -8,10 +8,10 @@ from glasschat.engine.options import ModelInfo, ModelOptions
 from glasschat.engine.sampling.settings import Sampling
 from glasschat.engine.serving.jobs import ReadPrompt
 from glasschat.engine.steps import Message
+from glasschat.tui.conversations.building import WrittenReply, add_replies, from_messages, from_text
 from glasschat.tui.conversations.database import store_path
-from glasschat.tui.conversations.exchange import from_messages
 from glasschat.tui.conversations.store import Store
-from glasschat.tui.conversations.tree import Conversation, Node
+from glasschat.tui.conversations.tree import Conversation
 from glasschat.tui.remembered import remember
 from glasschat.tui.server.exchange import ChoiceSoFar, Exchange
 from glasschat.weights.common.errors import GlasschatError
@@ -60,37 +60,25 @@ class Recorder:
             remember(conversation, self._options, settings, info.edits)
             conversation.imported = True  # its words are not the user's own
             samples = exchange.choices[number * order.samples :][: order.samples]
-            _add_replies(conversation, samples, read, info, order.sampling)
+            add_replies(conversation, info, _replies(samples, read, order.sampling))
             yield conversation
 
 
 def _chat(messages: list[Message]) -> Conversation:
-    earlier = messages if messages[-1].finished else messages[:-1]
-    return from_messages(earlier) if earlier else Conversation()
+    """A reply that was begun in the request is stored as the start of each sample."""
+    return from_messages(messages if messages[-1].finished else messages[:-1])
 
 
 def _raw_text(prompt: ReadPrompt) -> Conversation:
-    conversation = Conversation(raw=True)
-    conversation.add(conversation.root, Node("user", prompt.text))
+    conversation = from_text(prompt.text)
     if not prompt.spells_ids:
         conversation.title = f"Sent as other token ids: {conversation.opening}"
     return conversation
 
 
-def _add_replies(
-    conversation: Conversation,
-    samples: Sequence[ChoiceSoFar],
-    prompt: ReadPrompt,
-    info: ModelInfo,
-    sampling: Sampling,
-) -> None:
-    parent = conversation.leaf
+def _replies(
+    samples: Sequence[ChoiceSoFar], prompt: ReadPrompt, sampling: Sampling
+) -> Iterator[WrittenReply]:
     for sample, own in zip(samples, successive_seeds(sampling, len(samples)), strict=True):
         if sample.steps:
-            reply = conversation.add(parent, Node.reply_by(info, own))
-            reply.extend([*prompt.begun, *sample.steps])
-            reply.reason = sample.reason or "cancelled"
-    if parent.children:
-        conversation.select(parent.children[0])
-    if conversation.raw:
-        conversation.document = conversation.branch_text()
+            yield WrittenReply([*prompt.begun, *sample.steps], sample.reason or "cancelled", own)

@@ -34,5 +34,5 @@ def follow_branch(state: State) -> None:
     """The caret goes to where the reply has got to."""
     conversation = state.conversation
     if is_edited(conversation):
-        conversation.document = conversation.branch_text()
+        conversation.follow_branch()
         state.caret = end_of("".join(node.text for node in conversation.path()))

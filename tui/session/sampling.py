@@ -5,9 +5,8 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from glasschat.engine.generation.tally import MOST_SAMPLES
-from glasschat.engine.sampling.settings import Sampling
 from glasschat.engine.service.requests import Place
-from glasschat.engine.steps import Reason, Step
+from glasschat.tui.conversations.building import WrittenReply
 from glasschat.tui.conversations.tree import Node
 from glasschat.tui.session.navigator import Navigator
 from glasschat.tui.session.replies import ReplyWriter
@@ -16,12 +15,6 @@ from glasschat.weights.common.errors import UsageError
 
 USUAL_COUNT = 16
 USUAL_TOKENS = 64
-
-
-class Drawn(NamedTuple):
-    steps: list[Step]
-    reason: Reason | None
-    sampling: Sampling  # with its own seed
 
 
 class Origin(NamedTuple):
@@ -71,7 +64,7 @@ class SampleBrancher:
             )
         return Origin(self._replies.place(node, state.index, sampling), count, parent, node)
 
-    async def adopt(self, origin: Origin, drawn: Drawn) -> None:
+    async def adopt(self, origin: Origin, drawn: WrittenReply) -> None:
         conversation = self._state.conversation
         await self._navigator.leave_step_mode()
         if origin.reply:
