@@ -13,7 +13,6 @@ from glasschat.engine.cache import Cache
 from glasschat.engine.editing import tap_edits, with_checksum
 from glasschat.engine.edits import UNEDITED, ModelEdits
 from glasschat.engine.generation.batch import (
-    MOST_IN_BATCH,
     Batch,
     fitting_at_once,
     successive_seeds,
@@ -21,6 +20,7 @@ from glasschat.engine.generation.batch import (
 from glasschat.engine.generation.local import LocalSource
 from glasschat.engine.generation.loop import Generation
 from glasschat.engine.generation.prompting import Prompter, first_section
+from glasschat.engine.generation.tally import MOST_IN_BATCH
 from glasschat.engine.guessing.speculator import Speculator
 from glasschat.engine.model.taps import NO_EDITS, Edit
 from glasschat.engine.options import ModelInfo

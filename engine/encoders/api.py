@@ -40,16 +40,24 @@ class EncoderModel:
         return self.runner.checked(self.tokenizer.document(text, controls=self._special))
 
     def tokens(self, text: str) -> list[Token]:
-        return [Token(token, self.tokenizer.piece(token)) for token in self.document(text)]
+        return self._tokens(self.document(text))
+
+    def _tokens(self, ids: list[int]) -> list[Token]:
+        return [Token(token, self.tokenizer.piece(token)) for token in ids]
 
     def verdict(self, text: str, top: int) -> Verdict:
         """Whatever its head has to say of the text."""
-        if isinstance(self.runner.spec.head, Classifier):
-            return Verdict(self.tokens(text), labels=self.classify(text))
-        return Verdict(self.tokens(text), self.fill(text, top) if self.info.mask in text else ())
+        if isinstance(head := self.runner.spec.head, Classifier):
+            ids = self.document(text)
+            return Verdict(self._tokens(ids), labels=self._labels(head, ids))
+        return self.filled(text, top) if self.info.mask in text else Verdict(self.tokens(text))
 
     def fill(self, text: str, top: int = 10) -> list[Blank]:
         """The likeliest tokens for each mask, with the other masks still in place."""
+        return list(self.filled(text, top).blanks)
+
+    def filled(self, text: str, top: int) -> Verdict:
+        """As `fill`, with the text's tokens."""
         if isinstance(self.runner.spec.head, Classifier):
             raise UsageError(
                 f"{self.info.name} classifies texts, and fills no mask. Use `classify`."
@@ -69,14 +77,17 @@ class EncoderModel:
             best = largest(pool.scores, max(0, min(top, len(pool)))).tolist()
             ranks = range(1, len(best) + 1)
             blanks.append(Blank(position, tuple(candidates(pool, best, ranks, self.tokenizer))))
-        return blanks
+        return Verdict(self._tokens(ids), blanks)
 
     def classify(self, text: str) -> list[Label]:
         """Every label, the likeliest first."""
         head = self.runner.spec.head
         if not isinstance(head, Classifier):
             raise UsageError(f"{self.info.name} fills in masks, and has no labels. Use `fill`.")
-        logits = self.runner.logits(self.document(text), [0])[0].astype(np.float64)
+        return self._labels(head, self.document(text))
+
+    def _labels(self, head: Classifier, ids: list[int]) -> list[Label]:
+        logits = self.runner.logits(ids, [0])[0].astype(np.float64)
         # A label that excludes no other competes only with its own absence.
         totals = np.logaddexp.reduce(logits) if head.exclusive else np.logaddexp(logits, 0)
         labels = map(Label, head.labels, np.exp(logits - totals).tolist(), strict=True)

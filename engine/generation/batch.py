@@ -8,7 +8,7 @@ from glasschat.engine.backends.base import LOGITS
 from glasschat.engine.cache import Cache
 from glasschat.engine.generation.local import LocalSource
 from glasschat.engine.generation.loop import Generation
-from glasschat.engine.generation.tally import MOST_SAMPLES, Answer, distinct_answers
+from glasschat.engine.generation.tally import MOST_IN_BATCH, MOST_SAMPLES, Answer, distinct_answers
 from glasschat.engine.machine import free_memory
 from glasschat.engine.options import ModelInfo
 from glasschat.engine.runner import Segment
@@ -18,7 +18,6 @@ from glasschat.engine.steps import Step
 from glasschat.weights.common.errors import UsageError
 from glasschat.weights.common.progress import Reporter, ignore_progress
 
-MOST_IN_BATCH = 64
 COPIED_TOKENS = 256  # by a fork, as it writes into a shared block and then begins another
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 MOST_SAMPLES = 1000
+MOST_IN_BATCH = 64  # that are written at once
 
 
 class Answer(NamedTuple):

@@ -68,6 +68,12 @@ class Handlers:
             raise unsuited(model.info.name, model.checkpoint.spec)
         return model
 
+    @property
+    def _encoder(self) -> EncoderModel:
+        encoder = self._local
+        assert isinstance(encoder, EncoderModel)
+        return encoder
+
     def handle(self, request: ask.Request[Any], edits: ModelEdits = UNEDITED) -> Iterator[Any]:
         """May also yield `None`, to let a cancellation through."""
         self._edits = edits
@@ -122,10 +128,10 @@ class Handlers:
                 ]
             case ask.Compare(before, after):
                 return experiments.shift(self._model, self._logits(before), self._logits(after))
+            case ask.ReadText(text):
+                return self._encoder.tokens(text)
             case ask.Judge(text, top):
-                encoder = self._local
-                assert isinstance(encoder, EncoderModel)
-                return encoder.verdict(text, top)
+                return self._encoder.verdict(text, top)
         if isinstance(request, ForAnyKind):
             return self._inspections.answer_for_any_kind(self._local, request)
         return self._inspections.answer(self._model, request)

@@ -182,6 +182,13 @@ class MapAttention(Request[AttentionMap]):
 
 
 @dataclass(frozen=True)
+class ReadText(Request[list[Token]]):
+    """The tokens that an encoder reads of a text."""
+
+    text: str
+
+
+@dataclass(frozen=True)
 class Judge(Request[Verdict]):
     """What an encoder says of a text."""
 

@@ -8,7 +8,8 @@ from functools import cache
 from glasschat.engine.api import Model
 from glasschat.engine.backends.base import LOGITS
 from glasschat.engine.cache import RECENT_LOGITS, WORTH_A_PASS
-from glasschat.engine.generation.batch import COPIED_TOKENS, MOST_IN_BATCH, sequence_bytes
+from glasschat.engine.generation.batch import COPIED_TOKENS, sequence_bytes
+from glasschat.engine.generation.tally import MOST_IN_BATCH
 from glasschat.engine.prefixes import common_prefix
 from glasschat.engine.runner import Segment
 from glasschat.engine.serving.choice import Choice, choices_of

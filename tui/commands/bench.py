@@ -4,6 +4,7 @@ from typing import Any
 
 import click
 
+from glasschat.engine.generation.tally import MOST_IN_BATCH
 from glasschat.tui.commands import options
 from glasschat.tui.commands.output import emit, load_plainly, write
 lazy from glasschat.engine.speed import measure_speed
@@ -21,7 +22,7 @@ lazy from glasschat.engine.speed import measure_speed
 )
 @click.option(
     "--sequences",
-    type=click.IntRange(1, 64),
+    type=click.IntRange(1, MOST_IN_BATCH),
     default=1,
     show_default=True,
     help="How many to decode at once.",

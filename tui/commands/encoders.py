@@ -45,11 +45,11 @@ def fill(text: str | None, file: Sequence[Path], top: int, as_json: bool, **flag
     """Show the candidates for each mask in TEXT, such as BERT's [MASK]."""
     text = read_input(text, file)
     model = _load(flags, text, USUAL_FILLER)
-    blanks = model.fill(text, top)
+    verdict = model.filled(text, top)
     if not as_json:
-        show(verdict_lines(Verdict(model.tokens(text), blanks), terminal_canvas()))
+        show(verdict_lines(verdict, terminal_canvas()))
         return
-    for position, candidates in blanks:
+    for position, candidates in verdict.blanks:
         emit(position=position, top=[candidate_json(candidate) for candidate in candidates])
 
 

@@ -9,7 +9,7 @@ from textual.binding import Binding, BindingType
 from textual.widgets import Static
 
 from glasschat.engine.encoders.results import Verdict
-from glasschat.engine.service.requests import Judge
+from glasschat.engine.service.requests import Judge, ReadText
 from glasschat.tui.drawing.key_hints import KeyHint, short_key
 from glasschat.tui.drawing.verdict import verdict_lines
 from glasschat.tui.keymap import ACTIONS
@@ -96,7 +96,10 @@ class EncoderScreen(Page[None]):
         return action != "mask" or self._fills
 
     async def _verdict(self) -> Verdict:
-        return await self._state.engine.ask(Judge(self._editor.text, CANDIDATES))
+        text = self._editor.text
+        return (
+            await self._state.engine.ask(Judge(text, CANDIDATES)) if text.strip() else Verdict(())
+        )
 
     def on_text_area_changed(self) -> None:
         self.attempt(self._follow_typing)
@@ -104,7 +107,7 @@ class EncoderScreen(Page[None]):
     async def _follow_typing(self) -> None:
         await asyncio.sleep(TYPING_PAUSE)
         try:
-            verdict = await self._verdict() if self._editor.text.strip() else Verdict(())
+            verdict = await self._verdict()
         except GlasschatError:
             self._show(Verdict(()))  # or the last odds would stand under another text
             raise
@@ -130,7 +133,7 @@ class EncoderScreen(Page[None]):
 
     def action_inspect(self) -> None:
         async def inspect() -> None:
-            tokens = list((await self._verdict()).tokens)
+            tokens = await self._state.engine.ask(ReadText(self._editor.text))
             passage = Passage(tokens, len(tokens) - 1, {})
             await self.app.push_screen(InspectorScreen(self._state.engine, passage))
 
