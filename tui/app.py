@@ -26,6 +26,7 @@ from glasschat.tui.terminal import driver_class
 from glasschat.tui.themes import THEMES
 from glasschat.tui.widgets.bindings import binding, textual_keymap
 from glasschat.tui.widgets.messages import Perform, Submit
+from glasschat.weights.common.system.processes import STOP_SIGNALS
 lazy from glasschat.tui.actions import HANDLERS, Invocation, views
 lazy from glasschat.tui.screens.encoder import EncoderScreen
 
@@ -173,7 +174,7 @@ def run_app(settings: Settings, launch: Launch) -> int:
         # The thread-safe call is the one that wakes an idle event loop.
         asyncio.get_running_loop().call_soon_threadsafe(partial(app.exit, return_code=128 + number))
 
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+    for number in STOP_SIGNALS:
         signal.signal(number, leave)
     try:
         app.run()

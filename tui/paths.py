@@ -2,7 +2,6 @@
 
 import glob
 import os
-import shlex
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import chain, count, islice
@@ -14,6 +13,7 @@ from glasschat.engine.text.files import decode, read_bytes, too_large
 from glasschat.tui.conversations.attachments import Attachment
 from glasschat.weights.common.errors import UsageError
 from glasschat.weights.common.paths import expand_home
+from glasschat.weights.common.system.shell import ESCAPE, as_word, split_words, with_slashes
 
 MOST_FILES = 200
 MOST_FOLDERS = 20_000
@@ -30,7 +30,7 @@ def to_path(typed: str) -> Path:
     """A file dragged onto a terminal arrives in quotes, or with its spaces escaped."""
     name = typed.strip()
     with suppress(ValueError):
-        words = shlex.split(name)
+        words = split_words(name)
         is_quoted = name.startswith(("'", '"')) or "\\" in name
         if is_quoted and len(words) == 1 and not os.path.lexists(expand_home(name)):
             name = words[0]
@@ -41,7 +41,7 @@ def _names(typed: str) -> list[str]:
     """One name if the whole text is one that exists; or else its words, as a shell reads them."""
     if not os.path.lexists(to_path(typed)):
         with suppress(ValueError):
-            return [expand_home(word) for word in shlex.split(typed)]
+            return [expand_home(word) for word in split_words(typed)]
     return [str(to_path(typed))]
 
 
@@ -59,7 +59,7 @@ def _expansions(pattern: str, folders_seen: Iterator[int]) -> Iterator[str]:
 
 
 def _matches(pattern: str) -> list[Path]:
-    whole = f"{pattern}/*" if pattern.endswith("**") else pattern
+    whole = with_slashes(f"{pattern}/*" if pattern.endswith("**") else pattern)
     found: dict[str, Path] = {}  # by its true place, since links may lead to it again
     for name in filter(os.path.isfile, _expansions(whole, count())):
         found.setdefault(os.path.realpath(name), Path(name))
@@ -123,7 +123,7 @@ def _unfinished(typed: str) -> tuple[str, str]:
         if escaped:
             name += character
             escaped = False
-        elif character == "\\" and not quote:
+        elif character == ESCAPE and not quote:
             escaped = True
         elif character in "'\"" and quote in ("", character):
             quote = "" if quote else character
@@ -135,12 +135,8 @@ def _unfinished(typed: str) -> tuple[str, str]:
     return typed[:start], name
 
 
-def _escaped(name: str) -> str:
-    return "".join(f"\\{character}" if character in " '\"\\" else character for character in name)
-
-
 def _entries(before: str, name: str, *, escape: bool) -> list[Entry]:
-    folder = name[: name.rfind("/") + 1]
+    folder = name[: with_slashes(name).rfind("/") + 1]
     begun = name.removeprefix(folder).casefold()
     entries = []
     with suppress(OSError, ValueError), os.scandir(expand_home(folder) or ".") as listing:
@@ -150,7 +146,7 @@ def _entries(before: str, name: str, *, escape: bool) -> list[Entry]:
             with suppress(OSError):  # a link that leads nowhere
                 size = None if entry.is_dir() else entry.stat().st_size
                 label = f"{entry.name}/" if size is None else entry.name
-                whole = _escaped(folder + label) if escape else folder + label
+                whole = as_word(folder + label) if escape else folder + label
                 entries.append(Entry(label, before + whole, size))
     entries = [entry for entry in entries if entry.name.isprintable()]
     return sorted(entries, key=lambda entry: (entry.size is not None, entry.name.casefold()))

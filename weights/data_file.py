@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from glasschat.weights.common.errors import CheckpointError
+from glasschat.weights.common.system.files import open_to_read, read_at
 
 SAMPLES = 64
 SAMPLE_BYTES = 256
@@ -23,7 +24,7 @@ class DataFile:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._real_path = path.resolve()
-        self._descriptor = os.open(path, os.O_RDONLY)
+        self._descriptor = open_to_read(path)
         weakref.finalize(self, os.close, self._descriptor)
         self._status = os.fstat(self._descriptor)
         self._samples = self._read_samples()
@@ -32,7 +33,7 @@ class DataFile:
     def read(self, offset: int, target: NDArray[Any]) -> NDArray[Any]:
         rest = target.reshape(-1).view(np.uint8).data
         while rest:
-            count = os.preadv(self._descriptor, [rest], offset)
+            count = read_at(self._descriptor, offset, rest)
             if not count:
                 raise CheckpointError(f"{self.path} was cut short while in use. Load it again.")
             rest = rest[count:]
@@ -61,9 +62,11 @@ class DataFile:
         except OSError:
             return False
 
-    def _read_samples(self) -> list[bytes]:
-        offsets = (self._status.st_size * number // SAMPLES for number in range(SAMPLES))
-        return [os.pread(self._descriptor, SAMPLE_BYTES, offset) for offset in offsets]
+    def _read_samples(self) -> bytes:
+        samples = np.zeros((SAMPLES, SAMPLE_BYTES), np.uint8)
+        for number, sample in enumerate(samples):
+            read_at(self._descriptor, self._status.st_size * number // SAMPLES, sample.data)
+        return samples.tobytes()
 
     def _overwritten(self) -> CheckpointError:
         return CheckpointError(f"{self.path} was changed while in use. Load the model again.")

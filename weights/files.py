@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from glasschat.weights.common.errors import CheckpointError
+from glasschat.weights.common.system.files import status_of
 
 MAX_TEXT_BYTES = 256 << 20
 REPAIR = "Replace the file, or delete the model's folder and download it again."
@@ -54,5 +55,5 @@ def begins_with(path: Path, start: bytes) -> bool:
 
 def stamp(*paths: Path) -> str:
     """Changes whenever one of the files may have, even by a copy that keeps size and time."""
-    statuses = {str(path.resolve()): path.stat() for path in paths}
+    statuses = {str(path.resolve()): status_of(path) for path in paths}
     return repr([(name, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for name, s in statuses.items()])

@@ -9,6 +9,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence, Sized
 from contextlib import contextmanager
 from datetime import datetime
+from functools import partial
 from types import FrameType
 from typing import Any, NoReturn
 
@@ -19,6 +20,7 @@ from jinja2.parser import Parser
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from glasschat.weights.common.errors import CheckpointError, UsageError
+from glasschat.weights.common.system.dates import strftime
 
 DEADLINE_SECONDS = 2.0
 SPARE_CHARACTERS = 16 << 20  # beyond twice the messages' own length
@@ -106,8 +108,9 @@ class ChatTemplate:
             optimized=False,
         )
         sandbox.filters["tojson"] = _to_json
-        now = datetime.now().astimezone  # fixed at loading: a change of date would spoil the cache
-        variables = {"raise_exception": _refuse, "strftime_now": now().strftime, **special_tokens}
+        now = datetime.now().astimezone()  # fixed here: a change of date would spoil the cache
+        date = partial(strftime, now)
+        variables = {"raise_exception": _refuse, "strftime_now": date, **special_tokens}
         self._sandbox, self._source, self._variables = sandbox, source, variables
         self._compiled: jinja2.Template | None = None
 

@@ -50,14 +50,13 @@ class EngineClient:
         """The engine's resident bytes, or 0 if it is gone."""
         if self.process.poll() is None:
             with suppress(psutil.Error):
-                return int(psutil.Process(self.process.pid).memory_info().rss)
+                return int(psutil.Process(self.process.engine_pid).memory_info().rss)
         return 0
 
     def _listen(self) -> None:
         with suppress(RuntimeError):  # the event loop has closed
-            with self.process.events as events, suppress(EOFError, OSError):
-                while True:
-                    self._loop.call_soon_threadsafe(self._deliver, *events.recv())
+            for number, event in self.process.events():
+                self._loop.call_soon_threadsafe(self._deliver, number, event)
             if self.alive:
                 kinds = ", ".join(job.kind for job in self._jobs.copy().values())
                 requests = kinds or f"none waiting (last sent: {self._last_kind})"

@@ -1,7 +1,6 @@
 """What a person is told when the engine fails, and the log that is kept of it."""
 
 import os
-import signal
 import sys
 import tempfile
 import time
@@ -13,6 +12,7 @@ lazy from importlib import metadata
 
 from glasschat.engine.service.main import FAILED_TO_START, UNHANDLED
 from glasschat.weights.common.paths import own_folder
+from glasschat.weights.common.system.processes import KILLED, forced_ending
 
 LOGS_KEPT = 20
 LOG_BYTES = 64 << 10
@@ -30,22 +30,14 @@ def cause_of_death(status: int, crash_report: str, *, oom_killer_ran: bool) -> s
         return f"The engine could not start ({label}){advice}."
     if first_line.startswith(UNHANDLED):
         return f"The engine stopped on an unhandled {first_line.removeprefix(UNHANDLED)}."
-    if status >= 0:
-        return f"The engine stopped by itself, with exit status {status}."
-    if -status == signal.SIGKILL and oom_killer_ran:
+    if status == KILLED and oom_killer_ran:
         return "The engine was killed (SIGKILL) as the system ran out of memory."
+    ending = forced_ending(status)
     if crash_report:
-        return f"The engine crashed with {_signal_label(-status)}."
-    return f"The engine was stopped by {_signal_label(-status)}."
-
-
-def _signal_label(number: int) -> str:
-    try:
-        name = signal.Signals(number).name
-    except ValueError:
-        return f"signal {number}"
-    meaning = (signal.strsignal(number) or "").partition(":")[0].lower()
-    return f"{name} ({meaning})"
+        return f"The engine crashed with {ending or f'exit status {status}'}."
+    if ending:
+        return f"The engine was stopped by {ending}."
+    return f"The engine stopped with exit status {status}."
 
 
 def log_failure(what: str, requests: str, stacks: str) -> str:

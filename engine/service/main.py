@@ -7,7 +7,7 @@ Nothing reported may quote the user: so no exception's message, no variable and 
 import errno
 import faulthandler
 import os
-import sys
+import pickle
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,6 +15,8 @@ from contextlib import contextmanager
 # A report of an exception begins with one of these, then its type. Any other is faulthandler's.
 FAILED_TO_START = "Failed to start: "
 UNHANDLED = "Unhandled: "
+# Whatever comes before this line in a pipe was printed as Python started.
+GREETING = b"glasschat engine\n"
 MOST_FRAMES = 60
 MOST_CAUSES = 5
 
@@ -54,7 +56,20 @@ def fatal_errors(crash_pipe: int, heading: str = UNHANDLED) -> Iterator[None]:
             os._exit(1)
 
 
-def main(request_pipe: int, event_pipe: int, crash_pipe: int) -> None:
+def take_standard_streams() -> list[int]:
+    """Copies of the three. What a library prints from now on is lost: it may quote the user."""
+    copies = [os.dup(descriptor) for descriptor in range(3)]
+    nowhere = os.open(os.devnull, os.O_RDWR)
+    for descriptor in range(3):
+        os.dup2(nowhere, descriptor)
+    os.close(nowhere)
+    return copies
+
+
+def main() -> None:
+    request_pipe, event_pipe, crash_pipe = take_standard_streams()
+    os.write(event_pipe, GREETING + pickle.dumps(os.getpid()))
+    os.write(crash_pipe, GREETING)
     faulthandler.enable(crash_pipe)
     with fatal_errors(crash_pipe, FAILED_TO_START):
         from glasschat.engine.service.worker import Worker
@@ -65,4 +80,4 @@ def main(request_pipe: int, event_pipe: int, crash_pipe: int) -> None:
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    main()

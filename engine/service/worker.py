@@ -6,7 +6,6 @@ import time
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import cached_property
-from multiprocessing.connection import Connection
 from queue import SimpleQueue
 from threading import Thread
 from typing import TYPE_CHECKING, Any
@@ -39,7 +38,7 @@ class Worker:
     """Answers requests one at a time, while a second thread listens for more and for cancels."""
 
     def __init__(self, request_pipe: int, event_pipe: int, crash_pipe: int) -> None:
-        self._events = Connection(event_pipe, readable=False)
+        self._events = os.fdopen(event_pipe, "wb")
         self._queue: SimpleQueue[tuple[int, Request[Any], ModelEdits]] = SimpleQueue()
         self._wanted: set[int] = set()
         self._crash_pipe = crash_pipe
@@ -75,6 +74,10 @@ class Worker:
                     self._queue.put((job, request, edits))
         os._exit(0)  # at once, even from the middle of a download
 
+    def _send(self, event: object) -> None:
+        self._events.write(pickle.dumps((self._job, event)))
+        self._events.flush()
+
     def _check_wanted(self) -> None:
         if self._job not in self._wanted:
             raise _CancelledError
@@ -84,21 +87,21 @@ class Worker:
         task, when = self._reported
         if progress.task != task or time.monotonic() - when > PROGRESS_SECONDS:
             self._reported = progress.task, time.monotonic()
-            self._events.send((self._job, progress))
+            self._send(progress)
 
     def serve(self) -> None:
         while True:
             self._job, request, edits = self._queue.get()
             ending = self._answer(request, edits)
             self._wanted.discard(self._job)
-            self._events.send((self._job, ending))
+            self._send(ending)
 
     def _answer(self, request: Request[Any], edits: ModelEdits) -> Finished:
         try:
             self._check_wanted()
             for event in self._handle(request, edits):
                 if event is not None or request.sends_none:
-                    self._events.send((self._job, event))
+                    self._send(event)
                 self._check_wanted()
                 if request.yields_to_others and not self._queue.empty():
                     break

@@ -62,7 +62,8 @@ def read_run(folder: Path, task: Task) -> SavedRun:
     if not path.exists():
         return SavedRun([], {}, {})
     try:
-        with safe_open(path, "pt") as file:
+        # Not mapped: Windows could not then replace the file.
+        with safe_open(path, "pt", backend="pread") as file:
             notes = file.metadata()
             if notes["signature"] != task.signature:
                 raise UsageError(
@@ -83,7 +84,4 @@ def restore_run(saved: SavedRun, task: Task, optimiser: torch.optim.Optimizer) -
     for name, moments in saved.moments.items():
         weight = task.weights[name]
         weight.data.copy_(saved.weights[name])
-        # Copies, which do not hold on to the file.
-        optimiser.state[weight] = {
-            key: moment.to(weight.device, copy=True) for key, moment in moments.items()
-        }
+        optimiser.state[weight] = {key: moment.to(weight.device) for key, moment in moments.items()}

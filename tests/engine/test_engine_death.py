@@ -16,6 +16,8 @@ from glasschat.engine import GlasschatError, machine
 from glasschat.engine.service import failures
 from glasschat.engine.service.client import EngineClient, EngineStoppedError
 from glasschat.engine.service.requests import ConvertedCopies, CountTokens, ListModels
+from tests.platforms.marks import posix_only
+from tests.support.waiting import until
 
 SECRET = "the-users-own-words"
 
@@ -75,22 +77,20 @@ sys.modules["glasschat.engine.generation.remote"] = sys.modules[__name__]
 """
 
 
+@posix_only
 @pytest.mark.parametrize(
-    ("number", "oom_kills", "expected"),
+    ("name", "oom_kills", "expected"),
     [
-        (signal.SIGKILL, 3, "was stopped by SIGKILL"),
-        (signal.SIGKILL, 4, "ran out of memory"),
-        (signal.SIGSEGV, 4, "crashed with SIGSEGV"),
+        ("SIGKILL", 3, "was stopped by SIGKILL"),
+        ("SIGKILL", 4, "ran out of memory"),
+        ("SIGSEGV", 4, "crashed with SIGSEGV"),
     ],
 )
 async def test_a_signal_is_named_and_memory_is_blamed_only_on_evidence(
-    start, vmstat, logs, number, oom_kills, expected
+    start, vmstat, logs, name, oom_kills, expected
 ):
-    client = start(sitecustomize=FAULT.format(number))
+    client = start(sitecustomize=FAULT.format(signal.Signals[name]))
     await client.ask(ConvertedCopies())
-    assert client.memory() == pytest.approx(
-        psutil.Process(client.process.pid).memory_info().rss, 0.1
-    )
     vmstat.write_text(f"oom_kill {oom_kills}\n")
     reason = await reason_for(client, ListModels(SECRET))
     assert expected in reason
@@ -102,7 +102,7 @@ async def test_a_signal_is_named_and_memory_is_blamed_only_on_evidence(
     assert "numpy" in log
     assert SECRET not in log
     for frame in ("in served_models\n", "in serve\n"):
-        assert (frame in log) == (number == signal.SIGSEGV)
+        assert (frame in log) == (name == "SIGSEGV")
     assert [stat.S_IMODE(file.stat().st_mode) for file in logs.iterdir()] == [0o600]
 
 
@@ -152,6 +152,57 @@ async def test_a_panic_ends_the_engine_and_is_logged_without_its_message(start):
     assert SECRET not in reason + log_of(reason)
 
 
+BAD_READ = """
+import sys
+def served_models(text, current):
+    import numpy
+    numpy.lib.stride_tricks.as_strided(numpy.zeros(1), (2,), (1 << 45,)).sum()
+sys.modules["glasschat.engine.generation.remote"] = sys.modules[__name__]
+"""
+
+
+async def test_a_read_of_unmapped_memory_is_named_in_the_systems_own_terms(start):
+    reason = await reason_for(start(sitecustomize=BAD_READ), ListModels(SECRET))
+    assert re.search(r"crashed with (SIGSEGV|SIGBUS|0xC0000005 \(access violation\))", reason)
+    assert "in served_models" in log_of(reason)
+
+
+CHATTER = """
+import os, sys
+os.write(1, b"a banner\\nwith no end")
+os.write(2, b"a warning\\n")
+def served_models(text, current):
+    os.write(1, b"more")
+    os.write(2, text.encode())
+    raise BaseException(os.read(0, 1))
+sys.modules["glasschat.engine.generation.remote"] = sys.modules[__name__]
+"""
+
+
+async def test_what_other_code_prints_or_reads_never_mixes_with_the_pipes(start):
+    client = start(sitecustomize=CHATTER)
+    assert await client.ask(ConvertedCopies()) == 0
+    reason = await reason_for(client, ListModels(SECRET))
+    assert "unhandled BaseException" in reason
+    assert not re.search(f"{SECRET}|warning", log_of(reason))
+
+
+async def test_the_log_says_why_python_itself_could_not_start(start, monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "no-such-encoding")
+    assert "no-such-encoding" in log_of(await reason_for(start(), ConvertedCopies()))
+
+
+async def test_the_engine_and_not_its_launcher_is_measured_and_ended(start):
+    client = start()
+    await client.ask(ConvertedCopies())
+    started = psutil.Process(client.process.pid)
+    engine = [started, *started.children()]
+    largest = max(process.memory_info().rss for process in engine)
+    assert client.memory() == pytest.approx(largest, 0.1)
+    client.close()
+    until(lambda: not any(process.is_running() for process in engine))
+
+
 async def test_the_reason_is_given_where_no_log_can_be_written(start, logs):
     logs.parent.mkdir(parents=True)
     logs.touch()
@@ -167,7 +218,7 @@ async def test_closing_is_not_a_death(start, logs):
     client.close()
     with pytest.raises(EngineStoppedError, match="closed"):
         await waiting
-    while not client.process.events.closed:
+    while not client.process.stdout.closed:
         await asyncio.sleep(0.01)
     await asyncio.sleep(0.1)
     assert client.deaths == []
@@ -176,11 +227,13 @@ async def test_closing_is_not_a_death(start, logs):
 
 async def test_a_large_request_to_a_stopped_engine_leaves_the_event_loop_free(start):
     client = start()
-    client.process.send_signal(signal.SIGSTOP)
+    await client.ask(ConvertedCopies())
+    engine = psutil.Process(client.process.engine_pid)
+    engine.suspend()
     large = asyncio.create_task(client.ask(CountTokens("word " * 800_000)))
     small = asyncio.create_task(client.ask(ConvertedCopies()))
     await asyncio.sleep(0)  # a blocking write would never come back from here
-    client.process.send_signal(signal.SIGCONT)
+    engine.resume()
     with pytest.raises(GlasschatError, match="No model is loaded"):
         await large
     assert await small == 0

@@ -26,9 +26,13 @@ def main() -> None:
 
         if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
             signal.signal(signal.SIGINT, interrupt)
+        from glasschat.weights.common.system.console import enable_escape_sequences
+
+        enable_escape_sequences()
         if isinstance(sys.stdout, io.TextIOWrapper):
-            sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
-        status = run()
+            sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace", newline="\n")
+        # Left to find them itself, click would expand any %NAME% or * in a prompt on Windows.
+        status = run(sys.argv[1:])
         signal.signal(signal.SIGINT, signal.SIG_DFL)  # Python's shutdown would print a traceback
     except KeyboardInterrupt:
         status = 130

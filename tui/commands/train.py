@@ -1,12 +1,13 @@
 """`glasschat train`"""
 
+import glob
 import os
-import shlex
 import signal
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import fields
+from itertools import chain
 from pathlib import Path
 from threading import Event
 from typing import Any
@@ -25,7 +26,10 @@ from glasschat.tui.commands.output import emit, notice, progress, show, terminal
 from glasschat.tui.settings import Settings, load_settings
 from glasschat.tui.text import plural
 from glasschat.weights.common.errors import UsageError
+from glasschat.weights.common.paths import expand_home
 from glasschat.weights.common.progress import Progress
+from glasschat.weights.common.system.processes import STOP_SIGNALS
+from glasschat.weights.common.system.shell import as_argument
 lazy from glasschat.engine.training.data import Source, read_corpus, read_records
 lazy from glasschat.engine.training.fine_tuning import FineTuning
 lazy from glasschat.engine.training.pretraining import Pretraining
@@ -108,7 +112,7 @@ def train(
         title = f"Fine-tuning {task.base.name}"
         _describe(task)
     _run(Trainer(task, output), title, settings, as_json=as_json)
-    notice(f"Done. Try it with: glasschat -m {shlex.quote(str(output))}")
+    notice(f"Done. Try it with: glasschat -m {as_argument(str(output))}")
 
 
 def _refuse_flags(given: dict[str, Any], recipe: type, reason: str) -> None:
@@ -126,10 +130,17 @@ def _screen_settings() -> Settings | None:
     return settings
 
 
+def _expanded(path: Path) -> list[Path]:
+    """Windows' shells leave a pattern to the program."""
+    if os.path.lexists(path):
+        return [path]
+    return sorted(map(Path, glob.glob(expand_home(path)))) or [path]  # noqa: PTH207
+
+
 def _read_sources(paths: Sequence[Path]) -> list[Source]:
     sources = []
     size = 0
-    for path in paths:
+    for path in chain.from_iterable(map(_expanded, paths)):
         if path.is_dir():
             raise UsageError(f"{path} is a folder. Name its files, as in {path / '*'}.")
         with open_source(path) as (stream, name):
@@ -189,8 +200,11 @@ def _print_checkups(updates: Iterator[Update], view: RunView, *, as_json: bool) 
 @contextmanager
 def _stopping_on_signal() -> Iterator[Event]:
     interrupted = Event()
-    numbers = (signal.SIGINT, signal.SIGTERM)
-    previous = {number: signal.signal(number, lambda *_: interrupted.set()) for number in numbers}
+    previous = {
+        number: signal.signal(number, lambda *_: interrupted.set())
+        for number in STOP_SIGNALS
+        if signal.getsignal(number) is not signal.SIG_IGN  # as `nohup` leaves it
+    }
     try:
         yield interrupted
     finally:

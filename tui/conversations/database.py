@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from urllib.parse import quote
 
 from glasschat.tui.conversations import schema
 from glasschat.tui.conversations.codec import DAMAGE
@@ -67,7 +68,9 @@ def _open(name: Path | str, patience: float = 0, *, shared: bool = False) -> sql
 
 def connect_to_read(path: Path) -> sqlite3.Connection:
     """It reads past a writer, and fails at once where it would have to wait."""
-    return sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", timeout=0, uri=True)
+    # Not `as_uri`: SQLite refuses the host that it would name for a folder on a Windows network.
+    name = quote(os.fsencode(path.absolute()), safe="")
+    return sqlite3.connect(f"file:{name}?mode=ro", timeout=0, uri=True)
 
 
 def connect(path: Path | None, patience: float) -> sqlite3.Connection:
@@ -101,6 +104,7 @@ def connect(path: Path | None, patience: float) -> sqlite3.Connection:
         for pragma in (
             access,
             "synchronous = FULL",  # what has been saved outlasts a power cut
+            "fullfsync = ON",  # on macOS too
             "foreign_keys = ON",
         ):
             db.execute(f"PRAGMA {pragma}")

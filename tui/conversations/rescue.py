@@ -55,7 +55,7 @@ def _write_export(conversations: Sequence[Conversation]) -> Path | None:
 def _write_in(folder: str | None, conversations: Sequence[Conversation]) -> Path:
     descriptor, name = tempfile.mkstemp(".json", "glasschat-unsaved-", folder)  # mode 0600
     try:
-        with os.fdopen(descriptor, "w", encoding="utf-8") as file:
+        with os.fdopen(descriptor, "w", encoding="utf-8", newline="") as file:
             for conversation in conversations:
                 file.write(exchange.to_json(conversation.duplicate()))
             file.flush()

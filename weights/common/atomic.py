@@ -12,11 +12,13 @@ from pathlib import Path
 from typing import BinaryIO
 
 from glasschat.weights.common.errors import GlasschatError
+from glasschat.weights.common.system.files import copy_owner, is_reserved, open_stream
 
 # These name a file that is open already, which may be a plain one that the shell appends to.
 DESCRIPTOR_FILES = {Path("/dev/stdout"): 1, Path("/dev/stderr"): 2}
 DESCRIPTOR_FOLDERS = (Path("/dev/fd"), Path("/proc/self/fd"))
-# No new file can take its place: the folder is closed to us, or the file is mounted there.
+# No new file can take its place: the folder is closed to us, the file is mounted there, or (on
+# Windows) another program has it open.
 IRREPLACEABLE = (errno.EACCES, errno.EPERM, errno.EROFS, errno.EBUSY, errno.EXDEV)
 WRITE_BITS = stat.S_IWUSR | stat.S_IWGRP | stat.S_IWOTH
 
@@ -48,6 +50,8 @@ def write_file(
     try:
         if is_stream(path):
             _write_through(path, data, wait=wait)
+        elif is_reserved(path):
+            raise OSError(errno.EINVAL, "this system allows no file of that name")
         elif not path.exists():
             _create(Path(os.path.realpath(path)), data)
         elif path.is_dir():
@@ -84,9 +88,7 @@ def replacing(path: Path, *, durable: bool = True) -> Iterator[BinaryIO]:
 
 
 def _copy_attributes(source: Path, target: Path) -> None:
-    old, new = source.stat(), target.stat()
-    if (old.st_uid, old.st_gid) != (new.st_uid, new.st_gid):
-        os.chown(target, old.st_uid, old.st_gid)
+    copy_owner(source, target)
     shutil.copystat(source, target)
     target.touch()  # the times are not the old file's
 
@@ -107,9 +109,7 @@ def _write_through(path: Path, data: BinaryIO, *, wait: bool) -> None:
         with os.fdopen(descriptor, "wb", closefd=False) as stream:
             _copy(data, stream)
         return
-    flags = os.O_WRONLY | os.O_APPEND | (0 if wait else os.O_NONBLOCK)
-    with os.fdopen(os.open(path, flags), "wb") as stream:
-        os.set_blocking(stream.fileno(), True)
+    with open_stream(path, wait=wait) as stream:
         _copy(data, stream)
 
 

@@ -15,4 +15,4 @@ def expand_home(name: str | Path) -> str:
 def own_folder(kind: Literal["cache", "config", "data"]) -> Path:
     if home := os.environ.get("GLASSCHAT_HOME"):
         return Path(expand_home(home)) / ("cache" if kind == "cache" else "")
-    return Path(getattr(PlatformDirs("glasschat"), f"user_{kind}_dir"))
+    return Path(getattr(PlatformDirs("glasschat", appauthor=False), f"user_{kind}_dir"))

@@ -7,6 +7,7 @@ from typing import Any
 
 from httpx2 import HTTPError
 from huggingface_hub import (
+    constants,
     errors,
     get_session,
     hf_hub_download,
@@ -39,6 +40,8 @@ LOOKUP_SECONDS = 30
 REFUSALS = (401, 403, 404)
 
 set_client_factory(hub_client)
+# Windows lets few users make links. The cache works without, so there is nothing to warn of.
+constants.HF_HUB_DISABLE_SYMLINKS_WARNING = True
 
 
 class HubUnavailableError(CheckpointError):

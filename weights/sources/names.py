@@ -100,7 +100,7 @@ def gguf_stem(name: str) -> str:
 
 def snapshot_of(path: str | Path) -> HubModel | None:
     """The model that a folder of a Hugging Face cache holds."""
-    match = _SNAPSHOT.search(str(path))
+    match = _SNAPSHOT.search(str(path).replace("\\", "/"))  # it may be another system's path
     return HubModel(match["repo"].replace("--", "/"), match["commit"]) if match else None
 
 
@@ -108,7 +108,7 @@ def short_name(model: Path | HubModel) -> str:
     if isinstance(model, Path):
         wanted = snapshot_of(model)
         if not wanted:
-            return gguf_stem(os.path.normpath(model.absolute()))
+            return gguf_stem(Path(os.path.normpath(model.absolute())).name)
     else:
         wanted = model
     name = str(PurePosixPath(wanted.repo.rpartition("/")[2], wanted.subfolder))
