@@ -1,6 +1,7 @@
 """Both Granite models on their real weights. These download them, and never skip."""
 
 import gc
+from functools import cache
 
 import numpy as np
 import pytest
@@ -37,6 +38,11 @@ def lean_reference(name):
     return model
 
 
+@cache  # both backends ask about the same reply
+def expected_logprobs(name, ids, vocabulary):
+    return tiny.reference_logprobs(lean_reference(name), list(ids), vocabulary)
+
+
 def greedy_reply(name, backend):
     model = load(name, backend=backend, device="cpu", precision="exact")
     generation = model.generate(CHAT, temperature=0, max_tokens=64)
@@ -52,7 +58,7 @@ def test_greedy_reply_and_logprobs_match(name, backend):
     reply = [step.id for step in steps]
     assert len(reply) == 64
     # If transformers prefers each of our tokens in turn, its own greedy reply is the same.
-    logprobs = tiny.reference_logprobs(lean_reference(name), prompt + reply, len(tokenizer))
+    logprobs = expected_logprobs(name, (*prompt, *reply), len(tokenizer))
     expected = logprobs[len(prompt) - 1 : -1]
     assert reply == expected.argmax(-1).tolist()
     errors = [

@@ -39,24 +39,30 @@ def ours(request, real):
     return load(real[0], backend=request.param, device="cpu")
 
 
-def test_ids_greedy_reply_and_logprobs_match(real, ours):
+@pytest.fixture(scope="module")
+def their_reply(real):
+    """The prompt's ids, the same with the greedy reply, and the odds of each of its tokens."""
     name, theirs, tokenizer = real
-    chat = name == tiny.SMOL
     ids = (
         tokenizer.apply_chat_template(CHAT, add_generation_prompt=True)["input_ids"]
-        if chat
+        if name == tiny.SMOL
         else tokenizer.encode(TEXT)
     )
-    generation = ours.generate(CHAT if chat else TEXT, temperature=0, max_tokens=64)
+    whole = theirs.generate(torch.tensor([ids]), do_sample=False, max_new_tokens=64)[0].tolist()
+    return ids, whole, tiny.reference_logprobs(theirs, whole, len(tokenizer))[len(ids) - 1 :]
+
+
+def test_ids_greedy_reply_and_logprobs_match(real, ours, their_reply):
+    name, _, tokenizer = real
+    ids, expected, logprobs = their_reply
+    generation = ours.generate(CHAT if name == tiny.SMOL else TEXT, temperature=0, max_tokens=64)
     steps = list(generation)
     assert generation.prompt_ids == ids
-    expected = theirs.generate(torch.tensor([ids]), do_sample=False, max_new_tokens=64)[0].tolist()
     assert len(steps) == 64
     assert [step.id for step in steps] == expected[len(ids) :]
     assert generation.text == tokenizer.decode(
         expected[len(ids) :], clean_up_tokenization_spaces=False
     )
-    logprobs = tiny.reference_logprobs(theirs, expected, len(tokenizer))[len(ids) - 1 :]
     errors = [
         abs(c.logprob - row[c.id])
         for step, row in zip(steps, logprobs, strict=False)
