@@ -23,9 +23,9 @@ from glasschat.engine.footprint import footprint
 from glasschat.weights import converted
 from glasschat.weights.formats.gguf_tensors import Quantised
 from glasschat.weights.tensors import DataFile
-from tests.support import tiny
+lazy from tests.support import tiny  # not for the kernels' tests, which run on Arm without torch
 
-IDS = tiny.random_ids(120)
+IDS = list(range(3, 123))
 ROWS = 53
 COLUMNS = 512
 FASTEST, *SLOWER = runnable_isas()
