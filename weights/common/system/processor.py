@@ -126,7 +126,7 @@ def _linux_efficiency_cpus(cpus: set[int]) -> set[int]:
     if intel_performance_cpus.exists():
         return cpus - set(_cpu_list(intel_performance_cpus.read_text(encoding="ascii")))
     capacities = {cpu: int(_cpu_file(cpu, "cpu_capacity")) for cpu in cpus}
-    # Cores of one kind can differ a little, by their top frequencies.
+    # The slowest, and only if far slower: cores of one kind can differ in their top frequency.
     limit = min(*capacities.values(), EFFICIENCY_CAPACITY * max(capacities.values()))
     return {cpu for cpu, capacity in capacities.items() if capacity <= limit}
 

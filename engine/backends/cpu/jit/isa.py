@@ -196,7 +196,7 @@ ISAS = (
 def _host_features(architecture: str) -> Mapping[str, bool]:
     if architecture == "x86_64":
         return dict(binding.get_host_cpu_features())
-    # LLVM's list for Arm lacks the dot product on most systems.
+    # On Arm, LLVM's list lacks the dot product on Linux, and is empty on macOS.
     return {"dotprod": architecture == "aarch64" and has_arm_dot_product()}
 
 
