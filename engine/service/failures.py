@@ -1,22 +1,19 @@
 """What a person is told when the engine fails, and the log that is kept of it."""
 
 import os
-import sys
 import tempfile
 import time
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
-lazy import platform
-lazy from importlib import metadata
 
+from glasschat.engine import diagnosis
 from glasschat.engine.service.main import FAILED_TO_START, UNHANDLED
 from glasschat.weights.common.paths import own_folder
 from glasschat.weights.common.system.processes import KILLED, forced_ending
 
 LOGS_KEPT = 20
 LOG_BYTES = 64 << 10
-LOGGED_PACKAGES = ("glasschat", "llvmlite", "numpy", "tokenizers", "torch")
 IMPORT_ERRORS = ("ImportError", "ModuleNotFoundError")
 REINSTALL = "the installation may be broken, so install glasschat again"
 
@@ -44,7 +41,7 @@ def log_failure(what: str, requests: str, stacks: str) -> str:
     """Returns a sentence that says where the log is. No argument may hold the user's text."""
     lines = [
         f"time: {time.strftime('%Y-%m-%d %H:%M:%S %z')}",
-        f"versions: {_versions()}",
+        f"versions: {diagnosis.system()}, {diagnosis.versions()}",
         f"request: {requests}",
         f"what happened: {what}",
         "",
@@ -74,15 +71,6 @@ def _folder() -> Path:
 def _logs() -> list[Path]:
     """The newest first."""
     return sorted(_folder().glob("engine-*.log"), reverse=True)
-
-
-def _versions() -> str:
-    system = f"{platform.system()} {platform.release()} {platform.machine()}"
-    versions = [system, f"Python {sys.version.split()[0]}"]
-    for package in LOGGED_PACKAGES:
-        with suppress(metadata.PackageNotFoundError):
-            versions.append(f"{package} {metadata.version(package)}")
-    return ", ".join(versions)
 
 
 def _write_log(content: bytes) -> Path:

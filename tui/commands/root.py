@@ -11,6 +11,7 @@ from click.shell_completion import get_completion_class
 
 from glasschat.tui.commands import (
     bench,
+    doctor,
     encoders,
     generate,
     history,
@@ -121,6 +122,7 @@ for command in (
     models.models,
     history.history,
     train.train,
+    doctor.doctor,
 ):
     glasschat.add_command(command)
 
