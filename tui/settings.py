@@ -109,7 +109,7 @@ class Settings:
         system = self.prompts.get(system, system) if system else system
         return Setup(options, sampling, system, merged.get("raw", False))
 
-    def _headings_for(self, model: str, revision: str | None = None) -> list[str]:
+    def headings_for(self, model: str, revision: str | None = None) -> list[str]:
         """Of every table that names it, the most exact last."""
         names = [model.partition("@")[0], model]
         if revision:
@@ -117,7 +117,7 @@ class Settings:
         return [h for name in filter(None, names) for h in self.models if same_model(h, name)]
 
     def _table_for(self, model: str, flags: Mapping[str, Any]) -> dict[str, Any]:
-        headings = self._headings_for(model, flags.get("revision"))
+        headings = self.headings_for(model, flags.get("revision"))
         return layered(*(self.models[heading] for heading in headings))
 
     def fault(self, key: str, problem: str, table: str = "") -> GlasschatError:
@@ -151,7 +151,7 @@ class Settings:
             read["json_schema"] = _settings_relative(schema)
         return with_preset(read)
 
-    def _read(self, key: str, value: Any) -> None:
+    def read(self, key: str, value: Any) -> None:
         name = key.lower()
         if name in ("model", "theme") and isinstance(value, str):
             setattr(self, name, value)
@@ -160,8 +160,9 @@ class Settings:
         elif name == "models" and isinstance(value, dict):
             self.models = {m: self._read_defaults(table, m) for m, table in value.items()}
         elif name in ("prompts", "keys") and isinstance(value, dict):
-            for entry in (entry for entry, text in value.items() if not isinstance(text, str)):
-                raise self.fault(entry, f"{entry} should be text in quotes.", key)
+            for entry, text in value.items():
+                if not isinstance(text, str):
+                    raise self.fault(entry, f"{entry} should be text in quotes.", key)
             setattr(self, name, value)
         else:
             raise self.fault(
@@ -186,7 +187,7 @@ def _parse(source: str) -> Settings:
         problem = str(error).replace("at end of document", last)
         raise GlasschatError(f"{path} is not valid TOML: {problem}. Correct it.") from error
     for key, value in content.items():
-        settings._read(key, value)
+        settings.read(key, value)
     return settings
 
 
@@ -228,7 +229,7 @@ def save_defaults(settings: Settings, sampling: Mapping[str, Any], model: str) -
         for name, value in values.items():
             if name not in present:
                 defaults[spelled(name)] = _toml_value(value)
-        for heading in set(load_settings()._headings_for(model)):
+        for heading in set(load_settings().headings_for(model)):
             _update_sampling(document[tables["models"]][heading], values)
     saved = load_settings()
     settings.defaults = saved.defaults

@@ -71,15 +71,18 @@ def surprise_level(logprob: float) -> int:
 
 
 def size_label(count: float) -> str:
-    return f"{count / 1e9:.1f} GB" if count >= 1e9 else f"{count / 1e6:.{int(count < 1e7)}f} MB"
+    if count >= 1e9:
+        return f"{count / 1e9:.1f} GB"
+    return f"{count / 1e6:.0f} MB" if count >= 1e7 else f"{count / 1e6:.1f} MB"
 
 
 def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def meter(share: float, width: int) -> str:
-    filled = min(width, max(round(share * width), share > 0))
+    least = 1 if share > 0 else 0
+    filled = min(width, max(round(share * width), least))
     return "▰" * filled + "▱" * (width - filled)
 
 

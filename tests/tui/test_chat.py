@@ -31,7 +31,7 @@ async def test_a_chat_streams_the_engines_reply_with_its_probabilities(folder, m
 async def test_messages_typed_while_loading_are_sent_in_turn_when_ready(folder):
     async with running(folder, wait=False, engine=SuspendedEngine, **WORDY) as app:
         app.burst(*"hi", "enter", *"ho", "enter", "x")
-        await app.sees("sent when the model is ready")
+        await app.sees("esc holds it back")
         await app.sees("Queued ho")
         app.engine.client.resume()
         await app.settle()

@@ -113,8 +113,14 @@ async def test_t5_chats_branches_and_shows_its_three_attentions(with_encoder):
             await app.sees(f": {percent(float(weights[-1, -2]))}")
         await app.press("2", "l")
         await app.sees("layer 2")  # the encoder has one more
+        await app.press("g")
+        await app.answer("2.1")
+        await app.sees("‹layer 2› ‹head 1›")
         await app.press("1")
         await app.sees("There is no layer 2")
+        await app.press("g")
+        await app.answer("2.0")
+        await app.sees("Layers run from 0 to 1")
 
         await app.press("escape", "ctrl+t", "home", "right", "down", "enter", "r")
         assert app.leaf.ids[0] == first[0]
@@ -156,6 +162,10 @@ async def test_the_candidates_follow_the_typing_and_outlast_the_model(with_encod
         await app.press("f3")
         await app.sees("before it and after it")
         await app.press("escape")
+        await app.sees("esc models")
+        await app.press("escape")
+        await app.sees("Filter, or type a Hugging Face id")
+        await app.press("escape")
 
         await choose(with_encoder("roberta"))
         await app.sees(best("roberta", "the dog <mask>"))
@@ -177,3 +187,5 @@ async def test_labels_follow_the_typing(with_encoder):
         await app.type(SOURCE)
         for _, probability in load_encoder(folder).classify(SOURCE):
             await app.sees(percent(probability))
+        app.burst("ctrl+c")
+        await app.until(lambda: app.app.return_code == 130)

@@ -10,9 +10,10 @@ from glasschat.engine.text.thought_split import split_thought
 from glasschat.tui.conversations.tree import Node
 from glasschat.tui.drawing import markdown
 from glasschat.tui.drawing.markdown import MarkdownStream
+from glasschat.tui.drawing.message.parts import Appearance
 from glasschat.tui.drawing.palette import Palette
 from glasschat.tui.markup.lines import code_blocks
-from glasschat.tui.widgets.message_view import Appearance, MessageView
+from glasschat.tui.widgets.message_view import MessageView
 from tests.support.replies import AS_WRITTEN, ORDINARY, replies
 
 LONG = [

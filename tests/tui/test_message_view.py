@@ -16,16 +16,11 @@ from glasschat.engine.steps import Candidate, Step
 from glasschat.tui.conversations.attachments import Attachment, Draft
 from glasschat.tui.conversations.tree import Conversation, Node
 from glasschat.tui.drawing import candidates, plain
+from glasschat.tui.drawing.message.parts import Appearance
 from glasschat.tui.drawing.palette import Palette
 from glasschat.tui.keymap import Keymap
 from glasschat.tui.themes import THEMES, palette_of
-from glasschat.tui.widgets.message_view import (
-    Appearance,
-    BranchTarget,
-    FoldTarget,
-    MessageView,
-    TokenTarget,
-)
+from glasschat.tui.widgets.message_view import BranchTarget, FoldTarget, MessageView, TokenTarget
 from tests.support.replies import replies
 
 

@@ -43,6 +43,17 @@ def box(chat):
     return chat.state.composition.draft.text
 
 
+async def test_a_branch_that_meets_its_token_limit_shows_the_next_candidates(folder):
+    async with screenless(folder, **WORDY) as chat:
+        await send(chat, "hi")
+        await chat.do(chat.session.navigator.go_to, chat.leaf, 0)
+        await chat.do(chat.session.stepper.pick, "zz")
+        assert (chat.leaf.reason, chat.state.at_next) == ("length", True)
+        offered = chat.state.step
+        await chat.do(chat.session.stepper.advance)
+        assert chat.leaf.steps[-1].top == offered.top
+
+
 @pytest.fixture
 def plain(tmp_path):
     return tiny.write(tmp_path / "plain", "gpt2", template=None)
@@ -137,7 +148,7 @@ async def test_recall_outlasts_a_restart_but_not_a_deletion_or_no_save(folder):
         await chat.do(drafter.recall, 1)
         assert box(chat) == "deleted"
         await chat.do(drafter.recall, -1)
-        await chat.do(chat.session.switcher.delete, chat.conversation.id)
+        await chat.do(chat.session.history.delete, chat.conversation.id)
         for _ in range(2):
             await chat.do(drafter.recall, 1)
             assert box(chat) == "kept"

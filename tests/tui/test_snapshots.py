@@ -5,6 +5,7 @@ import re
 import pytest
 from syrupy.extensions.single_file import SingleFileSnapshotExtension, WriteMode
 
+from glasschat.tui.drawing.walk.stops import STOPS
 from tests.support.app import running
 
 SCREENS = {
@@ -43,4 +44,17 @@ async def test_snapshot(snapshot, folder, home, screen, size):
         app.state.speed = None
         app.state.notifier.changed()
         await app.press(*SCREENS[screen])
+        assert await picture_of(app) == snapshot(extension_class=Svg)
+
+
+@pytest.mark.parametrize("size", [(80, 24), (160, 48)], ids=["80x24", "160x48"])
+@pytest.mark.parametrize(
+    "stop", ["the model", "causal mask", "softmax"], ids=["model", "mask", "softmax"]
+)
+async def test_tour_snapshot(snapshot, folder, stop, size):
+    launch = {"tour": "the cat sat on the blue table"}
+    async with running(folder, size, launch, backend="cpu") as app:
+        await app.sees("We follow")
+        app.burst(*["space"] * [each.name for each in STOPS].index(stop))
+        await app.settle()
         assert await picture_of(app) == snapshot(extension_class=Svg)

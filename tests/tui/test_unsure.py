@@ -13,9 +13,10 @@ from glasschat.engine.text.stream import TextStream
 from glasschat.tui.conversations import unsure
 from glasschat.tui.conversations.tree import Node
 from glasschat.tui.conversations.unsure import unsure_words
+from glasschat.tui.drawing.message.parts import Appearance
 from glasschat.tui.drawing.palette import Palette
 from glasschat.tui.drawing.unsure import unsure_rows
-from glasschat.tui.widgets.message_view import Appearance, MessageView, TokenTarget
+from glasschat.tui.widgets.message_view import MessageView, TokenTarget
 from tests.support.replies import replies
 
 RIVALS = (Candidate(7, b" rival", math.log(0.6), 1), Candidate(8, "世".encode(), math.log(0.2), 2))

@@ -198,7 +198,7 @@ async def test_edits_belong_to_their_chat_and_their_model(folder, checkpoints, t
         await app.do(session.model_editor.scale, "1.1=2 1.2=3")
         await app.do(session.model_editor.switch_on, "1.1")
         assert app.engine.info.edits == ModelEdits(scale="1.2=3")
-        await app.do(session.switcher.switch_model, str(checkpoints("qwen3")))
+        await app.do(session.models.switch, str(checkpoints("qwen3")))
         assert ("last model's" in app.text, bool(app.engine.info.edits)) == (True, False)
 
 

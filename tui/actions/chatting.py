@@ -45,7 +45,7 @@ async def history(use: Invocation) -> None:
 
 @handler
 async def models(use: Invocation) -> None:
-    switcher = use.session.switcher
+    switcher = use.session.models
     engine = use.state.engine
     page = ModelsScreen(
         engine.options,
@@ -54,7 +54,7 @@ async def models(use: Invocation) -> None:
         query=use.argument,
         accept=bool(use.argument),
     )
-    await use.open(page, lambda choice: switcher.switch_model(choice.model, choice.server))
+    await use.open(page, lambda choice: switcher.switch(choice.model, choice.server))
 
 
 @handler

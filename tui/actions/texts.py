@@ -1,6 +1,5 @@
 """The actions that move text in and out: clipboard, files and an outside editor."""
 
-from collections.abc import Awaitable, Callable
 from functools import partial
 
 import click
@@ -14,12 +13,9 @@ from glasschat.tui.files import TextFile
 from glasschat.tui.markup.lines import code_blocks
 from glasschat.tui.paths import to_path
 from glasschat.tui.screens.dialogs import Choose
-from glasschat.tui.screens.files import FilePicker
-from glasschat.tui.session.scheduling import Intent
-from glasschat.weights.common.atomic import AlreadyExistsError, write_file
+from glasschat.tui.screens.files import FilePicker, UsePath
+from glasschat.tui.screens.overwriting import OverwriteQuestion, write_or_ask
 from glasschat.weights.common.errors import GlasschatError, UsageError
-
-type Question = Callable[[], Awaitable[None]]
 
 HANDLERS.update(detach=lambda use: use.session.drafter.detach())
 
@@ -27,21 +23,16 @@ HANDLERS.update(detach=lambda use: use.session.drafter.detach())
 async def _with_path(
     use: Invocation,
     heading: str,
-    act: Callable[[str], Awaitable[Question | None]],
+    act: UsePath,
     value: str = "",
     *,
     several: bool = False,
 ) -> None:
     """The path is the command's argument, or else is asked for."""
     if not use.argument:
-        await use.open(FilePicker(heading, act, value, several=several), lambda ask: ask())
+        await use.open(FilePicker(heading, act, value, several=several), use.open)
     elif question := await act(use.argument):
-        await question()
-
-
-def _confirmation(use: Invocation, problem: str, overwrite: Intent) -> Question:
-    page = Choose(problem, ["Cancel", "Overwrite it"])
-    return partial(use.open, page, lambda number: number and overwrite())
+        await use.open(question)
 
 
 @handler
@@ -81,19 +72,12 @@ def outside_editor(use: Invocation) -> None:
 
 @handler
 async def export(use: Invocation) -> None:
-    async def export_to(typed: str) -> Question | None:
+    async def export_to(typed: str) -> OverwriteQuestion | None:
         path = to_path(typed)
         content = exchange.EXPORTERS[exchange.format_for(path)](use.state.conversation)
 
-        def write(*, overwrite: bool = True) -> None:
-            write_file(path, content.encode(), overwrite=overwrite, wait=False)
-            use.state.notifier.say(f"Exported to {path.absolute()}.")
-
-        try:
-            write(overwrite=False)
-        except AlreadyExistsError as error:
-            return _confirmation(use, str(error), write)
-        return None
+        tell = partial(use.state.notifier.say, f"Exported to {path.absolute()}.")
+        return write_or_ask(path, content.encode(), tell)
 
     await _with_path(use, "Export to a .md, .json or .html file", export_to, "chat.md")
 
@@ -113,17 +97,17 @@ async def save_file(use: Invocation) -> None:
             "a file."
         )
 
-    def save(file: TextFile, problem: str) -> Question | None:
+    def save(file: TextFile, problem: str) -> OverwriteQuestion | None:
         write = partial(use.session.switcher.save_file, file)
         if file.changed_on_disk():
-            return _confirmation(use, f"{file.path} {problem}.", write)
+            return OverwriteQuestion(f"{file.path} {problem}.", write)
         write()
         return None
 
-    async def save_as(typed: str) -> Question | None:
+    async def save_as(typed: str) -> OverwriteQuestion | None:
         return save(TextFile(to_path(typed)), "exists already")
 
     if use.argument or state.file is None:
         await _with_path(use, "Save the text as", save_as)
     elif question := save(state.file, "has changed since it was opened"):
-        await question()
+        await use.open(question)

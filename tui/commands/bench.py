@@ -6,7 +6,8 @@ import click
 
 from glasschat.engine.generation.tally import MOST_IN_BATCH
 from glasschat.tui.commands import options
-from glasschat.tui.commands.output import emit, load_plainly, write
+from glasschat.tui.commands.loading import load_plainly
+from glasschat.tui.commands.output import emit, write
 lazy from glasschat.engine.speed import measure_speed
 
 
@@ -43,6 +44,5 @@ def bench(
             threads=model.backend.threads,
         )
     else:
-        write(
-            f"prefill {speed[0]:9,.1f} tokens a second\ndecode  {speed[1]:9,.1f} tokens a second\n"
-        )
+        write(f"prefill {speed.prefill_tokens_per_second:9,.1f} tokens a second\n")
+        write(f"decode  {speed.decode_tokens_per_second:9,.1f} tokens a second\n")

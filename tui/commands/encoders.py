@@ -8,14 +8,8 @@ import click
 
 from glasschat.tui.commands import options
 from glasschat.tui.commands.inputs import read_input
-from glasschat.tui.commands.output import (
-    announce,
-    candidate_json,
-    emit,
-    progress,
-    show,
-    terminal_canvas,
-)
+from glasschat.tui.commands.loading import announce
+from glasschat.tui.commands.output import candidate_json, emit, progress, show, terminal_canvas
 from glasschat.weights.common.errors import UsageError
 lazy from glasschat.engine.encoders.api import EncoderModel
 lazy from glasschat.engine.encoders.results import Verdict

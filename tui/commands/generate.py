@@ -215,7 +215,8 @@ def _answer(request: _Request, store: Store | None, count: int | None, *, as_jso
 def _write_one(
     generation: Generation, request: _Request, store: Store | None, *, as_json: bool
 ) -> None:
-    info, conversation = request.model.info, request.conversation
+    info = request.model.info
+    conversation = request.conversation
     printer = ReplyPrinter(generation, info, request.conversation_id, as_json=as_json)
     recording = None
     if store and conversation:
@@ -231,7 +232,8 @@ def _write_one(
 def _write_many(
     batch: Batch, count: int, request: _Request, store: Store | None, *, as_json: bool
 ) -> None:
-    info, conversation = request.model.info, request.conversation
+    info = request.model.info
+    conversation = request.conversation
     printer = SamplesPrinter(batch, count, info, request.conversation_id, as_json=as_json)
     try:
         printer.run()

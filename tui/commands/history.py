@@ -40,7 +40,7 @@ def _print_summaries(query: str, limit: int, *, as_json: bool) -> None:
                 excerpt=summary.excerpt,
             )
         else:
-            excerpt = f"  … {one_line(summary.excerpt)}" * bool(summary.excerpt)
+            excerpt = f"  … {one_line(summary.excerpt)}" if summary.excerpt else ""
             write(
                 f"{summary.id[:8]}  {when_label(summary.updated)} {summary.messages:>5}  "
                 f"{one_line(summary.label)}{excerpt}\n"

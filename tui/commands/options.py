@@ -43,7 +43,7 @@ def _sampling_option(name: str) -> Callable[[Any], Any]:
         details = {"type": click.Path(allow_dash=True, readable=False), "metavar": "FILE|JSON"}
     return click.option(
         f"--{spelled(name)}",
-        help=setting.help + " Repeatable." * (setting.kind is tuple),
+        help=f"{setting.help} Repeatable." if setting.kind is tuple else setting.help,
         **details,
     )
 

@@ -5,51 +5,47 @@ import math
 import shutil
 import sys
 import time
-from collections.abc import Collection, Iterable
-from dataclasses import replace
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 lazy from rich.console import Console
 lazy from rich.text import Text
 
-from glasschat.engine.edits import UNEDITED, ModelEdits
-from glasschat.engine.kinds import DECODERS
-from glasschat.engine.options import ModelInfo
-from glasschat.engine.steps import Candidate, Prompt
+from glasschat.engine.steps import Candidate
 from glasschat.engine.text.notices import control_token_notice
-from glasschat.tui.settings import Setup
 from glasschat.tui.text import progress_label, safe
 from glasschat.weights.common.atomic import AlreadyExistsError, is_stream
 from glasschat.weights.common.progress import Progress
-from glasschat.weights.spec import Kind
-lazy from glasschat.engine.api import Model
-lazy from glasschat.engine.encoders.api import EncoderModel
-lazy from glasschat.engine.loader import as_decoder, load_any
 lazy from glasschat.tui.drawing.canvas import Canvas
 lazy from glasschat.tui.drawing.palette import Palette, shows_shades
 
 QUIET_SECONDS = 0.4  # work that is over sooner needs no progress line
+REDRAW_SECONDS = 0.1
+SLOW_TASKS = ("Compiling", "Converting", "Downloading", "Learning")  # named at once
 
 
 class ProgressLine:
     """One line that rewrites itself on a terminal. Elsewhere, each slow task is named once."""
 
     def __init__(self) -> None:
-        self._task, self._shown, self._due = "", False, 0.0
+        self._task = ""
+        self._shown = False
+        self._due = 0.0
 
     def __call__(self, progress: Progress) -> None:
         now = time.monotonic()
         if progress.task != self._task:
             self.clear()
-            slow = progress.task.startswith(("Compiling", "Converting", "Downloading", "Learning"))
-            self._task, self._due = progress.task, now + (0 if slow else QUIET_SECONDS)
+            self._task = progress.task
+            self._due = now if progress.task.startswith(SLOW_TASKS) else now + QUIET_SECONDS
         if now < self._due:
             return
         if sys.stderr.isatty():
             line = progress_label(progress)[: terminal_width() - 1]
             print(f"\r{line}\x1b[K", end="", file=sys.stderr, flush=True)
-            self._shown, self._due = True, now + 0.1
+            self._shown = True
+            self._due = now + REDRAW_SECONDS
         else:
             print(f"{safe(progress.task)}…", file=sys.stderr, flush=True)
             self._due = math.inf
@@ -113,26 +109,3 @@ def refuse_existing(path: Path, *, force: bool) -> None:
     """Before slow work, whose result could not be saved."""
     if not force and path.exists() and not is_stream(path):
         raise AlreadyExistsError(f"{path} exists already. Give --force to overwrite it.")
-
-
-def announce(info: ModelInfo, prompt: Prompt) -> None:
-    notice(info.label)
-    for message in info.notices:
-        notice(message)
-    if isinstance(prompt, str):
-        note_control_tokens(prompt, info.controls)
-
-
-def load_for_reading(
-    setup: Setup, prompt: Prompt, edits: ModelEdits, kinds: Collection[Kind]
-) -> Model | EncoderModel:
-    """For commands that only read `prompt`, and so need no draft model."""
-    model = load_any(replace(setup.options, draft="off"), progress, kinds)
-    if edits:
-        model = as_decoder(model).with_edits(edits, progress)
-    announce(model.info, prompt)
-    return model
-
-
-def load_plainly(setup: Setup, prompt: Prompt = "", edits: ModelEdits = UNEDITED) -> Model:
-    return as_decoder(load_for_reading(setup, prompt, edits, DECODERS))

@@ -1,20 +1,20 @@
 """`glasschat tokenize` and `glasschat score`"""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 import click
 lazy from rich.text import Text
 
-from glasschat.engine.steps import perplexity
+from glasschat.engine.steps import Step, perplexity
 from glasschat.tui.commands import options
 from glasschat.tui.commands.inputs import read_input, read_text_or_chat
+from glasschat.tui.commands.loading import load_plainly
 from glasschat.tui.commands.output import (
     candidate_json,
     emit,
-    load_plainly,
     note_control_tokens,
     notice,
     progress,
@@ -37,7 +37,8 @@ lazy from glasschat.weights.checkpoint import open_text
 @options.model_options
 def tokenize(text: str | None, file: Sequence[Path], as_json: bool, **flags: Any) -> None:
     """Show the tokens of TEXT."""
-    wanted, text = options.setup_from(flags).options, read_input(text, file)
+    wanted = options.setup_from(flags).options
+    text = read_input(text, file)
     setup = open_text(
         wanted.model_to_open(progress),
         adapter=wanted.adapter,
@@ -77,9 +78,10 @@ def score(
     **flags: Any,
 ) -> None:
     """Show how probable each token of TEXT was."""
-    setup, prompt = options.setup_from(flags), read_text_or_chat(text, file, messages)
+    setup = options.setup_from(flags)
+    prompt = read_text_or_chat(text, file, messages)
     model = load_plainly(setup, prompt, edits_from(options.given(flags)))
-    ids, total = model.text_ids(prompt), 0.0
+    ids = model.text_ids(prompt)
     if len(ids) < 2:
         raise UsageError(
             "The text is one token, and the first has no probability. Give a longer text."
@@ -88,28 +90,37 @@ def score(
         notice(
             f"Its {len(ids):,} tokens are read in overlapping windows of {model.info.context:,}."
         )
-    palette, colouring = Palette(), COLOURINGS[0]
-    flow = TokenFlow(terminal_width(), [flowing_label(model.tokenizer.piece(ids[0]))])
-    styles, shown = [palette.muted], 0
-    for step in model.score(ids, top if as_json else 0):
-        total += step.logprob
-        if as_json:
-            emit(
-                type="token",
-                **candidate_json(step.chosen),
-                rank=step.rank,
-                top=[candidate_json(c) for c in step.top],
-            )
-            continue
+    if as_json:
+        _emit_scores(model.score(ids, top))
+    else:
+        _show_scores(model.tokenizer.piece(ids[0]), model.score(ids, 0))
+
+
+def _emit_scores(steps: Iterable[Step]) -> None:
+    logprobs = []
+    for step in steps:
+        logprobs.append(step.logprob)
+        top = [candidate_json(candidate) for candidate in step.top]
+        emit(type="token", **candidate_json(step.chosen), rank=step.rank, top=top)
+    emit(type="end", perplexity=perplexity(sum(logprobs), len(logprobs)))
+
+
+def _show_scores(first_piece: bytes, steps: Iterable[Step]) -> None:
+    """Each line is printed as soon as it is full."""
+    palette = Palette()
+    colouring = COLOURINGS[0]
+    flow = TokenFlow(terminal_width(), [flowing_label(first_piece)])
+    styles = [palette.muted]
+    logprobs = []
+    shown = 0
+    for step in steps:
+        logprobs.append(step.logprob)
         flow.extend([flowing_label(step.chosen.piece)])
         styles.append(colouring.style(step, palette))
         if shown < len(flow) - 1:
             show(flow.line(row, styles.__getitem__) for row in range(shown, len(flow) - 1))
             shown = len(flow) - 1
-    result = perplexity(total, len(ids) - 1)
-    if as_json:
-        emit(type="end", perplexity=result)
-    else:
-        key = legend("model probability", colouring.legend, palette.surprise, palette)
-        summary = Text(f"perplexity {result:.2f} over {plural(len(ids) - 1, 'token')}")
-        show([flow.line(shown, styles.__getitem__), Text(), key, summary])
+    count = len(logprobs)
+    key = legend("model probability", colouring.legend, palette.surprise, palette)
+    summary = f"perplexity {perplexity(sum(logprobs), count):.2f} over {plural(count, 'token')}"
+    show([flow.line(shown, styles.__getitem__), Text(), key, Text(summary)])

@@ -10,7 +10,8 @@ import click
 from glasschat.engine.edits import ModelEdits
 from glasschat.tui.commands import options
 from glasschat.tui.commands.inputs import read_source
-from glasschat.tui.commands.output import emit, load_plainly, notice, progress, refuse_existing
+from glasschat.tui.commands.loading import load_plainly
+from glasschat.tui.commands.output import emit, notice, progress, refuse_existing
 from glasschat.weights.common.errors import UsageError
 
 

@@ -22,7 +22,7 @@ class Summary(NamedTuple):
     hit: str = ""  # the id of the message that a search matched
 
 
-def _words(query: str) -> list[str]:
+def query_words(query: str) -> list[str]:
     return re.findall(r"[^\W_]+", query)[:MOST_WORDS]
 
 
@@ -56,7 +56,7 @@ def update_index(db: sqlite3.Connection) -> None:
 
 def find(db: sqlite3.Connection, query: str, limit: int) -> list[Summary]:
     query = query.encode(errors="replace").decode().strip()
-    words = _words(query)
+    words = query_words(query)
     hits = _hits(db, words, limit) if words else {}
     rows = db.execute(
         """SELECT id, label, updated, (SELECT count(*) FROM messages WHERE conversation = c.id)
@@ -108,7 +108,7 @@ def find_in_memory(conversation: Conversation, query: str) -> Summary | None:
     """For one that could not be saved, and so is in no index."""
     nodes = list(conversation.walk())
     summary = Summary(conversation.id, conversation.label, conversation.updated, len(nodes))
-    words = _words(query)
+    words = query_words(query)
     texts = [("", conversation.document), *((n.id, n.text + n.rest) for n in reversed(nodes))]
     for hit, text in texts if words else ():
         folded = text.casefold()

@@ -19,8 +19,6 @@ from glasschat.tui.conversations.search import Summary
 from glasschat.tui.conversations.tree import Conversation
 from glasschat.weights.common.errors import UsageError
 
-__all__ = ["Store", "Summary"]
-
 
 class Store:
     """The stored conversations, for one thread at a time.

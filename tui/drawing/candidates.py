@@ -11,7 +11,8 @@ from rich.style import Style
 from rich.text import Text
 
 from glasschat.engine.steps import Candidate, Step
-from glasschat.tui.drawing.charts import bar, wrapped
+from glasschat.tui.drawing.charts import bar
+from glasschat.tui.drawing.layout import wrapped
 from glasschat.tui.drawing.palette import BOLD, Palette
 from glasschat.tui.drawing.tokens import TokenFlow
 from glasschat.tui.text import one_line, percent, token_label

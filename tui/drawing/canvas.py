@@ -7,7 +7,7 @@ from typing import NamedTuple
 from rich.style import Style
 from rich.text import Text
 
-from glasschat.tui.drawing.charts import wrapped
+from glasschat.tui.drawing.layout import wrapped
 from glasschat.tui.drawing.palette import BOLD, Palette
 
 PROSE_WIDTH = 88

@@ -10,8 +10,10 @@ from rich.style import Style
 from rich.text import Text
 
 from glasschat.tui.drawing.canvas import Canvas, selects
-from glasschat.tui.drawing.charts import spread, tick_labels
+from glasschat.tui.drawing.charts import tick_labels
+from glasschat.tui.drawing.graphs import largest_by_size
 from glasschat.tui.drawing.heat import Scale, cell_legend, heat_glyph, heat_style
+from glasschat.tui.drawing.layout import spread
 from glasschat.tui.drawing.palette import BOLD, CURSOR
 
 type Cell = tuple[int, int]  # a row and a column
@@ -45,14 +47,15 @@ class HeatMap:
     word: Callable[[int, int], str] | None = None  # written in every cell, cut if need be
     narrowest_cell: int = 1
 
-    def strongest(self) -> Cell | None:
-        sizes = {
-            (row, column): abs(value)
+    def strongest(self, count: int) -> list[Cell]:
+        """The cells furthest from zero, from the highest value to the lowest."""
+        known = {
+            (row, column): value
             for row, values in enumerate(self.values)
             for column, value in enumerate(values)
             if not math.isnan(value)
         }
-        return max(sizes, key=sizes.__getitem__, default=None)
+        return largest_by_size(known, count)
 
 
 def _in_view(count: int, room: int, cursor: int | None) -> range:
@@ -216,12 +219,13 @@ class _Drawing:
         return line
 
     def _footer(self) -> list[Text]:
-        heat, canvas = self._heat, self._canvas
+        heat = self._heat
+        canvas = self._canvas
         readout = Text()
         if heat.cursor:
             readout.append(heat.readout(*heat.cursor), BOLD)
-        elif strongest := heat.strongest():
-            readout.append("Strongest: ", self._palette.muted).append(heat.readout(*strongest))
+        elif strongest := heat.strongest(1):
+            readout.append("Strongest: ", self._palette.muted).append(heat.readout(*strongest[0]))
         sides = {"rows": (heat.rows, self._rows), "columns": (heat.columns, self._columns)}
         for name, (axis, shown) in sides.items():
             if len(shown) < len(axis.labels):

@@ -76,12 +76,14 @@ class Palette:
 
     @cached_property
     def surprise(self) -> tuple[Style, ...]:
-        dark, light = ("#4a4226", "#7a4d1e", "#a03a30"), ("#faeeb8", "#fbcd90", "#f59c8c")
+        dark = ("#4a4226", "#7a4d1e", "#a03a30")
+        light = ("#faeeb8", "#fbcd90", "#f59c8c")
         return self._scale(dark if self.dark else light)
 
     @cached_property
     def weight(self) -> tuple[Style, ...]:
-        dark, light = ("#22384c", "#25587e", "#2a7ab8"), ("#dcecf8", "#aed4f2", "#74b4e8")
+        dark = ("#22384c", "#25587e", "#2a7ab8")
+        light = ("#dcecf8", "#aed4f2", "#74b4e8")
         return self._scale(dark if self.dark else light)
 
     def _scale(self, backgrounds: tuple[str, ...]) -> tuple[Style, ...]:
@@ -92,4 +94,5 @@ class Palette:
         return (Style(), *(Style(color=ink, bgcolor=shade, **mark) for shade, mark in shades))  # type: ignore[arg-type]
 
 
-BOLD, CURSOR = Style(bold=True), Style(reverse=True, bold=True)
+BOLD = Style(bold=True)
+CURSOR = Style(reverse=True, bold=True)

@@ -27,7 +27,8 @@ def styled(text: str, palette: Palette, base: Style = PLAIN, marks: Marks = ()) 
     edges = {0, len(text)}
     signs = set[int]()
     for span in spans:
-        start, stop = span.start + span.signs, span.stop - span.signs
+        start = span.start + span.signs
+        stop = span.stop - span.signs
         added = _style(span.kind, palette)
         styles[start:stop] = [style + added for style in styles[start:stop]]
         edges |= {span.start, start, stop, span.stop}

@@ -12,8 +12,9 @@ from glasschat.tui.drawing.candidates import (
     visible_candidates,
 )
 from glasschat.tui.drawing.canvas import Canvas
-from glasschat.tui.drawing.charts import bar, ruler, spread, tick_labels
+from glasschat.tui.drawing.charts import bar, ruler, tick_labels
 from glasschat.tui.drawing.graphs import leftward_bar, percent_tick, round_up
+from glasschat.tui.drawing.layout import spread
 from glasschat.tui.drawing.palette import BOLD
 from glasschat.tui.text import one_line, percent, quoted_token, token_label
 

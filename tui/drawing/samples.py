@@ -9,7 +9,8 @@ from rich.text import Text
 from glasschat.engine.generation.tally import Answer, Stretch, fork_tree
 from glasschat.engine.steps import Step
 from glasschat.tui.drawing.canvas import Canvas
-from glasschat.tui.drawing.charts import bar, wrapped
+from glasschat.tui.drawing.charts import bar
+from glasschat.tui.drawing.layout import wrapped
 from glasschat.tui.drawing.palette import BOLD
 from glasschat.tui.drawing.tokens import flowing_label
 from glasschat.tui.text import one_line, percent, safe, token_label

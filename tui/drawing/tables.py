@@ -27,7 +27,8 @@ def _column_widths(rows: Sequence[list[Row]], width: int) -> list[int] | None:
     room = width - GAP * (len(rows[0]) - 1)
     if room < len(rows[0]):
         return None
-    wanted, widths = [], []
+    wanted = []
+    widths = []
     for column in zip_longest(*rows, fillvalue=Row()):
         texts = [_text(cell) for cell in column]
         longest_word = max(widest(word) for text in texts for word in text.split(" "))

@@ -10,8 +10,9 @@ from rich.text import Text
 
 from glasschat.engine.training.reports import Baseline, Checkup, Showcase, TokenOdds, Update
 from glasschat.tui.drawing.canvas import Canvas
-from glasschat.tui.drawing.charts import bar, shortened, side_by_side, sparkline, spread, wrapped
+from glasschat.tui.drawing.charts import bar, sparkline
 from glasschat.tui.drawing.graphs import column_chart, round_up
+from glasschat.tui.drawing.layout import shortened, side_by_side, spread, wrapped
 from glasschat.tui.drawing.loss_chart import HELD_OUT_MARK, TRAINING_MARK, Point, loss_chart
 from glasschat.tui.drawing.palette import BOLD
 from glasschat.tui.text import meter, one_line, percent, quoted_token, token_label

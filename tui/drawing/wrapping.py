@@ -35,19 +35,22 @@ def row_ranges(text: str, width: int, hang: int = 0) -> Iterator[tuple[int, int]
     start = max(0, indent - deepest_indent(width))
     column = indent - start
     for match in _WORD.finditer(text, indent):
-        gap, size = len(match[1]), widest(match[2])
+        gap = len(match[1])
+        size = widest(match[2])
         if column + gap + size <= width:
             column += gap + size
             continue
         column += gap
         if gap and (size <= width - hang or column + NARROWEST > width):
             yield start, match.start()
-            start, column = match.start(2), hang
+            start = match.start(2)
+            column = hang
         for at in range(*match.span(2)):
             cells = _size(text[at])
             if column + cells > width and at > start:
                 yield start, at
-                start, column = at, hang
+                start = at
+                column = hang
             column += cells
     yield start, len(text)
 

@@ -139,7 +139,8 @@ def _code_lines(opening: Line, code: str) -> list[str]:
 def inert(text: str) -> str:
     lines: list[str] = []
     for block in read_blocks(_clean(text)):
-        first, code = block[0], code_of(block)
+        first = block[0]
+        code = code_of(block)
         if first.blanks:
             lines.append("")
         lines += [_prose(first)] if code is None else _code_lines(first, code.removesuffix("\n"))

@@ -186,7 +186,8 @@ class LineReader:
         match = _HEADING.fullmatch(text)
         if match is None or text.rstrip().endswith(" " + match[1]):  # a banner in code
             return None
-        level, title = len(match[1]), match[2]
+        level = len(match[1])
+        title = match[2]
         if level == 1 and title[0].islower():  # a comment, or “# of items”
             return None
         may_be_comment = level == 1 and not stands_alone

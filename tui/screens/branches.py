@@ -14,8 +14,8 @@ from textual.widgets import OptionList, Static
 from glasschat.engine.prefixes import common_prefix
 from glasschat.engine.steps import Step
 from glasschat.tui.conversations.tree import Node
-from glasschat.tui.drawing.charts import side_by_side, wrapped
 from glasschat.tui.drawing.key_hints import KeyHint
+from glasschat.tui.drawing.layout import side_by_side, wrapped
 from glasschat.tui.drawing.palette import BOLD, Palette
 from glasschat.tui.drawing.tokens import COLOURINGS, TokenFlow, legend, step_label
 from glasschat.tui.screens.dialogs import MOVE, Page, Reader, option_list

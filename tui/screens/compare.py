@@ -13,11 +13,11 @@ from glasschat.engine.service.requests import Compare, Place
 from glasschat.tui.drawing.internals.shift import shift_charts
 from glasschat.tui.drawing.key_hints import KeyHint
 from glasschat.tui.screens.dialogs import Page
-from glasschat.tui.screens.inspector.widgets import FigureView
 from glasschat.tui.session.composition import LONGEST_INLINE
 from glasschat.tui.session.engine import EngineConnection
 from glasschat.tui.text import safe
 from glasschat.tui.widgets.editors import Editor
+from glasschat.tui.widgets.figure import FigureView
 
 TYPING_PAUSE = 0.25
 
@@ -62,7 +62,7 @@ class CompareScreen(Page[None]):
         self.on_text_area_changed()
 
     def action_scroll(self, pages: int) -> None:
-        self._result.scroll_relative(y=pages * self._result.size.height, animate=False)
+        self._result.scroll_by_page(pages)
 
     def on_text_area_changed(self) -> None:
         async def compare() -> None:

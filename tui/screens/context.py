@@ -12,7 +12,7 @@ from textual.containers import Horizontal
 from glasschat.engine.service.requests import Place, Score
 from glasschat.engine.steps import Step, Token
 from glasschat.tui.drawing import candidates
-from glasschat.tui.drawing.charts import wrapped
+from glasschat.tui.drawing.layout import wrapped
 from glasschat.tui.drawing.palette import BOLD, CURSOR, Palette
 from glasschat.tui.drawing.tokens import COLOURINGS, flowing_label, legend
 from glasschat.tui.screens.dialogs import Page

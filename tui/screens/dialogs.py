@@ -43,6 +43,7 @@ class Page[T](ModalScreen[T | None]):
     CSS_PATH = Path(__file__).with_name("pages.tcss")  # read when the first page opens
     BINDINGS: ClassVar[list[BindingType]] = [Binding("escape,ctrl+c", "close", show=False)]
     HINTS: ClassVar[Sequence[KeyHint]] = ()
+    ESCAPE_HINT: ClassVar[str] = "back"
 
     def __init__(self, heading: str, detail: str = "", *, small: bool = False) -> None:
         super().__init__(classes="page small" if small else "page")
@@ -62,7 +63,7 @@ class Page[T](ModalScreen[T | None]):
             with Vertical(classes="content"):
                 yield from self.content()
                 yield self._notice
-            yield PageKeys(self._hints)
+            yield PageKeys(self._hints, self.ESCAPE_HINT)
 
     def _hints(self) -> list[KeyHint]:
         hints = list(self.HINTS)
@@ -164,7 +165,10 @@ class Choose(Page[int]):
 
     @on(OptionList.OptionSelected)
     def _answer(self, event: OptionList.OptionSelected) -> None:
-        self.finish(event.option_index)
+        self.chosen(event.option_index)
+
+    def chosen(self, number: int) -> None:
+        self.finish(number)
 
 
 class Picker[T](Page[T]):

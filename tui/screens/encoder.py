@@ -15,13 +15,13 @@ from glasschat.tui.drawing.verdict import verdict_lines
 from glasschat.tui.keymap import ACTIONS
 from glasschat.tui.screens.dialogs import Page
 from glasschat.tui.screens.inspector.screen import InspectorScreen
-from glasschat.tui.screens.inspector.widgets import FigureView
 from glasschat.tui.session.inspection import Passage
 from glasschat.tui.session.notices import Notice
 from glasschat.tui.session.state import State
 from glasschat.tui.text import safe
 from glasschat.tui.widgets.bindings import binding
 from glasschat.tui.widgets.editors import Editor
+from glasschat.tui.widgets.figure import FigureView
 from glasschat.tui.widgets.messages import Perform
 from glasschat.weights.common.errors import GlasschatError
 from glasschat.weights.encoders.spec import EncoderSpec, MaskHead
@@ -41,10 +41,12 @@ class EncoderScreen(Page[None]):
     """An encoder cannot chat, so this stays open until another model takes its place."""
 
     AUTO_FOCUS = "Editor"
+    ESCAPE_HINT = "models"
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("tab", "mask", "mask"),
         Binding(ACTIONS["inspector"].keys, "inspect", show=False, priority=True, id="inspector"),
         binding(ACTIONS["models"]),
+        Binding("ctrl+c", "app.perform('interrupt')", show=False),
         Binding("pagedown", "scroll(1)", show=False, priority=True),
         Binding("pageup", "scroll(-1)", show=False, priority=True),
     ]
@@ -64,7 +66,7 @@ class EncoderScreen(Page[None]):
         self._editor = Editor(text=text)
         self._hint = Static(markup=False, classes="hint")
         self._figure = FigureView()
-        named = {"inspector": "inspect", "models": "models", "quit": "quit"}
+        named = {"inspector": "inspect", "quit": "quit"}
         keys = {label: state.keymap.keys(action) for action, label in named.items()}
         self._own_hints = [KeyHint(short_key(k[0]), label, k[0]) for label, k in keys.items() if k]
 
@@ -129,7 +131,7 @@ class EncoderScreen(Page[None]):
         )
 
     def action_scroll(self, pages: int) -> None:
-        self._figure.scroll_relative(y=pages * self._figure.size.height, animate=False)
+        self._figure.scroll_by_page(pages)
 
     def action_inspect(self) -> None:
         async def inspect() -> None:

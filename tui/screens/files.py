@@ -10,8 +10,10 @@ from textual.binding import Binding, BindingType
 from glasschat.engine.prefixes import common_prefix
 from glasschat.tui import paths
 from glasschat.tui.screens.dialogs import Picker
-from glasschat.tui.session.scheduling import Intent
+from glasschat.tui.screens.overwriting import OverwriteQuestion
 from glasschat.tui.text import one_line, size_label
+
+type UsePath = Callable[[str], Awaitable[OverwriteQuestion | None]]
 
 
 def _common_start(texts: list[str]) -> str:
@@ -27,7 +29,7 @@ def _file_size(size: int) -> str:
     return f"{size / 1000:.0f} kB" if size < 999_500 else size_label(size)
 
 
-class FilePicker(Picker[Intent]):
+class FilePicker(Picker[OverwriteQuestion]):
     """It stays open, with what was typed, for as long as `use` fails.
 
     It closes with whatever `use` returns: a question that is still to be asked, or None.
@@ -38,7 +40,7 @@ class FilePicker(Picker[Intent]):
     def __init__(
         self,
         heading: str,
-        use: Callable[[str], Awaitable[Intent | None]],
+        use: UsePath,
         value: str = "",
         *,
         several: bool = False,

@@ -2,7 +2,7 @@
 
 from rich.text import Text
 
-from glasschat.tui.drawing.charts import side_by_side, wrapped
+from glasschat.tui.drawing.layout import side_by_side, wrapped
 from glasschat.tui.drawing.palette import BOLD, Palette
 from glasschat.tui.keymap import TASKS, Keymap
 

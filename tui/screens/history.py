@@ -1,20 +1,18 @@
 """Stored conversations: search, open, rename, and delete with undo."""
 
-import re
 from typing import ClassVar, NamedTuple
 
 from rich.style import Style
 from rich.text import Text
 from textual.binding import Binding, BindingType
 
-from glasschat.tui.conversations.store import Summary
+from glasschat.tui.conversations.search import Summary, query_words
 from glasschat.tui.conversations.tree import Conversation
-from glasschat.tui.drawing.charts import spread
+from glasschat.tui.drawing.layout import spread
 from glasschat.tui.screens.dialogs import Ask, Picker
 from glasschat.tui.session.session import Session
 from glasschat.tui.text import one_line, when_label
 
-WORD = r"[^\W_]+"
 UNDERLINE = Style(underline=True)
 DATE_WIDTH = 18
 NARROWEST_WITH_DATES = 50
@@ -62,7 +60,7 @@ class HistoryScreen(Picker[Found]):
         if not summary.excerpt:
             return row
         excerpt = Text.assemble((f"    {one_line(summary.excerpt)}", palette.muted))
-        if words := re.findall(WORD, self.field.value):
+        if words := query_words(self.field.value):
             excerpt.highlight_words(words, palette.accent + UNDERLINE, case_sensitive=False)
         return Text.assemble(row, "\n", excerpt)
 
@@ -78,9 +76,9 @@ class HistoryScreen(Picker[Found]):
 
     def chosen(self, number: int | None) -> None:
         if number is not None:
-            word = re.search(WORD, self.field.value)
+            words = query_words(self.field.value)
             summary = self._found[number]
-            self.finish(Found(summary.id, summary.hit, word[0] if word else ""))
+            self.finish(Found(summary.id, summary.hit, words[0] if words else ""))
 
     def action_rename(self) -> None:
         if (number := self.choices.highlighted) is None:
@@ -88,7 +86,7 @@ class HistoryScreen(Picker[Found]):
         summary = self._found[number]
 
         async def rename(title: str) -> None:
-            await self._session.switcher.rename(summary.id, title)
+            await self._session.history.rename(summary.id, title)
             await self._list(number)
 
         self.ask(Ask("New title", summary.label), rename)
@@ -97,7 +95,7 @@ class HistoryScreen(Picker[Found]):
         async def delete() -> None:
             if (number := self.choices.highlighted) is not None:
                 summary = self._found[number]
-                self._deleted.append(await self._session.switcher.delete(summary.id))
+                self._deleted.append(await self._session.history.delete(summary.id))
                 await self._list(number)
                 self.say(
                     f"Deleted “{one_line(summary.label)}”. ctrl+z brings it back while this page "
@@ -109,7 +107,7 @@ class HistoryScreen(Picker[Found]):
     def action_undo(self) -> None:
         async def undo() -> None:
             if self._deleted:
-                self._session.switcher.restore(self._deleted.pop())
+                self._session.history.restore(self._deleted.pop())
                 await self._list(self.choices.highlighted or 0)
 
         self.in_order(undo)

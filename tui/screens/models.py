@@ -170,10 +170,9 @@ class ModelsScreen(Picker[Choice]):
 
     def _draw(self) -> None:
         query = self._shown_query = self._query
-        width = self.choices.size.width - 1  # for the scrollbar
         models = [entry.model for entry in self._entries]
         labels = [entry.label for entry in self._entries]
-        heading, *table = model_table(models, labels, self._free, width, self.palette)
+        heading, *table = model_table(models, labels, self._free, self.row_width, self.palette)
         numbers = [number for number, entry in enumerate(self._entries) if entry.matches(query)]
         self._shown = [self._entries[number] for number in numbers]
         rows = [table[number] for number in numbers]

@@ -9,10 +9,9 @@ from rich.text import Text
 from glasschat.tui.drawing.canvas import Canvas
 from glasschat.tui.drawing.picture import check_picture_name, to_svg
 from glasschat.tui.paths import to_path
-from glasschat.tui.screens.dialogs import Choose, Page
+from glasschat.tui.screens.dialogs import Page
 from glasschat.tui.screens.files import FilePicker
-from glasschat.tui.session.scheduling import Intent
-from glasschat.weights.common.atomic import AlreadyExistsError, write_file
+from glasschat.tui.screens.overwriting import OverwriteQuestion, write_or_ask
 
 
 def export_picture(
@@ -22,25 +21,14 @@ def export_picture(
     width, height = page.size
     canvas = Canvas(width, max(1, height - 2), replace(page.palette, colour=True))
 
-    async def export_to(typed: str) -> Intent | None:
+    async def export_to(typed: str) -> OverwriteQuestion | None:
         path = to_path(typed)
         check_picture_name(path)
         picture = to_svg(draw(canvas), canvas, title)
+        return write_or_ask(path, picture, lambda: page.say(f"Saved {path.absolute()}."))
 
-        async def write(*, overwrite: bool) -> None:
-            write_file(path, picture, overwrite=overwrite, wait=False)
-            page.say(f"Saved {path.absolute()}.")
+    def ask(question: OverwriteQuestion | None) -> None:
+        if question:
+            page.app.push_screen(question)
 
-        async def confirmed(choice: int) -> None:
-            if choice:
-                await write(overwrite=True)
-
-        try:
-            await write(overwrite=False)
-        except AlreadyExistsError as error:
-            question = Choose(str(error), ["Cancel", "Overwrite it"])
-            return lambda: page.ask(question, confirmed)
-        return None
-
-    picker = FilePicker("Save a picture of this view", export_to, f"{name}.svg")
-    page.app.push_screen(picker, lambda ask: ask and ask())
+    page.app.push_screen(FilePicker("Save a picture of this view", export_to, f"{name}.svg"), ask)

@@ -16,8 +16,8 @@ from glasschat.engine.sampling.settings import PRESETS, SETTINGS, SettingError, 
 from glasschat.tui.drawing.sampler_effect import sampler_effect
 from glasschat.tui.sampling_text import to_text
 from glasschat.tui.screens.dialogs import Choose, Page, show_notice
-from glasschat.tui.screens.inspector.widgets import FigureView
 from glasschat.tui.session.session import Session
+from glasschat.tui.widgets.figure import FigureView
 from glasschat.weights.common.errors import GlasschatError
 
 PARAMETER_OF = {

@@ -53,8 +53,9 @@ class ModelEditor:
         """With no parts, every edit goes."""
         edits = self.editable().edits
         named = ModelEdits(off=(parts,)).factors
-        for part in named.keys() - edits.factors.keys():
-            raise UsageError(f"{part} is not edited. {self._state.keymap['edits']} shows what is.")
+        if unedited := [part for part in named if part not in edits.factors]:
+            key = self._state.keymap["edits"]
+            raise UsageError(f"{unedited[0]} is not edited. {key} shows what is.")
         kept = {str(part): factor for part, factor in edits.factors.items() if part not in named}
         await self.apply(edits.with_changes({"off": (), "scale": kept}) if named else UNEDITED)
 

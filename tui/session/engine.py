@@ -35,6 +35,11 @@ class EngineConnection:
         return self._loading is not None
 
     @property
+    def has_encoder(self) -> bool:
+        """Whether the loaded model only reads, and so can hold no conversation."""
+        return self.info is not None and self.info.kind == "encoder"
+
+    @property
     def remedy(self) -> str:
         keymap = self._keymap
         return f"{keymap['regenerate']} tries again; {keymap['models']} chooses a model."

@@ -35,7 +35,8 @@ async def passage_at_cursor(state: State, replies: ReplyWriter, navigator: Navig
         steps = state.steps_of(node)
         seen = steps[state.index].context_tokens if steps and not node.ids else len(tokens)
         passage = Passage(tokens, max(0, seen - 1), {})
-    step, candidate = state.step, state.candidate
+    step = state.step
+    candidate = state.candidate
     same_ids = generated or not node.ids
     if state.stepping and same_ids and step and candidate and candidate.id != step.id:
         return passage._replace(against=candidate.id)

@@ -10,6 +10,8 @@ from glasschat.tui.launch import Launch
 from glasschat.tui.session.drafting import Drafter
 from glasschat.tui.session.editing import ModelEditor
 from glasschat.tui.session.engine import EngineConnection, StartEngine
+from glasschat.tui.session.history import HistoryEditor
+from glasschat.tui.session.models import ModelSwitcher
 from glasschat.tui.session.navigator import Navigator
 from glasschat.tui.session.notices import Notifier
 from glasschat.tui.session.reading_ahead import AheadReader
@@ -20,7 +22,7 @@ from glasschat.tui.session.sender import Sender
 from glasschat.tui.session.state import State
 from glasschat.tui.session.stepper import Stepper
 from glasschat.tui.session.storage import Storage
-from glasschat.tui.session.switching import Switcher
+from glasschat.tui.session.switching import ConversationSwitcher
 from glasschat.tui.session.tuning import Tuner
 from glasschat.tui.settings import Settings, save_setting
 from glasschat.weights.common.errors import UsageError
@@ -54,16 +56,27 @@ class Session:
         self.tuner = Tuner(state, settings, storage, replies, navigator)
         self.model_editor = ModelEditor(state, storage, replies, navigator)
         self.samples = SampleBrancher(state, replies, navigator)
-        self.switcher = Switcher(
+        self.models = models = ModelSwitcher(
             state, settings, launch, storage, replies, navigator, self.tuner, self._load_ended
         )
+        self.switcher = ConversationSwitcher(
+            state, launch, storage, replies, navigator, self.tuner, models
+        )
+        self.history = HistoryEditor(state, storage, replies, self.switcher)
 
     @property
     def busy(self) -> bool:
         return not self.intents.idle or self.replies.background.running
 
     def start(self) -> None:
-        self.intents.submit(self.switcher.start, cancellable=False)
+        self.intents.submit(self._start, cancellable=False)
+
+    async def _start(self) -> None:
+        await self.storage.open()
+        setup = await self.models.first_setup()
+        with self.state.notifier.reporting():
+            await self.switcher.open_first(setup)
+        self.models.load_first(setup.options)
 
     def submit(self, intent: Intent) -> None:
         """Something that the user asks for. It clears the last notice."""
@@ -80,7 +93,7 @@ class Session:
         await self.intents.join()
         await self.drafter.counting.stop()
         await self.switcher.reading.stop()
-        await self.switcher.remembering.join()
+        await self.models.remembering.join()
         await self.replies.suspend()
         self.state.engine.close()
         self.reader.stop()
@@ -92,19 +105,28 @@ class Session:
         self.state.notifier.say(f"{problem} {hint}", error=True)
 
     def _deleted_elsewhere(self, conversation: Conversation) -> None:
-        self.intents.submit(lambda: self.switcher.deleted_elsewhere(conversation))
+        self.intents.submit(lambda: self.history.deleted_elsewhere(conversation))
 
     def _reply_finished(self) -> None:
-        self.intents.submit(self.sender.send_next)
+        self.intents.submit(self._go_on_after_reply)
+
+    async def _go_on_after_reply(self) -> None:
+        if not self.replies.background.running:
+            await self.navigator.fetch()  # one that met its token limit has a next token to show
+        await self.sender.send_next()
 
     def _load_ended(self) -> None:
         self.intents.submit(self._use_model)
 
     async def _use_model(self) -> None:
         engine = self.state.engine
-        if engine.info:
-            if notices := await self.switcher.adapt_to_model(engine.info):
-                self.state.notifier.say(" ".join(notices))
+        if info := engine.info:
+            notices = [self.models.take_notice(), *info.notices]
+            if not engine.has_encoder:  # that has a page of its own, and leaves the chat as it is
+                notices.append(await self.switcher.adapt_to_model(info))
+                await self.models.remember()
+            if any(notices):
+                self.state.notifier.say(" ".join(filter(None, notices)))
             await self.drafter.count_tokens()
             await self.sender.send_next()
         elif not engine.loading:
@@ -143,7 +165,7 @@ class Session:
     async def regenerate(self) -> None:
         engine = self.state.engine
         if engine.info is None and not engine.loading:
-            self.switcher.load(engine.options, engine.edits)
+            self.models.load(engine.options, engine.edits)
         else:
             await self.sender.regenerate()
 

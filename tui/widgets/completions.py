@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from rich.cells import cell_len
 from rich.text import Text
 
-from glasschat.tui.drawing.charts import spread
+from glasschat.tui.drawing.layout import spread
 from glasschat.tui.drawing.palette import BOLD, Palette
 from glasschat.tui.slash import Completion
 from glasschat.tui.text import one_line

@@ -6,7 +6,7 @@ from textual.containers import Horizontal, Vertical
 from textual.widgets import Static
 
 from glasschat.tui.conversations.attachments import Attachment
-from glasschat.tui.drawing.charts import spread
+from glasschat.tui.drawing.layout import spread
 from glasschat.tui.drawing.palette import BOLD, Palette
 from glasschat.tui.session.session import Session
 from glasschat.tui.text import one_line, plural
@@ -15,6 +15,7 @@ from glasschat.tui.widgets.lines import Drawing, Pointed
 from glasschat.tui.widgets.prompt_box import PromptBox
 
 MOST_ROWS = 3  # for the attachments, and again for the queue
+NARROWEST_FOR_LONG_HINT = 96  # columns; with fewer, it would crowd out the message
 
 
 def _size(attachments: tuple[Attachment, ...]) -> str:
@@ -50,7 +51,10 @@ class Composer(Vertical):
             texts[MOST_ROWS - 1 :] = [plural(len(texts) - MOST_ROWS + 1, "more message")]
         rows = [("Queued", text or "the text so far", "") for text in texts]
         if rows:
-            rows[0] = "Queued", rows[0][1], f"sent when {when} · {keymap['stop']} holds it back"
+            hint = f"{keymap['stop']} holds it back"
+            if self.size.width >= NARROWEST_FOR_LONG_HINT:
+                hint = f"sent when {when} · {hint}"
+            rows[0] = "Queued", rows[0][1], hint
         attachments = state.composition.draft.attachments
         folded = len(attachments) - MOST_ROWS + 1 if len(attachments) > MOST_ROWS else 0
         if folded:

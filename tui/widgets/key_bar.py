@@ -9,7 +9,9 @@ from glasschat.tui.widgets.messages import Perform
 
 # Each is an action of the keymap, or a key that has none; the most needed comes first.
 type Hints = dict[str, str]
-ALWAYS = {"palette": "commands", "show_help": "help", "quit": "quit"}
+ALWAYS = {"show_help": "help", "quit": "quit"}
+PALETTE = {"palette": "commands"}
+NARROWEST_FOR_ALL = 100  # columns; with fewer, step mode's own keys need the palette's room
 COMPLETING = {"enter": "run", "tab": "complete", "↑↓": "choose", "esc": "close"}
 FIXED_KEYS = ("enter", "tab", "↑↓", "esc", "^j")
 
@@ -78,12 +80,12 @@ def typing_hints(state: State) -> Hints:
 class KeyBar(HintBar):
     def __init__(self, state: State, hints: Callable[[], Hints]) -> None:
         super().__init__()
-        self._keymap = state.keymap
+        self._state = state
         self._hints = hints
         self._shown: Hints = {}
 
     def _key(self, action: str) -> str:
-        return action if action in FIXED_KEYS else short_key(self._keymap.label(action))
+        return action if action in FIXED_KEYS else short_key(self._state.keymap.label(action))
 
     def _with_keys(self, hints: Hints) -> list[KeyHint]:
         return [KeyHint(self._key(action), meaning, action) for action, meaning in hints.items()]
@@ -94,7 +96,9 @@ class KeyBar(HintBar):
 
     def hints(self) -> tuple[list[KeyHint], list[KeyHint]]:
         self._shown = self._hints()
-        return self._with_keys(self._shown), self._with_keys(ALWAYS)
+        is_crowded = self._state.stepping and self.outer_size.width < NARROWEST_FOR_ALL
+        always = ALWAYS if is_crowded else PALETTE | ALWAYS
+        return self._with_keys(self._shown), self._with_keys(always)
 
     def choose(self, target: str) -> None:
         if target in FIXED_KEYS:

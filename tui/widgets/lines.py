@@ -57,9 +57,7 @@ class LineView(ScrollView, can_focus=False):
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
         self._painted: dict[int, Strip] = {}  # by the row of the view that each is in
-        self._finished: dict[
-            int, tuple[Strip, Strip]
-        ] = {}  # by content row: as given, and as shown
+        self._finished: dict[int, tuple[Strip, Strip]] = {}  # by content row: given and shown
         self._geometry: object = None  # that the following were made for
         self._base_style = Style()
         self._backdrop = Color(0, 0, 0)
@@ -213,7 +211,8 @@ class TokenText(LineView):
         self.flow = TokenFlow(self.columns, labels)
 
     def show(self, style: Callable[[int], Style], focus: int) -> None:
-        self._style, self._focus = style, focus
+        self._style = style
+        self._focus = focus
         self.redraw()
 
     def redraw(self) -> None:

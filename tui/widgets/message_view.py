@@ -18,8 +18,6 @@ from glasschat.tui.drawing.message.typed import TypedMessage
 from glasschat.tui.drawing.palette import Palette
 from glasschat.tui.drawing.wrapping import Row
 
-__all__ = ["Appearance", "BranchTarget", "FoldTarget", "MessageView", "Target", "TokenTarget"]
-
 FORK_SLACK = 2  # cells before the ‹ that count as a click on it
 
 

@@ -9,7 +9,8 @@ from textual.binding import Binding, BindingType
 
 from glasschat.engine.steps import Candidate, Step
 from glasschat.tui.drawing import candidates
-from glasschat.tui.drawing.charts import side_by_side, sparkline, spread, wrapped
+from glasschat.tui.drawing.charts import sparkline
+from glasschat.tui.drawing.layout import side_by_side, spread, wrapped
 from glasschat.tui.drawing.palette import BOLD, Palette
 from glasschat.tui.drawing.tokens import COLOURINGS, FORCED_MARK, legend
 from glasschat.tui.drawing.unsure import unsure_rows

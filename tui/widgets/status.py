@@ -4,7 +4,7 @@ from rich.text import Text
 
 from glasschat.engine.options import ModelInfo
 from glasschat.tui.conversations.tree import Node
-from glasschat.tui.drawing.charts import spread
+from glasschat.tui.drawing.layout import spread
 from glasschat.tui.drawing.palette import BOLD, Palette
 from glasschat.tui.session.engine import EngineConnection
 from glasschat.tui.session.state import State

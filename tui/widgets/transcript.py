@@ -11,17 +11,12 @@ from textual.strip import Strip
 
 from glasschat.engine.options import EDITED
 from glasschat.tui.conversations.tree import Node
+from glasschat.tui.drawing.message.parts import Appearance
 from glasschat.tui.session.session import Session
 from glasschat.tui.session.state import END, Spotlight
 from glasschat.tui.text import one_line
 from glasschat.tui.widgets.lines import BLANK, LineView, Pointed, to_strip
-from glasschat.tui.widgets.message_view import (
-    Appearance,
-    BranchTarget,
-    FoldTarget,
-    MessageView,
-    TokenTarget,
-)
+from glasschat.tui.widgets.message_view import BranchTarget, FoldTarget, MessageView, TokenTarget
 from glasschat.tui.widgets.messages import Perform, Submit
 
 PAGE = 12  # messages

@@ -1,11 +1,12 @@
 """The commands about where heads look."""
 
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
 import click
 
-from glasschat.engine.encoders.results import ATTENTION_KINDS, AttentionKind
+from glasschat.engine.encoders.results import ATTENTION_KINDS, AttentionKind, Weights
 from glasschat.engine.kinds import ANY_KIND
 from glasschat.tui.commands.inspect.common import (
     View,
@@ -73,6 +74,26 @@ def attention(
         _show_with_encoder(view, kind, layer, number, span, skip_markers=skip_first)
 
 
+def _map_json(
+    kind: AttentionKind,
+    layer: int | None,
+    head: int | None,
+    ids: list[int],
+    key_ids: list[int],
+    weights: Weights,
+) -> Iterator[dict[str, Any]]:
+    """`weights` has a row for each of the last of `ids`. It is listed only if JSON is wanted."""
+    yield {
+        "ids": ids,
+        "key_ids": key_ids,
+        "weights": weights.tolist(),
+        "layer": layer,
+        "head": head,
+        "first_query": len(ids) - len(weights),
+        "kind": kind,
+    }
+
+
 def _show_with_encoder(
     view: View,
     kind: AttentionKind,
@@ -86,19 +107,11 @@ def _show_with_encoder(
     found = encoders.attention_of(view.any_model, ids, kind, layer, head)
     start, stop = _parse_span(span or ":", len(found.ids))
     check_span(start, stop, len(found.ids))
-    fields = {
-        "ids": found.ids[:stop],
-        "key_ids": found.key_ids,
-        "weights": found.weights[start:stop].tolist(),
-        "layer": layer,
-        "head": head,
-        "first_query": start,
-        "kind": kind,
-    }
     draw = partial(
         attention_map_lines, found, queries=range(start, stop), skip_markers=skip_markers
     )
-    view.present(draw, [fields])
+    weights = found.weights[start:stop]
+    view.present(draw, _map_json(kind, layer, head, found.ids[:stop], found.key_ids, weights))
 
 
 def _show_causal(
@@ -112,14 +125,11 @@ def _show_causal(
     matrix = attention_matrix(view.model, ids, layer, number, (start, stop), progress)
     if start and not span:
         notice(f"Showing the last {fitting} of {len(ids):,} tokens. Choose others with --span.")
-    fields = {"layer": layer, "head": number, "first_query": start, "kind": "decoder"}
     view.present(
         lambda canvas: attention_grid(
             with_earlier_summed(matrix, start), view.pieces, start, canvas, skip_first=skip_first
         ),
-        [{"ids": ids[:stop], "key_ids": ids[:stop], "weights": matrix.tolist(), **fields}]
-        if view.as_json
-        else [],
+        _map_json("decoder", layer, number, ids[:stop], ids[:stop], matrix),
     )
 
 

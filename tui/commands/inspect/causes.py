@@ -25,7 +25,9 @@ def why(target: str | None, against: str | None, **flags: Any) -> None:
     """
     view = View(flags)
     found = view.inspector.why(target, against)
-    pushes, pieces, spec = found.pushes, view.pieces, view.model.checkpoint.spec
+    pushes = found.pushes
+    pieces = view.pieces
+    spec = view.model.checkpoint.spec
     summary = " ".join(explanation(found, pieces, spec))
     sources = zip(view.inspector.ids, found.sources.tolist(), strict=True)
     layers = zip(pushes.layers.tolist(), running_lead(pushes), strict=True)

@@ -12,10 +12,10 @@ from glasschat.engine.kinds import DECODERS
 from glasschat.engine.parts import parse_layer_and_head
 from glasschat.engine.steps import Prompt
 from glasschat.tui.commands import inputs, options
+from glasschat.tui.commands.loading import load_for_reading
 from glasschat.tui.commands.output import (
     candidate_json,
     emit,
-    load_for_reading,
     notice,
     progress,
     refuse_existing,

@@ -12,10 +12,12 @@ from glasschat.engine.inspection.maps import PLACES, Comparison, Sweep
 from glasschat.engine.options import PRECISIONS
 from glasschat.engine.steps import piece_text, with_last_text
 from glasschat.tui.commands.inspect.common import View, target_options, view_options
-from glasschat.tui.commands.output import load_plainly, notice, progress
+from glasschat.tui.commands.loading import load_plainly
+from glasschat.tui.commands.output import notice, progress
 from glasschat.weights.common.errors import UsageError
+lazy from glasschat.engine.inspection.comparison import compare_ids
 lazy from glasschat.engine.inspection.experiments import shift
-lazy from glasschat.engine.inspection.inspector import Inspector, compare
+lazy from glasschat.engine.inspection.inspector import Inspector
 lazy from glasschat.tui.drawing.internals.comparison import comparison_lines
 lazy from glasschat.tui.drawing.internals.names import lead_name
 lazy from glasschat.tui.drawing.internals.shift import shift_charts
@@ -148,8 +150,9 @@ def diff(**flags: Any) -> None:
     if changes:
         wanted = view.setup.options.varied(changes, progress)
         second = load_plainly(replace(view.setup, options=wanted))
-    found = compare(first, second, view.prompt, progress)
-    pieces = [first.tokenizer.piece(token) for token in first.text_ids(view.prompt)]
+    ids = first.text_ids(view.prompt)
+    found = compare_ids(first, second, ids, progress)
+    pieces = [first.tokenizer.piece(token) for token in ids]
     view.present(partial(comparison_lines, found, pieces), _comparison_objects(found))
 
 

@@ -7,11 +7,11 @@ from dataclasses import replace
 from rich.text import Text
 
 from glasschat.tui.drawing.canvas import Canvas, selects
-from glasschat.tui.drawing.charts import side_by_side
 from glasschat.tui.drawing.graphs import Bar, bar_chart, percent_tick
 from glasschat.tui.drawing.heat import Scale, scale_for
 from glasschat.tui.drawing.heat_map import HeatMap, heat_map_lines, numbered
 from glasschat.tui.drawing.internals.names import token_at
+from glasschat.tui.drawing.layout import side_by_side
 from glasschat.tui.drawing.palette import BOLD
 from glasschat.tui.text import percent
 
@@ -40,20 +40,15 @@ def by_head(grid: Grid, scale: Scale, cursor: HeadCursor, value: Callable[[float
     )
 
 
-def largest_cells(
+def strongest_bars(
     heat: HeatMap, name: Callable[[int, int], str], value: Callable[[float], str], count: int
 ) -> list[Bar]:
-    cells = [
-        (number, row, column)
-        for row, numbers in enumerate(heat.values)
-        for column, number in enumerate(numbers)
-        if not math.isnan(number)
-    ]
-    cells.sort(key=lambda cell: -abs(cell[0]))
-    return [
-        Bar(number, value(number), name(row, column), "", selects(**heat.fields(row, column)))
-        for number, row, column in sorted(cells[:count], reverse=True)
-    ]
+    bars = []
+    for row, column in heat.strongest(count):
+        number = heat.values[row][column]
+        target = selects(**heat.fields(row, column))
+        bars.append(Bar(number, value(number), name(row, column), style=target))
+    return bars
 
 
 def map_and_list(heat: HeatMap, bars: Callable[[int], Sequence[Bar]], canvas: Canvas) -> list[Text]:
@@ -80,6 +75,6 @@ def links_lines(
     title = canvas.prose(question, BOLD)
 
     def bars(count: int) -> list[Bar]:
-        return largest_cells(heat, lambda head, layer: f"head {layer}.{head}", percent, count)
+        return strongest_bars(heat, lambda head, layer: f"head {layer}.{head}", percent, count)
 
     return title + map_and_list(heat, bars, canvas.without(title))

@@ -8,10 +8,10 @@ from rich.text import Text
 
 from glasschat.engine.inspection.results import HeadProfile
 from glasschat.tui.drawing.canvas import Canvas
-from glasschat.tui.drawing.charts import wrapped
 from glasschat.tui.drawing.heat import Scale
 from glasschat.tui.drawing.heat_map import heat_map_lines
 from glasschat.tui.drawing.internals.head_maps import by_head
+from glasschat.tui.drawing.layout import wrapped
 from glasschat.tui.text import percent
 
 type Profiles = Sequence[Sequence[HeadProfile]]  # [layer][head], with no heads in a recurrent layer

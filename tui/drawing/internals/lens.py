@@ -7,11 +7,12 @@ from rich.text import Text
 
 from glasschat.engine.inspection.maps import Lens
 from glasschat.tui.drawing.canvas import Canvas
-from glasschat.tui.drawing.charts import bar, side_by_side
+from glasschat.tui.drawing.charts import bar
 from glasschat.tui.drawing.graphs import column_chart, percent_tick, round_up, signed_column_chart
 from glasschat.tui.drawing.heat import Scale, scale_for, signed
 from glasschat.tui.drawing.heat_map import HeatMap, heat_map_lines, numbered
 from glasschat.tui.drawing.internals.names import token_at, token_columns
+from glasschat.tui.drawing.layout import side_by_side
 from glasschat.tui.drawing.palette import BOLD
 from glasschat.tui.text import percent, quoted_token, token_label
 

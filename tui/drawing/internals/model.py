@@ -7,8 +7,8 @@ from rich.text import Text
 
 from glasschat.engine.options import ModelInfo
 from glasschat.tui.drawing.canvas import Canvas
-from glasschat.tui.drawing.charts import side_by_side, wrapped
 from glasschat.tui.drawing.graphs import Bar, bar_chart, percent_tick
+from glasschat.tui.drawing.layout import side_by_side, wrapped
 from glasschat.tui.drawing.palette import BOLD
 from glasschat.tui.text import one_line, percent, plural, size_label
 from glasschat.weights.encoders.spec import EncoderDecoderSpec

@@ -7,12 +7,12 @@ from rich.text import Text
 
 from glasschat.engine.inspection.maps import Pushes
 from glasschat.tui.drawing.canvas import Canvas
-from glasschat.tui.drawing.charts import wrapped
 from glasschat.tui.drawing.graphs import Bar, largest_by_size
 from glasschat.tui.drawing.heat import scale_for, signed
 from glasschat.tui.drawing.heat_map import Axis, HeatMap
 from glasschat.tui.drawing.internals.head_maps import BESIDE_FROM, HeadCursor, by_head, map_and_list
 from glasschat.tui.drawing.internals.names import lead_name, part_name
+from glasschat.tui.drawing.layout import wrapped
 from glasschat.weights.spec import ModelSpec
 
 NAMED_IN_A_LINE = 6

@@ -4,8 +4,8 @@ from rich.text import Text
 
 from glasschat.engine.inspection.results import Shift
 from glasschat.tui.drawing.canvas import Canvas
-from glasschat.tui.drawing.charts import side_by_side
 from glasschat.tui.drawing.graphs import Bar, bar_chart, percent_tick
+from glasschat.tui.drawing.layout import side_by_side
 from glasschat.tui.drawing.palette import BOLD
 from glasschat.tui.text import percent, token_label
 

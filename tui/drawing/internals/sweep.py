@@ -10,13 +10,13 @@ from rich.text import Text
 from glasschat.engine.inspection.maps import Sweep
 from glasschat.engine.parts import BLOCKS
 from glasschat.tui.drawing.canvas import Canvas
-from glasschat.tui.drawing.charts import wrapped
 from glasschat.tui.drawing.graphs import Bar, bar_chart
 from glasschat.tui.drawing.heat import scale_for, signed, text_legend
 from glasschat.tui.drawing.heat_map import Axis, HeatMap
-from glasschat.tui.drawing.internals.head_maps import by_head, largest_cells, map_and_list
+from glasschat.tui.drawing.internals.head_maps import by_head, map_and_list, strongest_bars
 from glasschat.tui.drawing.internals.names import lead_name, token_at, token_rows
 from glasschat.tui.drawing.internals.shaded_text import shaded_text, strongest_tokens
+from glasschat.tui.drawing.layout import wrapped
 from glasschat.tui.drawing.palette import BOLD
 from glasschat.tui.text import plural
 
@@ -114,6 +114,6 @@ def sweep_lines(
     heat, name = _map(sweep, pieces, cursor)
 
     def bars(count: int) -> list[Bar]:
-        return largest_cells(heat, name, signed, count)
+        return strongest_bars(heat, name, signed, count)
 
     return title + map_and_list(heat, bars, canvas.without(title))

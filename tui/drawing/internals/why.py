@@ -10,12 +10,12 @@ from rich.text import Text
 from glasschat.engine.inspection.maps import Pushes, Why
 from glasschat.engine.steps import Step
 from glasschat.tui.drawing.canvas import Canvas
-from glasschat.tui.drawing.charts import side_by_side, wrapped
 from glasschat.tui.drawing.graphs import bar_chart, signed_column_chart
 from glasschat.tui.drawing.heat import scale_for, signed, text_legend
 from glasschat.tui.drawing.internals.names import part_name, token_at
 from glasschat.tui.drawing.internals.pushes import strongest_parts
 from glasschat.tui.drawing.internals.shaded_text import shaded_text, strongest_tokens
+from glasschat.tui.drawing.layout import side_by_side, wrapped
 from glasschat.tui.drawing.palette import BOLD
 from glasschat.tui.text import percent, quoted_token
 from glasschat.weights.spec import ModelSpec

@@ -153,7 +153,8 @@ class _Diagram:
         bypasses: list[tuple[int, int]] = []
         for block, width in zip(blocks, widths, strict=True):
             fork = column + len(wire)
-            arrow = (wire + "─" * block.in_layer + "▶") if column else ""
+            tip = "─▶" if block.in_layer else "▶"
+            arrow = wire + tip if column else ""
             write(2, column, arrow, self._muted)
             column += len(arrow)
             self._box(block, column, width + padding)

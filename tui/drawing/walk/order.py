@@ -8,7 +8,7 @@ from rich.text import Text
 
 from glasschat.engine.inspection.walk_results import Reordering, WordOrder
 from glasschat.tui.drawing.canvas import Canvas
-from glasschat.tui.drawing.charts import side_by_side
+from glasschat.tui.drawing.layout import side_by_side
 from glasschat.tui.drawing.walk.journey import Journey, Lesson
 from glasschat.tui.drawing.walk.vectors import Panel, limit_of, room_for, vector_lines, whole
 from glasschat.tui.text import token_label

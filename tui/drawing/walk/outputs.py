@@ -82,7 +82,8 @@ def _staircase(journey: Journey, continuation: Continuation, canvas: Canvas) -> 
     spaced = canvas.height > 2 * len(labels)
     for label, favourite in zip(labels, favourites, strict=False):
         chance = f"{percent(math.exp(favourite.logprob)):>6}  "
-        lines += [Text()] * spaced
+        if spaced:
+            lines.append(Text())
         lines.append(Text.assemble(chance, text, (f"[{label}]", palette.heading)))
         text += label
     return lines

@@ -3,7 +3,7 @@
 from rich.text import Text
 
 from glasschat.tui.drawing.canvas import PROSE_WIDTH, Canvas, selects
-from glasschat.tui.drawing.charts import side_by_side
+from glasschat.tui.drawing.layout import side_by_side
 from glasschat.tui.drawing.walk.diagram import block_diagram, strip
 from glasschat.tui.drawing.walk.journey import Journey
 from glasschat.tui.drawing.walk.stops import STOPS

@@ -8,8 +8,9 @@ from rich.style import Style
 from rich.text import Text
 
 from glasschat.tui.drawing.canvas import Canvas
-from glasschat.tui.drawing.charts import HEIGHTS, spread, tick_labels
+from glasschat.tui.drawing.charts import HEIGHTS, tick_labels
 from glasschat.tui.drawing.graphs import round_up
+from glasschat.tui.drawing.layout import spread
 from glasschat.tui.drawing.palette import BOLD
 from glasschat.tui.drawing.walk.journey import Journey, Lesson
 

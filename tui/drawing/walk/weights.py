@@ -8,9 +8,10 @@ from functools import partial
 from rich.text import Text
 
 from glasschat.tui.drawing.canvas import Canvas
-from glasschat.tui.drawing.charts import bar, shortened, side_by_side
+from glasschat.tui.drawing.charts import bar
 from glasschat.tui.drawing.heat import scale_for
 from glasschat.tui.drawing.heat_map import Axis, HeatMap, heat_map_lines, numbered
+from glasschat.tui.drawing.layout import shortened, side_by_side
 from glasschat.tui.drawing.palette import BOLD
 from glasschat.tui.drawing.walk.journey import Journey, Lesson
 from glasschat.tui.drawing.walk.scores import scale_label

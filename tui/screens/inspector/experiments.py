@@ -10,10 +10,10 @@ from textual.geometry import Size
 from glasschat.engine.inspection.maps import Sweep
 from glasschat.engine.service import requests
 from glasschat.tui.drawing.canvas import Canvas
-from glasschat.tui.drawing.charts import side_by_side
 from glasschat.tui.drawing.internals.comparison import comparison_lines
 from glasschat.tui.drawing.internals.shift import shift_charts
 from glasschat.tui.drawing.internals.sweep import SweepCursor, sweep_lines
+from glasschat.tui.drawing.layout import side_by_side
 from glasschat.tui.drawing.palette import BOLD
 from glasschat.tui.screens.inspector.fetching import CachedEngine, Figure, notice
 from glasschat.tui.screens.inspector.state import InspectorState
@@ -68,7 +68,7 @@ async def fetch_sweep(state: InspectorState, engine: CachedEngine, size: Size) -
     cursor = SweepCursor(state.layer, state.head, state.block, state.source)
 
     def figure(sweep: Sweep) -> Figure:
-        return Figure(partial(sweep_lines, sweep, state.pieces, cursor))
+        return Figure(partial(sweep_lines, sweep, state.pieces, cursor), tells_progress=True)
 
     async def filling_in() -> AsyncGenerator[Figure]:
         async with aclosing(engine.stream(request)) as sweeps:

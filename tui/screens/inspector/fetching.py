@@ -12,7 +12,7 @@ from glasschat.tui.drawing.canvas import Canvas
 from glasschat.tui.drawing.palette import Palette
 from glasschat.tui.session.engine import EngineConnection
 
-type Drawing = Callable[[Canvas], Sequence[Text]]
+type DrawLines = Callable[[Canvas], Sequence[Text]]
 KEPT_ANSWERS = 32
 
 
@@ -48,10 +48,11 @@ class CachedEngine:
 class Figure(NamedTuple):
     """Fetched numbers, ready to be drawn at any size and in any theme."""
 
-    draw: Drawing
+    draw: DrawLines
     token_styles: Callable[[Palette], Sequence[Style]] | None = None  # to shade the text with
-    picture: Drawing | None = None  # for export, where `draw` is not all that is shown
+    picture: DrawLines | None = None  # for export, where `draw` is not all that is shown
     later: Callable[[], AsyncGenerator[Figure]] | None = None  # those that will take its place
+    tells_progress: bool = False  # so the header need not
 
 
 def notice(text: str) -> Figure:

@@ -19,7 +19,7 @@ from glasschat.tui.drawing.palette import BOLD, CURSOR, Palette
 from glasschat.tui.drawing.walk.journey import Journey
 from glasschat.tui.drawing.walk.page import stop_lines
 from glasschat.tui.drawing.walk.stops import STOPS
-from glasschat.tui.screens.inspector.fetching import CachedEngine, Drawing, Figure, notice
+from glasschat.tui.screens.inspector.fetching import CachedEngine, DrawLines, Figure, notice
 from glasschat.tui.screens.inspector.state import InspectorState
 from glasschat.weights.common.errors import UsageError
 
@@ -49,7 +49,7 @@ async def fetch_walk(state: InspectorState, engine: CachedEngine, size: Size) ->
         return Figure(partial(stop_lines, journey, state.stop))
     request = requests.Demonstrate(state.reading, topic)
 
-    def as_known() -> Drawing:
+    def as_known() -> DrawLines:
         known = journey._replace(demonstration=engine.known(request))
         return partial(stop_lines, known, state.stop)
 
@@ -60,7 +60,7 @@ async def fetch_walk(state: InspectorState, engine: CachedEngine, size: Size) ->
     return Figure(as_known(), later=once_measured)
 
 
-def _with_map_notes(state: InspectorState, draw: Callable[[Canvas], list[Text]]) -> Drawing:
+def _with_map_notes(state: InspectorState, draw: Callable[[Canvas], list[Text]]) -> DrawLines:
     """What a map of attention leaves out."""
     mixers = state.spec.attention_layers
     notes = []

@@ -1,56 +1,19 @@
 """The rows above every view: the tabs, the token in its text, and the layer and head."""
 
-from collections.abc import Sequence
-
 from rich.cells import cell_len
-from rich.style import Style
 from rich.text import Text
 
-from glasschat.engine.inspection.maps import SWEEPING
 from glasschat.tui.drawing.canvas import Canvas, selects
-from glasschat.tui.drawing.charts import spread
+from glasschat.tui.drawing.layout import spread
 from glasschat.tui.drawing.palette import BOLD
 from glasschat.tui.drawing.tokens import flowing_label
 from glasschat.tui.screens.inspector.state import InspectorState, cycled
-from glasschat.tui.screens.inspector.views import WALK, WORDS, View, views_of
+from glasschat.tui.screens.inspector.tabs import tab_lines
+from glasschat.tui.screens.inspector.views import WORDS, views_of
 from glasschat.tui.text import one_line, progress_label, quoted_token
 from glasschat.weights.common.progress import Progress
 
 LONGEST_LEAD_IN = 60
-
-
-def _tab(view: View, number: int, label: str, current: int, canvas: Canvas) -> Text:
-    tab = Text(label)
-    if number == current:
-        tab.stylize(canvas.palette.heading)
-    else:
-        tab.stylize(canvas.palette.muted, 0, len(view.key))
-    tab.stylize(selects(view=number))
-    return tab
-
-
-def _tabs(views: Sequence[View], current: int, canvas: Canvas) -> list[Text]:
-    """Two rows: the tabs over a rule or, where that is too wide, the tabs alone."""
-    palette = canvas.palette
-    labels = [f"{view.key} {view.name}" for view in views]
-    needed = len(" ".join(labels))
-    if needed > 2 * canvas.width - max(map(len, labels)):
-        labels = [label if n == current else views[n].key for n, label in enumerate(labels)]
-        needed = 0
-    tabs = [_tab(view, n, labels[n], current, canvas) for n, view in enumerate(views)]
-    if needed > canvas.width:
-        tabs[current].stylize(palette.active)
-        halves = tabs[: len(tabs) // 2], tabs[len(tabs) // 2 :]
-        spaced = [Text("  ").join(half) for half in halves]
-        fits = all(row.cell_len <= canvas.width for row in spaced)
-        return spaced if fits else [Text(" ").join(half) for half in halves]
-    spare = canvas.width - sum(map(len, labels))
-    gap = max(1, min(4, spare // (len(labels) - 1)))
-    start = sum(len(label) + gap for label in labels[:current])
-    faint = palette.muted + Style(dim=True)
-    rule = Text.assemble(("─" * start, faint), ("━" * len(labels[current]), palette.heading))
-    rule.append("─" * (canvas.width - len(rule)), faint)
-    return [Text(" " * gap).join(tabs), rule]
 
 
 def _lead_in(state: InspectorState, canvas: Canvas) -> Text:
@@ -96,12 +59,12 @@ def header_lines(state: InspectorState, progress: Progress | None, canvas: Canva
     views = views_of(state.spec)
     view = views[state.view]
     right = Text()
-    if progress and progress.task != SWEEPING:  # a map shows how far it has got
+    if progress:
         right = Text.assemble((progress_label(progress), canvas.palette.accent))
     elif "layer" in view.actions:
-        with_mean = view is not WALK
-        number = state.layer if with_mean else state.walked_layer
-        right = _stepper("layer", number, view.layer_count(state.spec), canvas, with_mean=with_mean)
+        with_mean = view.shows_mean
+        layers = view.layer_count(state.spec)
+        right = _stepper("layer", view.layer(state), layers, canvas, with_mean=with_mean)
         if "head" in view.actions and state.spec.heads:
             head = _stepper("head", state.head, state.spec.heads, canvas, with_mean=with_mean)
             right = Text.assemble(right, " ", head)
@@ -111,4 +74,4 @@ def header_lines(state: InspectorState, progress: Progress | None, canvas: Canva
         left = canvas.muted(view.caption)
     else:
         left = _token_in_context(state, canvas.sized(width=canvas.width - right.cell_len - 2))
-    return [*_tabs(views, state.view, canvas), spread(left, right, canvas.width)]
+    return [*tab_lines(views, state.view, canvas), spread(left, right, canvas.width)]

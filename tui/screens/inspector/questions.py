@@ -35,7 +35,8 @@ SWEEPS: dict[str, tuple[Method, Over]] = {
 
 def rewording(labels: Sequence[str], first: int, typed: str) -> Rewording:
     """Tokens at either end that were left alone keep their ids. `labels` begin at `first`."""
-    start, stop = 0, len(labels)
+    start = 0
+    stop = len(labels)
     while start < stop and typed.startswith(labels[start]):
         typed = typed.removeprefix(labels[start])
         start += 1
@@ -68,15 +69,15 @@ class Questions:
 
         self._app.push_screen(page, answered)
 
-    def head(self) -> None:
+    def head(self, layers: int) -> None:
+        """An encoder may have another number of `layers` than its decoder."""
         spec = self._state.spec
 
         def go_to(answer: str) -> None:
             layer, head = parse_layer_and_head(answer)
-            if layer >= len(spec.layers) or (head is not None and head >= spec.heads):
+            if layer >= layers or (head is not None and head >= spec.heads):
                 raise UsageError(
-                    f"Layers run from 0 to {len(spec.layers) - 1}, and heads from 0 to "
-                    f"{spec.heads - 1}."
+                    f"Layers run from 0 to {layers - 1}, and heads from 0 to {spec.heads - 1}."
                 )
             self._change(layer=layer, head=head)
 

@@ -16,6 +16,7 @@ from glasschat.tui.screens.dialogs import Page
 from glasschat.tui.screens.inspector.fetching import CachedEngine, Figure
 from glasschat.tui.screens.inspector.header import header_lines
 from glasschat.tui.screens.inspector.questions import Questions
+from glasschat.tui.screens.inspector.shaded_text import ShadedText
 from glasschat.tui.screens.inspector.state import InspectorState, cycled
 from glasschat.tui.screens.inspector.views import (
     ATTEND,
@@ -31,10 +32,10 @@ from glasschat.tui.screens.inspector.views import (
     View,
     views_of,
 )
-from glasschat.tui.screens.inspector.widgets import FigureView, Selected, ShadedText
 from glasschat.tui.screens.picture import export_picture
 from glasschat.tui.session.engine import EngineConnection
 from glasschat.tui.session.inspection import Passage
+from glasschat.tui.widgets.figure import FigureView, Selected
 from glasschat.weights.common.errors import GlasschatError
 
 VIEW_ACTIONS = {action for view in (*VIEWS, CROSS) for action in view.actions}
@@ -165,6 +166,10 @@ class InspectorScreen(Page[tuple[str, ...]]):
     def show_progress(self) -> None:
         self._header.redraw()
 
+    def _header_lines(self, canvas: Canvas) -> list[Text]:
+        is_told = self._shown is not None and self._shown[1].tells_progress
+        return header_lines(self.state, None if is_told else self._connection.progress, canvas)
+
     def _change(self, **fields: Any) -> None:
         self.state = self.state.changed(fields)
         self._show_state()
@@ -178,9 +183,7 @@ class InspectorScreen(Page[tuple[str, ...]]):
             self._clear_figure()
             self._figure.scroll_home(animate=False)
         self.refresh_bindings()
-        self._header.show_figure(
-            lambda canvas: header_lines(self.state, self._connection.progress, canvas)
-        )
+        self._header.show_figure(self._header_lines)
         self._fetched_for = self.app.size
         self.attempt(self._fetch_figure)
         if self._tour and self.view is WALK and self.state.stop in TOUR_HINTS:
@@ -245,17 +248,16 @@ class InspectorScreen(Page[tuple[str, ...]]):
         self._change(stop=max(0, min(LAST_STOP, self.state.stop + offset)))
 
     def action_layer(self, offset: int) -> None:
-        count = self.view.layer_count(self.state.spec)
-        with_mean = self.view is not WALK
-        number = self.state.layer if with_mean else self.state.walked_layer
-        self._change(layer=cycled(number, offset, count, with_mean=with_mean))
+        view = self.view
+        count = view.layer_count(self.state.spec)
+        self._change(layer=cycled(view.layer(self.state), offset, count, with_mean=view.shows_mean))
 
     def action_head(self, offset: int) -> None:
         count = max(1, self.state.spec.heads)
-        self._change(head=cycled(self.state.head, offset, count, with_mean=self.view is not WALK))
+        self._change(head=cycled(self.state.head, offset, count, with_mean=self.view.shows_mean))
 
     def action_go_to(self) -> None:
-        self._questions.head()
+        self._questions.head(self.view.layer_count(self.state.spec))
 
     def action_skip_first(self) -> None:
         if self.view is MATRIX:

@@ -77,6 +77,10 @@ class View(NamedTuple):
     caption: str = ""  # in place of the token, in a view that is not about one
     travels: Callable[[InspectorState, Size], Travels] = _no_map
     of_encoder: bool = False
+    shows_mean: bool = True  # of all layers or heads, where none is chosen
+
+    def layer(self, state: InspectorState) -> int | None:
+        return state.layer if self.shows_mean else state.walked_layer
 
     def layer_count(self, spec: ModelSpec) -> int:
         if self.of_encoder and isinstance(spec, EncoderDecoderSpec):
@@ -87,7 +91,9 @@ class View(NamedTuple):
 PER_HEAD = ("layer", "head", "go_to")
 PAIR = ("choose_token", "clear")
 WHY = View("y", "Why", figures.fetch_why, ("move", *PAIR))
-WALK = View("1", "Walk", figures.fetch_walk, ("move", "layer", "head", "stop", "go_to"))
+WALK = View(
+    "1", "Walk", figures.fetch_walk, ("move", "layer", "head", "stop", "go_to"), shows_mean=False
+)
 ATTEND = View("2", "Attend", figures.fetch_attention, ("move", *PER_HEAD, "skip_first"))
 MATRIX = View(
     "3", "Matrix", figures.fetch_matrix, ("move", *PER_HEAD, "skip_first"), travels=_over_matrix

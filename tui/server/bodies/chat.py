@@ -20,6 +20,8 @@ MOST_MESSAGES = 10_000
 MOST_PARTS = 20_000  # parts of content and tool calls, in all messages
 MOST_TOOLS = 512
 
+type Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
+
 
 def _limit_parts(count: int) -> None:
     if count > MOST_PARTS:
@@ -57,9 +59,7 @@ class ChatBody(Body):
     tools: Annotated[list[dict[str, Any]], Field(max_length=MOST_TOOLS)] | None = None
     tool_choice: Literal["none", "auto", "required"] | NamedTool | AllowedTools = "auto"
     parallel_tool_calls: bool = True
-    reasoning_effort: Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"] | None = (
-        None
-    )
+    reasoning_effort: Effort | None = None
     think: bool | None = None
     chat_template_kwargs: TemplateSwitches = TemplateSwitches()
     continue_final_message: bool = False

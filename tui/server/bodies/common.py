@@ -98,7 +98,8 @@ class Body(BaseModel):
             raise invalid(
                 str(first["loc"][0]), f"{path:.80}: {first['msg']}. Correct it."
             ) from None
-        for name in (body.model_extra or {}).keys() - OWN_SETTINGS - WITHOUT_EFFECT:
+        if unknown := (body.model_extra or {}).keys() - OWN_SETTINGS - WITHOUT_EFFECT:
+            name = min(unknown)
             message = f"The field {name!r:.60} is not supported. Leave it out."
             raise ApiError(400, "unsupported_parameter", message, name[:60])
         return body
