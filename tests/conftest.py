@@ -40,6 +40,10 @@ def pytest_collection_finish():
     gc.freeze()  # or each full collection would go through all of torch and transformers
 
 
+def pytest_unconfigure():
+    gc.unfreeze()  # or libraries report leaks as Python ends
+
+
 @pytest.fixture(scope="session", autouse=True)
 def shared_cache(tmp_path_factory):
     os.environ["GLASSCHAT_HOME"] = str(home := tmp_path_factory.mktemp("home"))

@@ -5,6 +5,7 @@ import os
 import re
 import signal
 import stat
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 from pathlib import Path
@@ -17,7 +18,7 @@ from glasschat.engine.service import failures
 from glasschat.engine.service.client import EngineClient, EngineStoppedError
 from glasschat.engine.service.requests import ConvertedCopies, CountTokens, ListModels
 from tests.platforms.marks import posix_only
-from tests.support.waiting import until
+from tests.support.waiting import eventually, until
 
 SECRET = "the-users-own-words"
 
@@ -212,15 +213,16 @@ async def test_the_reason_is_given_where_no_log_can_be_written(start, logs):
 
 
 async def test_closing_is_not_a_death(start, logs):
+    others = set(threading.enumerate())
     client = start()
+    listeners = set(threading.enumerate()) - others
     waiting = asyncio.create_task(client.ask(ConvertedCopies()))
     await asyncio.sleep(0)
     client.close()
     with pytest.raises(EngineStoppedError, match="closed"):
         await waiting
-    while not client.process.stdout.closed:
-        await asyncio.sleep(0.01)
-    await asyncio.sleep(0.1)
+    await eventually(lambda: not any(thread.is_alive() for thread in listeners))
+    await asyncio.sleep(0)  # for whatever they told the event loop last
     assert client.deaths == []
     assert not logs.exists()
 

@@ -66,7 +66,8 @@ async def test_keys_that_come_before_the_list_wait_for_it(
         for key in early:
             app.app.post_message(events.Key(key, key if len(key) == 1 else None))
         await app.until(lambda: len(app.page.field.value) == 4)
-        await asyncio.sleep(0.05)
+        for _ in range(200):  # turns of the event loop, far more than the last key needs
+            await asyncio.sleep(0)
         assert app.chosen == []
         released.set()
         if late:

@@ -11,6 +11,7 @@ from glasschat.engine.service.requests import CountTokens, Load, Place, ReadAhea
 from glasschat.tui.session import reading_ahead
 from tests.support.app import WORDY, screenless
 from tests.support.servers import Llama, mocked
+from tests.support.waiting import HANG_SECONDS, eventually
 
 
 @pytest.fixture(autouse=True)
@@ -66,15 +67,16 @@ async def test_a_server_gets_nothing_that_has_not_been_sent():
         async with screenless(None, server=mock.url) as chat:
             chat.session.drafter.set_text("second thoughts")
             assert not chat.session.reader.running
-            await asyncio.sleep(0.05)
+            await chat.settle()
             assert "second thoughts" not in repr(mock.requests)
 
 
 async def test_any_request_ends_the_reading(folder, tmp_path, monkeypatch):
     """Here the reading would otherwise never end."""
+    begun = tmp_path / "begun"
     (tmp_path / "sitecustomize.py").write_text(
-        "import itertools\nfrom glasschat.engine.cache import Cache\n"
-        "Cache.read_gradually = lambda self, ids: itertools.repeat(None)\n"
+        "import itertools, os\nfrom glasschat.engine.cache import Cache\n"
+        f"Cache.read_gradually = lambda *_: os.mkdir({str(begun)!r}) or itertools.repeat(None)\n"
     )
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     client = EngineClient()
@@ -85,8 +87,9 @@ async def test_any_request_ends_the_reading(folder, tmp_path, monkeypatch):
     try:
         await client.ask(Load(ModelOptions(folder)))
         reading = asyncio.create_task(read())
-        assert not (await asyncio.wait([reading], timeout=0.3))[0]
-        async with asyncio.timeout(60):
+        await eventually(begun.exists)
+        assert not reading.done()
+        async with asyncio.timeout(HANG_SECONDS):
             assert await client.ask(CountTokens("a")) > 0
             assert await reading == []
     finally:

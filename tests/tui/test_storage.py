@@ -16,6 +16,7 @@ from glasschat.tui.conversations.tree import Conversation, Node
 from glasschat.tui.session import storage as module
 from glasschat.tui.session.storage import Storage
 from tests.support.conversations import exchange_of, grow
+from tests.support.waiting import HANG_SECONDS, eventually
 
 
 class Watched(Storage):
@@ -55,12 +56,12 @@ async def test_what_changes_during_a_save_is_saved_next(storage, monkeypatch):
 
     def held(store, changes):
         entered.set()
-        release.wait(30)
+        release.wait(HANG_SECONDS)
         return write(store, changes)
 
     monkeypatch.setattr(Store, "write", held)
     storage.note(conversation := exchange_of())
-    await asyncio.to_thread(entered.wait, 30)
+    await eventually(entered.is_set)
     grow(conversation, "to you")
     conversation.draft = "typed meanwhile"
     storage.note(conversation)
@@ -84,9 +85,7 @@ async def test_a_locked_store_is_reported_once_and_loses_nothing(storage, from_s
         assert storage.status == "not saved"
         assert [found.hit for found in await storage.summaries("day")] == [conversation.leaf.id]
         assert await storage.recent_prompts() == ["hello"]
-    async with asyncio.timeout(30):
-        while storage.status:
-            await asyncio.sleep(0.01)
+    await eventually(lambda: not storage.status)
     assert [event[-20:] for event in storage.events] == ["not saved", "will be tried again.", ""]
     assert on_disk() == exchange.to_json(conversation)
 

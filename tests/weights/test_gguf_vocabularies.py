@@ -1,9 +1,6 @@
 """The vocabularies of GGUF files, against `llama-tokenize`."""
 
 import json
-import socket
-import subprocess
-import time
 import urllib.request
 from contextlib import contextmanager
 
@@ -12,6 +9,7 @@ import pytest
 from gguf import TokenType
 
 from benchmarks.gguf_writer import convert, write_file
+from benchmarks.peer import serving
 from glasschat.engine import CheckpointError, Message, load
 from glasschat.engine.sampling.settings import suggested_by
 from glasschat.engine.text.tokenizer import Tokenizer
@@ -189,27 +187,13 @@ TEMPLATES = {
 
 @contextmanager
 def llama_server(tool, file):
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
     def post(route, body):
-        for _ in range(300):
-            try:
-                url = f"http://127.0.0.1:{port}/{route}"
-                return json.load(direct.open(url, json.dumps(body).encode()))
-            except OSError:  # it is still loading
-                assert server.poll() is None
-                time.sleep(0.1)
-        raise TimeoutError
+        return json.load(direct.open(f"{url}/{route}", json.dumps(body).encode()))
 
-    command = [tool, "-m", file, "--port", str(port), "-t", "1", "-c", "256", "--jinja"]
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
-        try:
-            yield post
-        finally:
-            server.kill()
+    with serving(tool, "-m", file, "-t", 1, "--jinja", context=256) as (url, _):
+        yield post
 
 
 @pytest.mark.parametrize(("template", "name"), [("inst", "M"), ("no-bos", "M"), ("no-bos", "Phi3")])

@@ -25,6 +25,7 @@ from glasschat.weights.checkpoint import open_checkpoint
 from glasschat.weights.sources.names import HubModel, parse_hub_id
 from glasschat.weights.sources.selection import Need, matching_ggufs, select_files
 from tests.support import tiny
+from tests.support.waiting import HANG_SECONDS
 
 COMMIT = "a" * 40
 
@@ -89,7 +90,7 @@ def hub(own_folder, tmp_path):
             input="",
             capture_output=True,
             text=True,
-            timeout=90,
+            timeout=HANG_SECONDS,
         )
 
     server.run = run
