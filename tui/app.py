@@ -16,10 +16,10 @@ from textual.theme import BUILTIN_THEMES
 from glasschat.tui.input_queue import InputQueue, is_input
 from glasschat.tui.keymap import ACTIONS
 from glasschat.tui.launch import Launch
-from glasschat.tui.screens.dialogs import Page
 from glasschat.tui.screens.main.base import MainScreen
 from glasschat.tui.screens.main.chat import ChatScreen
 from glasschat.tui.screens.main.document import DocumentScreen
+from glasschat.tui.screens.page import Page
 from glasschat.tui.session.session import Session
 from glasschat.tui.settings import Settings
 from glasschat.tui.terminal import driver_class
@@ -77,11 +77,6 @@ class GlassApp(App[None], inherit_bindings=False):
     def _wanted_mode(self) -> str:
         return "document" if self.session.state.conversation.raw else "chat"
 
-    @property
-    def _has_encoder(self) -> bool:
-        info = self.session.state.engine.info
-        return info is not None and info.kind == "encoder"
-
     def on_mount(self) -> None:
         session = self.session
         # Not before now: a first screen that comes from a mode has its styles parsed twice.
@@ -115,7 +110,7 @@ class GlassApp(App[None], inherit_bindings=False):
 
     def _switch_when_due(self) -> None:
         """Not from under a page that is open."""
-        is_due = self.current_mode != self._wanted_mode or self._has_encoder
+        is_due = self.current_mode != self._wanted_mode or self.session.state.engine.has_encoder
         if is_due and len(self.screen_stack) == 1 and not self._switch_due:
             self._switch_due = True
             self.session.intents.submit(self._switch, cancellable=False)
@@ -124,7 +119,7 @@ class GlassApp(App[None], inherit_bindings=False):
         self._switch_due = False
         if len(self.screen_stack) == 1:
             await self.switch_mode(self._wanted_mode)
-            if self._has_encoder:
+            if self.session.state.engine.has_encoder:
                 earlier = self._encoder_page.typed if self._encoder_page else None
                 self._encoder_page = EncoderScreen(self.session.state, earlier)
                 await self.push_screen(self._encoder_page)

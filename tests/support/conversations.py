@@ -7,6 +7,7 @@ from glasschat.engine.sampling.settings import Sampling
 from glasschat.engine.steps import Candidate, Draw, Step
 from glasschat.tui.conversations import exchange
 from glasschat.tui.conversations.database import store_path
+from glasschat.tui.conversations.importing import import_stream
 from glasschat.tui.conversations.store import Store
 from glasschat.tui.conversations.tree import Conversation, Node
 from glasschat.weights.common.errors import UsageError
@@ -44,4 +45,4 @@ def last_saved():
 
 def reimported(conversation):
     stream = io.BytesIO(exchange.to_json(conversation).encode())
-    return exchange.import_stream(stream, "export.json")[0]
+    return import_stream(stream, "export.json")[0]

@@ -11,8 +11,8 @@ from glasschat.tui.drawing.key_hints import KeyHint, hint_line
 from glasschat.tui.drawing.palette import Palette
 from glasschat.tui.drawing.sampler_effect import before_and_after
 from glasschat.tui.keymap import Keymap
-from glasschat.tui.screens.dialogs import Page
 from glasschat.tui.screens.help import help_lines
+from glasschat.tui.screens.page import Page
 from tests.support.app import running
 
 SHORT = {"max_tokens": 4, "seed": 1, "ban": ["<|im_end|>"]}

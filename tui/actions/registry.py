@@ -7,8 +7,8 @@ from typing import Any
 
 from textual.app import App
 
-from glasschat.tui.screens.dialogs import Page
 from glasschat.tui.screens.main.base import MainScreen
+from glasschat.tui.screens.page import Page
 from glasschat.tui.session.session import Session
 from glasschat.tui.session.state import State
 

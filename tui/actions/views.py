@@ -8,9 +8,10 @@ from glasschat.tui.actions.registry import HANDLERS, Invocation, handler
 from glasschat.tui.screens.branches import BranchesScreen, SideBySide
 from glasschat.tui.screens.compare import CompareScreen
 from glasschat.tui.screens.context import ContextScreen
-from glasschat.tui.screens.dialogs import Page, Reader
+from glasschat.tui.screens.dialogs import Reader
 from glasschat.tui.screens.help import help_lines
 from glasschat.tui.screens.inspector.screen import InspectorScreen
+from glasschat.tui.screens.page import Page
 from glasschat.tui.screens.sampler import SamplerScreen
 from glasschat.tui.screens.samples import SamplesScreen
 from glasschat.tui.session.inspection import passage_at_cursor, passage_of

@@ -22,7 +22,6 @@ from glasschat.tui.text import (
 )
 from glasschat.weights.common.atomic import is_stream
 from glasschat.weights.common.errors import UsageError
-lazy from glasschat.tui.conversations.importing import import_stream  # noqa: F401
 
 SUFFIXES = {
     ".md": "markdown",

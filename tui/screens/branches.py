@@ -18,7 +18,8 @@ from glasschat.tui.drawing.key_hints import KeyHint
 from glasschat.tui.drawing.layout import side_by_side, wrapped
 from glasschat.tui.drawing.palette import BOLD, Palette
 from glasschat.tui.drawing.tokens import COLOURINGS, TokenFlow, legend, step_label
-from glasschat.tui.screens.dialogs import MOVE, Page, Reader, option_list
+from glasschat.tui.screens.dialogs import MOVE, Reader, option_list
+from glasschat.tui.screens.page import Page
 from glasschat.tui.session.state import State
 from glasschat.tui.text import one_line, plural, safe, speaker
 

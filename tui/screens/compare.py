@@ -12,7 +12,7 @@ from textual.widgets import Static
 from glasschat.engine.service.requests import Compare, Place
 from glasschat.tui.drawing.internals.shift import shift_charts
 from glasschat.tui.drawing.key_hints import KeyHint
-from glasschat.tui.screens.dialogs import Page
+from glasschat.tui.screens.page import Page
 from glasschat.tui.session.composition import LONGEST_INLINE
 from glasschat.tui.session.engine import EngineConnection
 from glasschat.tui.text import safe

@@ -15,8 +15,8 @@ from glasschat.tui.drawing import candidates
 from glasschat.tui.drawing.layout import wrapped
 from glasschat.tui.drawing.palette import BOLD, CURSOR, Palette
 from glasschat.tui.drawing.tokens import COLOURINGS, flowing_label, legend
-from glasschat.tui.screens.dialogs import Page
 from glasschat.tui.screens.inspector.screen import InspectorScreen
+from glasschat.tui.screens.page import Page
 from glasschat.tui.session.engine import EngineConnection
 from glasschat.tui.session.inspection import Passage
 from glasschat.tui.text import plural, quoted_token

@@ -10,7 +10,7 @@ from textual.widgets import Input, Static
 
 from glasschat.engine.edits import UNEDITED, ModelEdits
 from glasschat.tui.drawing.key_hints import KeyHint
-from glasschat.tui.screens.dialogs import Page
+from glasschat.tui.screens.page import Page
 from glasschat.tui.session.session import Session
 from glasschat.tui.settings import edits_from
 from glasschat.tui.text import same_width_safe

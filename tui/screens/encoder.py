@@ -13,8 +13,8 @@ from glasschat.engine.service.requests import Judge, ReadText
 from glasschat.tui.drawing.key_hints import KeyHint, short_key
 from glasschat.tui.drawing.verdict import verdict_lines
 from glasschat.tui.keymap import ACTIONS
-from glasschat.tui.screens.dialogs import Page
 from glasschat.tui.screens.inspector.screen import InspectorScreen
+from glasschat.tui.screens.page import Page
 from glasschat.tui.session.inspection import Passage
 from glasschat.tui.session.notices import Notice
 from glasschat.tui.session.state import State

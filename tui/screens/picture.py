@@ -9,9 +9,9 @@ from rich.text import Text
 from glasschat.tui.drawing.canvas import Canvas
 from glasschat.tui.drawing.picture import check_picture_name, to_svg
 from glasschat.tui.paths import to_path
-from glasschat.tui.screens.dialogs import Page
 from glasschat.tui.screens.files import FilePicker
 from glasschat.tui.screens.overwriting import OverwriteQuestion, write_or_ask
+from glasschat.tui.screens.page import Page
 
 
 def export_picture(

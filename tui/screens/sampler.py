@@ -15,7 +15,8 @@ from textual.widgets import Input, Static
 from glasschat.engine.sampling.settings import PRESETS, SETTINGS, SettingError, spelled
 from glasschat.tui.drawing.sampler_effect import sampler_effect
 from glasschat.tui.sampling_text import to_text
-from glasschat.tui.screens.dialogs import Choose, Page, show_notice
+from glasschat.tui.screens.dialogs import Choose
+from glasschat.tui.screens.page import Page, show_notice
 from glasschat.tui.session.session import Session
 from glasschat.tui.widgets.figure import FigureView
 from glasschat.weights.common.errors import GlasschatError

@@ -25,7 +25,8 @@ from glasschat.tui.drawing.samples import (
     forks_title,
     samples_lines,
 )
-from glasschat.tui.screens.dialogs import MOVE, Page, option_list
+from glasschat.tui.screens.dialogs import MOVE, option_list
+from glasschat.tui.screens.page import Page
 from glasschat.tui.screens.picture import export_picture
 from glasschat.tui.session.engine import EngineConnection
 from glasschat.tui.text import safe

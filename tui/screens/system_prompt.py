@@ -5,7 +5,8 @@ from typing import ClassVar
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 
-from glasschat.tui.screens.dialogs import Ask, Choose, Page
+from glasschat.tui.screens.dialogs import Ask, Choose
+from glasschat.tui.screens.page import Page
 from glasschat.tui.session.session import Session
 from glasschat.tui.widgets.editors import Editor
 

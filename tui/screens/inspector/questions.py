@@ -10,8 +10,9 @@ from glasschat.engine.inspection.maps import MOST_SWEPT, Method, Over
 from glasschat.engine.parts import parse_layer_and_head
 from glasschat.engine.service.requests import Rewording, SearchTargets
 from glasschat.engine.steps import piece_text
-from glasschat.tui.screens.dialogs import Ask, Choose, Page
+from glasschat.tui.screens.dialogs import Ask, Choose
 from glasschat.tui.screens.inspector.state import InspectorState
+from glasschat.tui.screens.page import Page
 from glasschat.tui.screens.vocabulary import VocabularyScreen
 from glasschat.tui.session.engine import EngineConnection
 from glasschat.tui.text import one_line, token_label

@@ -12,7 +12,6 @@ from textual.geometry import Size
 
 from glasschat.tui.drawing.canvas import Canvas
 from glasschat.tui.drawing.walk.stops import STOPS
-from glasschat.tui.screens.dialogs import Page
 from glasschat.tui.screens.inspector.fetching import CachedEngine, Figure
 from glasschat.tui.screens.inspector.header import header_lines
 from glasschat.tui.screens.inspector.questions import Questions
@@ -32,6 +31,7 @@ from glasschat.tui.screens.inspector.views import (
     View,
     views_of,
 )
+from glasschat.tui.screens.page import Page
 from glasschat.tui.screens.picture import export_picture
 from glasschat.tui.session.engine import EngineConnection
 from glasschat.tui.session.inspection import Passage

@@ -11,7 +11,7 @@ from textual.timer import Timer
 from textual.widget import Widget
 from textual.widgets import Static
 
-from glasschat.tui.screens.dialogs import show_notice
+from glasschat.tui.screens.page import show_notice
 from glasschat.tui.session.notices import Notice
 from glasschat.tui.session.session import Session
 from glasschat.tui.widgets import key_bar
