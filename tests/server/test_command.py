@@ -17,6 +17,7 @@ from glasschat.engine.options import ModelOptions
 from glasschat.tui.conversations.database import store_path
 from glasschat.tui.conversations.store import Store
 from glasschat.weights.common.progress import ignore_progress
+from tests.platforms.marks import posix_only
 from tests.support import thinkers
 from tests.support.app import running
 from tests.support.callers import CALLERS, CLOCK
@@ -46,6 +47,7 @@ def stored():
         return [conversation.duplicate() for conversation in store.load_all()]
 
 
+@posix_only
 def test_without_record_no_text_is_kept_or_shown(folder, home):
     with started(folder, "--name", "mine", "--allow-origin", "HTTPS://example.com:443/") as both:
         server, process = both
@@ -62,6 +64,7 @@ def test_without_record_no_text_is_kept_or_shown(folder, home):
     assert [path.name for path in home.iterdir()] == ["cache"]
 
 
+@posix_only
 async def test_what_is_recorded_opens_in_the_app_even_after_a_shutdown(folder, model):
     with started(folder, "--record") as (server, process):
         server.complete([[5, 1, 9], model.tokenizer.encode("t") + model.tokenizer.encode("he")])

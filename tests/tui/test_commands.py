@@ -13,6 +13,7 @@ from glasschat.engine import Message
 from glasschat.tui.commands.inputs import read_source
 from glasschat.tui.keymap import ACTIONS
 from glasschat.tui.settings import load_settings
+from tests.platforms.marks import posix_only
 from tests.support import tiny
 
 
@@ -326,6 +327,7 @@ def test_help_and_history_import_nothing_heavy_and_the_app_imports_no_tensors():
     assert not imported("import glasschat.tui.app") & heavy
 
 
+@posix_only
 def test_shell_completion_offers_commands(cli):
     script = (
         cli("completion", "bash").out

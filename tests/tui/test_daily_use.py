@@ -11,6 +11,7 @@ from glasschat.tui import paths, slash
 from glasschat.tui.actions import HANDLERS
 from glasschat.tui.keymap import ACTIONS, Keymap
 from glasschat.tui.screens.palette import matching_actions
+from tests.platforms.marks import needs_links, posix_only
 from tests.support.app import WORDY, keys_of, running
 from tests.support.engine import InProcessEngine
 
@@ -117,7 +118,7 @@ def test_paths_are_read_as_people_type_them(files, typed, names):
         ("notes.txt nots.txt", "Cannot read nots.txt"),
         ("*.rs", "No file matches"),
         ("src", "is a folder"),
-        ("/dev/zero", "device"),
+        pytest.param("/dev/zero", "device", marks=posix_only),
         ("it's", "Cannot read it's"),
         ("many/*", "more than 200 files"),
         ("many/1?", "larger than 4 MB"),
@@ -228,6 +229,7 @@ async def test_typing_in_the_text_stops_a_reply_and_is_kept(open_app):
         assert (app.conversation.document, app.state.writing) == ("one Z", None)
 
 
+@needs_links
 def test_a_circle_of_links_is_given_up(files, monkeypatch):
     monkeypatch.setattr(paths, "MOST_FOLDERS", 500)
     Path("src/one").symlink_to(".")

@@ -2,12 +2,11 @@
 
 import json
 import os
-import resource
 import signal
-import stat
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+lazy import resource
 
 import pytest
 from hypothesis import given
@@ -15,9 +14,10 @@ from hypothesis import strategies as st
 
 from glasschat.engine import GlasschatError
 from glasschat.tui.files import TextFile
-from glasschat.tui.settings import save_setting
+from glasschat.tui.settings_writer import save_setting
 from glasschat.tui.widgets.exact_document import ExactDocument
 from glasschat.weights.common.atomic import write_file
+from tests.platforms.marks import needs_links, posix_only
 from tests.support import unprivileged
 from tests.support.app import running
 
@@ -41,12 +41,13 @@ def test_an_export_replaces_a_file_only_by_force(export, notes):
     refused = export("-o", notes)
     assert (refused.status, "--force" in refused.err, notes.read_text()) == (1, True, "mine")
     notes.chmod(0o640)
+    mode = notes.stat().st_mode  # Windows keeps only whether it can be written
     assert export("-o", notes, "--force").status == 0
-    assert (notes.read_text(), stat.S_IMODE(notes.stat().st_mode)) == (export().out, 0o640)
+    assert (notes.read_text(), notes.stat().st_mode) == (export().out, mode)
     assert list(notes.parent.iterdir()) == [notes]
 
 
-@pytest.mark.parametrize("link", [os.link, os.symlink])
+@pytest.mark.parametrize("link", [os.link, pytest.param(os.symlink, marks=needs_links)])
 @pytest.mark.parametrize("old", ["short", "long " * 100], ids=["growing", "shrinking"])
 def test_a_link_is_written_through(export, notes, link, old):
     notes.write_text(old)
@@ -55,6 +56,7 @@ def test_a_link_is_written_through(export, notes, link, old):
     assert (notes.read_text(), notes.samefile(other)) == (export().out, True)
 
 
+@posix_only
 def test_pipes_and_devices_are_written_through_with_no_force(export, tmp_path):
     os.mkfifo(fifo := tmp_path / "pipe")
     with pytest.raises(GlasschatError, match="Cannot write"):
@@ -66,12 +68,14 @@ def test_pipes_and_devices_are_written_through_with_no_force(export, tmp_path):
     assert (export("-o", os.devnull).status, Path(os.devnull).is_char_device()) == (0, True)
 
 
+@posix_only
 def test_the_shells_descriptors_are_written_through(export, notes):
     script = '"$0" history export last -o >(cat); "$0" history export last -o /dev/stdout >>"$1"'
     printed = subprocess.check_output(["bash", "-c", script, unprivileged.GLASSCHAT, notes])
     assert (printed.decode(), notes.read_text()) == (export().out, "mine" + export().out)
 
 
+@posix_only
 def test_what_the_shell_writes_next_comes_after_an_export(export, notes):
     script = '{ "$0" history export last -o /dev/stdout; echo end; } >"$1"'
     subprocess.check_call(["bash", "-c", script, unprivileged.GLASSCHAT, notes])
@@ -84,6 +88,7 @@ def test_a_read_only_file_is_never_replaced(export, notes):
     assert (result.status, "read-only" in result.err, notes.read_text()) == (1, True, "mine")
 
 
+@posix_only
 def test_a_file_in_a_closed_folder_is_written_in_place(export, notes):
     notes.parent.chmod(0o555)
     result = unprivileged.glasschat("history", "export", "last", "-o", notes, "--force")
@@ -92,6 +97,7 @@ def test_a_file_in_a_closed_folder_is_written_in_place(export, notes):
 
 
 @pytest.mark.parametrize("kind", ["plain", "hard link", "new"])
+@posix_only
 def test_a_write_that_fails_leaves_all_as_it_was(notes, kind):
     target = notes if kind == "plain" else notes.with_name("other.md")
     if kind == "hard link":

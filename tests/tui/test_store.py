@@ -18,6 +18,7 @@ from glasschat.tui.conversations.database import StoreError, store_path
 from glasschat.tui.conversations.importing import import_stream
 from glasschat.tui.conversations.store import Store
 from glasschat.tui.conversations.tree import Conversation, Node
+from tests.platforms.marks import posix_only
 from tests.support import unprivileged
 from tests.support.app import WORDY, running
 
@@ -97,6 +98,7 @@ def test_an_export_with_edits_still_opens_whole(store):
 
 @pytest.mark.parametrize("version", range(1, len(schema.MIGRATIONS) + 1))
 @pytest.mark.parametrize("closed", ["file", "folder", "both"])
+@posix_only
 def test_a_read_only_store_is_read_and_left_as_it_is(home, version, closed):
     sample = SAMPLES / f"store-{version}.db"
     path = Path(shutil.copy(sample, store_path()))

@@ -12,6 +12,7 @@ from glasschat.engine import CheckpointError, Message, load
 from glasschat.engine.footprint import footprint
 from glasschat.weights.checkpoint import open_checkpoint
 from glasschat.weights.formats import gguf_header, gguf_model
+from tests.platforms.marks import needs_links
 from tests.support import llama_cpp, tiny
 
 IDS = tiny.random_ids(150)
@@ -189,6 +190,7 @@ def test_a_split_model_loads_from_any_part(split, options):
         assert checkpoint.text == open_checkpoint(whole).text
 
 
+@needs_links
 def test_parts_may_be_links_to_files_of_other_names(split, tmp_path):
     whole, parts = split()
     for number, part in enumerate(parts):  # as in the Hugging Face cache

@@ -1,5 +1,8 @@
-"""The terminal, where systems differ."""
+"""The terminal and the standard streams, where systems differ."""
 
+import errno
+import os
+import stat
 import sys
 
 HAS_POSIX_TERMINAL = sys.platform != "win32"
@@ -21,3 +24,10 @@ def enable_escape_sequences() -> None:
             mode = wintypes.DWORD()
             if kernel.GetConsoleMode(handle, ctypes.byref(mode)):  # it fails on a file or a pipe
                 kernel.SetConsoleMode(handle, mode.value | ENABLE_VIRTUAL_TERMINAL_PROCESSING)
+
+
+def is_closed_output(error: OSError) -> bool:
+    """Whether a pipe's reader has left, which Windows reports as an invalid argument."""
+    if sys.platform == "win32" and error.errno == errno.EINVAL and error.filename is None:
+        return stat.S_ISFIFO(os.fstat(1).st_mode)
+    return isinstance(error, BrokenPipeError)
