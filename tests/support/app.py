@@ -4,6 +4,7 @@ from contextlib import asynccontextmanager, contextmanager
 from functools import partial
 from unittest.mock import patch
 
+import psutil
 from textual import events
 from textual._xterm_parser import XTermParser
 from textual.keys import key_to_character
@@ -46,6 +47,10 @@ class SessionDriver:
     @property
     def conversation(self):
         return self.state.conversation
+
+    @property
+    def engine_process(self):
+        return psutil.Process(self.engine.client.process.engine_pid)
 
     @property
     def leaf(self):

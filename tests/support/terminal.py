@@ -8,6 +8,7 @@ from pathlib import Path
 import pexpect
 import psutil
 import pyte
+import pytest
 
 from tests.support.waiting import pauses_until, until
 
@@ -16,6 +17,7 @@ GLASSCHAT = str(Path(sys.executable).with_name("glasschat"))
 
 class Terminal:
     def __init__(self, *arguments, size=(100, 30), **variables):
+        pytest.importorskip("termios", reason="Windows has no pseudo-terminal of this kind")
         environment = os.environ | {"TERM": "xterm-256color", "LANG": "C.UTF-8"} | variables
         self.child = pexpect.spawn(
             GLASSCHAT, list(map(str, arguments)), env=environment, dimensions=size[::-1]

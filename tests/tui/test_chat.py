@@ -1,8 +1,5 @@
 """The flows of a plain chat."""
 
-import os
-import signal
-
 from textual import events
 
 from glasschat.engine import Message
@@ -120,8 +117,8 @@ async def test_the_engine_can_die_and_be_restarted(folder):
     async with running(folder, **WORDY) as app:
         await app.send("hello")
         text = app.leaf.text
-        os.kill(app.engine.client.process.pid, signal.SIGKILL)
-        await app.sees("The engine was stopped by SIGKILL")
+        app.engine_process.kill()
+        await app.sees("stopped by SIGKILL" if psutil.POSIX else "The engine stopped")
         await app.send("kept")
         await app.sees("No model is loaded")
         await app.press("ctrl+r", "ctrl+g")
@@ -233,7 +230,7 @@ async def test_history_searches_renames_deletes_and_undoes(folder):
 async def test_a_chat_deleted_while_it_is_being_written_stays_deleted(folder):
     async with running(folder, **WORDY) as app:
         await app.send("hi")
-        os.kill(app.engine.client.process.pid, signal.SIGSTOP)
+        app.engine_process.suspend()
         app.burst("ctrl+g", "ctrl+o", "ctrl+d")
         await app.sees("Deleted")
         assert await app.session.storage.summaries("") == []

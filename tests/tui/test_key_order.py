@@ -1,9 +1,7 @@
 """Keys act in the order that they were pressed, and no speed of pressing them does harm."""
 
 import asyncio
-import os
 import random
-import signal
 from functools import partial
 from itertools import pairwise
 from unittest.mock import patch
@@ -145,7 +143,7 @@ async def test_a_stop_key_ends_the_wait_for_a_stuck_engine(folder, stop):
     async with running(folder, **WORDY) as app:
         await app.send("hi")
         await app.press("ctrl+t")
-        os.kill(app.engine.client.process.pid, signal.SIGSTOP)
+        app.engine_process.suspend()
         app.burst("space", "space", at=0)
         await app.until(lambda: not app.session.intents.idle)
         assert app.state.stepping
@@ -158,14 +156,14 @@ async def test_a_held_key_does_not_run_on(folder):
     async with running(folder, **WORDY | {"max_tokens": 500}) as app:
         await app.type("hi")
         await app.press("ctrl+t")
-        os.kill(app.engine.client.process.pid, signal.SIGSTOP)
+        app.engine_process.suspend()
         app.burst("space", at=0)
         await app.until(lambda: not app.session.intents.idle)
         for repeat in range(1, 40):
             app.burst("space", at=repeat / 5)
         app.burst(*"tgood", at=8)
         await app.pilot.pause(0)
-        os.kill(app.engine.client.process.pid, signal.SIGCONT)
+        app.engine_process.resume()
         await app.settle()
         assert len(app.leaf.ids) == 6  # the first, and its repeats for a second
         assert app.app.focused.value == "good"

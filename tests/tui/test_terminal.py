@@ -11,10 +11,13 @@ import pytest
 
 from glasschat.tui.conversations.database import store_path
 from glasschat.tui.conversations.store import Store
+from tests.platforms.marks import linux_only
 from tests.support import tiny
 from tests.support.conversations import last_saved
 from tests.support.terminal import GLASSCHAT, Terminal, wait_until_gone
 from tests.support.waiting import HANG_SECONDS
+
+pytest.importorskip("termios", reason="Windows has neither these terminals nor these signals")
 
 ENDLESS = ["--raw", "--max-tokens", 10**6, "--ban", "<|im_end|>"]
 TAKEN_OVER = b"\x1b[?2004h"  # the last thing that the app switches on before it draws
@@ -151,6 +154,7 @@ def test_keys_pressed_before_the_first_paint_count(folder):
         assert app.status() == 130
 
 
+@linux_only
 def test_generate_ends_cleanly_on_an_interrupt_a_closed_pipe_and_a_full_disk(folder):
     command = [GLASSCHAT, "generate", "the cat", "--json", "-m", folder, *map(str, ENDLESS)]
     pipes = {

@@ -26,6 +26,7 @@ from glasschat.tui.commands import (
 from glasschat.tui.commands.output import notice, progress, write
 from glasschat.tui.settings import edits_from, load_settings
 from glasschat.weights.common.errors import GlasschatError, UsageError
+from glasschat.weights.common.system.console import is_closed_output
 
 TOUR_SENTENCE = "The ball rolled off the blue table"
 
@@ -149,6 +150,7 @@ def run_command(arguments: list[str] | None) -> int:
         )
         return 1
     except OSError as error:
-        notice(f"glasschat: {error}. Check the permissions and the free disk space.")
+        if not is_closed_output(error):
+            notice(f"glasschat: {error}. Check the permissions and the free disk space.")
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or the flush at exit would fail again
         return 1
