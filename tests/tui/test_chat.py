@@ -1,5 +1,6 @@
 """The flows of a plain chat."""
 
+import psutil
 from textual import events
 
 from glasschat.engine import Message
