@@ -1,22 +1,17 @@
-"""The settings file."""
+"""The settings file, and how it and the flags make a setup."""
 
-import json
 import os
 import re
 import tomllib
-from collections.abc import Iterator, Mapping, MutableMapping
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
-lazy import tomlkit
-
 from glasschat.engine.edits import UNEDITED, ModelEdits
 from glasschat.engine.options import DEFAULT_MODEL, ModelOptions
-from glasschat.engine.sampling.settings import SETTINGS, Sampling, spelled, with_preset
+from glasschat.engine.sampling.settings import SETTINGS, Sampling, with_preset
 from glasschat.engine.text.files import read_text
-from glasschat.tui.files import TextFile
 from glasschat.weights.common.errors import GlasschatError, UsageError
 from glasschat.weights.common.paths import expand_home, own_folder
 from glasschat.weights.sources.names import same_model
@@ -34,7 +29,7 @@ def settings_path() -> Path:
     return own_folder("config") / "settings.toml"
 
 
-def _settings_relative(name: str) -> Path:
+def settings_relative(name: str) -> Path:
     """A file that the settings name: beside them, or else where the flag would look."""
     path = Path(expand_home(name))
     beside = settings_path().parent / path
@@ -56,7 +51,7 @@ def is_inline_schema(value: str) -> bool:
     return value.lstrip().startswith("{")
 
 
-def _setting_name(key: str) -> str:
+def setting_name(key: str) -> str:
     return key.lower().replace("-", "_")
 
 
@@ -132,7 +127,7 @@ class Settings:
             raise self.fault(table, f"{table} should be a table.")
         read = {}
         for key, value in values.items():
-            name = _setting_name(key)
+            name = setting_name(key)
             if name not in DEFAULTS:
                 raise self.fault(
                     key, f"there is no setting {key!r}. See `glasschat generate --help`.", table
@@ -148,7 +143,7 @@ class Settings:
                 raise self.fault(key, str(error), table) from error
         schema = read.get("json_schema")
         if isinstance(schema, str) and not is_inline_schema(schema):
-            read["json_schema"] = _settings_relative(schema)
+            read["json_schema"] = settings_relative(schema)
         return with_preset(read)
 
     def read(self, key: str, value: Any) -> None:
@@ -174,10 +169,10 @@ class Settings:
 
 def load_settings() -> Settings:
     path = settings_path()
-    return _parse(read_text(path)) if path.exists() else Settings()
+    return parse_settings(read_text(path)) if path.exists() else Settings()
 
 
-def _parse(source: str) -> Settings:
+def parse_settings(source: str) -> Settings:
     path = settings_path()
     settings = Settings(source=source)
     try:
@@ -189,66 +184,3 @@ def _parse(source: str) -> Settings:
     for key, value in content.items():
         settings.read(key, value)
     return settings
-
-
-@contextmanager
-def _editing() -> Iterator[MutableMapping[str, Any]]:
-    """The file's tables, to be changed. Its comments and order are kept."""
-    load_settings()  # a broken file is reported, and left alone
-    file = TextFile(settings_path())
-    document = tomlkit.parse(file.load() if file.path.exists() else "")
-    yield document
-    source = tomlkit.dumps(document)
-    _parse(source)  # nor is a broken one ever written
-    file.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    file.save(source)
-
-
-def _toml_value(value: Any) -> Any:
-    """By way of JSON, since tomlkit's own escapes include one that tomllib refuses."""
-    return tomlkit.value(json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f"))
-
-
-def save_setting(key: str, value: str, table: str | None = None) -> None:
-    with _editing() as document:
-        (document.setdefault(table, {}) if table else document)[key] = _toml_value(value)
-
-
-def save_defaults(settings: Settings, sampling: Mapping[str, Any], model: str) -> None:
-    """Makes `sampling` the changes that new chats begin with, on `model` and on any other."""
-    changes = with_preset(sampling)
-    checked = Sampling().with_changes(changes)
-    values = {name: value for name in changes if (value := getattr(checked, name)) is not None}
-    if not is_inline_schema(values.get("json_schema", "{")):
-        raise UsageError("Only a JSON schema that begins with { can be saved. Remove it first.")
-    with _editing() as document:
-        tables = {key.lower(): key for key in document}
-        defaults = document.setdefault(tables.get("defaults", "defaults"), {})
-        _update_sampling(defaults, values)
-        present = set(map(_setting_name, defaults))
-        for name, value in values.items():
-            if name not in present:
-                defaults[spelled(name)] = _toml_value(value)
-        for heading in set(load_settings().headings_for(model)):
-            _update_sampling(document[tables["models"]][heading], values)
-    saved = load_settings()
-    settings.defaults = saved.defaults
-    settings.models = saved.models
-    settings.source = saved.source
-
-
-def _update_sampling(table: MutableMapping[str, Any], values: Mapping[str, Any]) -> None:
-    """Each sampling key that the table has takes its new value, or goes if it has none."""
-    for key in list(table):
-        name = _setting_name(key)
-        if name not in values:
-            if name in SETTINGS or name == "preset":
-                del table[key]
-        elif not (name == "json_schema" and _file_holds(table[key], values[name])):
-            table[key] = _toml_value(values[name])
-
-
-def _file_holds(name: Any, schema: str) -> bool:
-    with suppress(UsageError):
-        return isinstance(name, str) and read_text(_settings_relative(name)) == schema
-    return False

@@ -18,7 +18,8 @@ from glasschat.tui.remembered import (
     same_model_options,
     setup_for,
 )
-from glasschat.tui.settings import Settings, load_settings, save_defaults, settings_path
+from glasschat.tui.settings import Settings, load_settings, settings_path
+from glasschat.tui.settings_writer import save_defaults
 from tests.support import tiny
 from tests.support.conversations import exchange_of, reimported
 

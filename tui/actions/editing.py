@@ -3,8 +3,8 @@
 from collections.abc import Awaitable, Callable
 
 from glasschat.tui.actions.registry import HANDLERS, Invocation, handler
-from glasschat.tui.screens.branches import SideBySide
 from glasschat.tui.screens.edits import EditsScreen
+from glasschat.tui.screens.side_by_side import SideBySide
 
 
 @handler

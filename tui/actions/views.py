@@ -5,7 +5,7 @@ from functools import partial
 from glasschat.engine.service.requests import Place, ReadContext
 from glasschat.engine.steps import with_last_text
 from glasschat.tui.actions.registry import HANDLERS, Invocation, handler
-from glasschat.tui.screens.branches import BranchesScreen, SideBySide
+from glasschat.tui.screens.branches import BranchesScreen
 from glasschat.tui.screens.compare import CompareScreen
 from glasschat.tui.screens.context import ContextScreen
 from glasschat.tui.screens.dialogs import Reader
@@ -14,6 +14,7 @@ from glasschat.tui.screens.inspector.screen import InspectorScreen
 from glasschat.tui.screens.page import Page
 from glasschat.tui.screens.sampler import SamplerScreen
 from glasschat.tui.screens.samples import SamplesScreen
+from glasschat.tui.screens.side_by_side import SideBySide
 from glasschat.tui.session.inspection import passage_at_cursor, passage_of
 from glasschat.weights.common.errors import UsageError
 

@@ -13,6 +13,7 @@ from glasschat.engine.text.thought_split import split_thought
 from glasschat.tui.markup.inline import UNSPACED
 
 UNSURE_BELOW = 0.2
+UNLIKELY = f"under {UNSURE_BELOW:.0%} likely"
 # A small model is unsure of one word in four, and so many marks would be noise.
 WORDS_PER_MARK = 15
 MARKS_IN_A_SHORT_REPLY = 3

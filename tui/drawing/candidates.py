@@ -12,7 +12,6 @@ from rich.text import Text
 
 from glasschat.engine.steps import Candidate, Step
 from glasschat.tui.drawing.charts import bar
-from glasschat.tui.drawing.layout import wrapped
 from glasschat.tui.drawing.palette import BOLD, Palette
 from glasschat.tui.drawing.tokens import TokenFlow
 from glasschat.tui.text import one_line, percent, token_label
@@ -174,55 +173,3 @@ def draw_bar(step: Step, width: int, palette: Palette) -> list[Text]:
     if scale.plain.endswith("  "):
         scale = Text.assemble(scale[:-1], ("1", palette.muted))
     return [line, scale]
-
-
-def _arrow(change: float) -> str:
-    if abs(change) <= 0.0005:
-        return ""
-    return "↑" if change > 0 else "↓"
-
-
-def _stage_cells(candidate: Candidate, step: Step, palette: Palette) -> list[Text]:
-    """One column of the table: its token, the model's probability, and that after each stage."""
-    before = math.exp(candidate.logprob)
-    cells = [Text.assemble((token_label(candidate.piece), BOLD)), Text(percent(before))]
-    is_cut = False
-    for stage, after in zip(step.stages, candidate.trail, strict=False):
-        if not after and candidate.cut_by == stage.name:
-            is_cut = True
-            cells.append(Text.assemble(("✗ cut", palette.accent)))
-        elif after or not is_cut:
-            cells.append(Text(_arrow(after - before) + percent(after)))
-        else:
-            cells.append(Text())
-        before = after
-    return cells
-
-
-def stage_table(step: Step, width: int, vocabulary: int, palette: Palette) -> list[Text]:
-    """A row for each stage and a column for each leading candidate. Needs a detailed step."""
-    room = width - 23  # after the stage's name and the count of tokens left
-    cell_width = 8 if room < 60 else 11
-    shown = visible_candidates(step, max(1, room // cell_width))
-    columns = [_stage_cells(candidate, step, palette) for candidate in shown]
-
-    def row(number: int, name: str, kept: str) -> Text:
-        line = Text.assemble(
-            (f"{one_line(name):<15.15}", "" if number else palette.muted),
-            (f"{kept:>8}", palette.muted),
-        )
-        for column in columns:
-            cell = column[number]
-            cell.truncate(cell_width - 1, overflow="ellipsis")
-            cell.align("right", cell_width)
-            line.append_text(cell)
-        return line
-
-    lines = [row(0, "stage", "left"), row(1, "model", f"{vocabulary:,}")]
-    for number, stage in enumerate(step.stages, 2):
-        lines.append(row(number, stage.label, f"{stage.kept:,}"))
-        if stage.rescued:
-            lines += wrapped(
-                f"{stage.name} would have left nothing, so the best was kept", width, palette.accent
-            )
-    return lines

@@ -1,8 +1,7 @@
-"""The whole tree of a conversation, and two branches side by side."""
+"""The whole tree of a conversation."""
 
 import math
 from collections.abc import Iterator
-from functools import partial
 from typing import ClassVar
 
 from rich.text import Text
@@ -12,24 +11,16 @@ from textual.binding import Binding, BindingType
 from textual.widgets import OptionList, Static
 
 from glasschat.engine.prefixes import common_prefix
-from glasschat.engine.steps import Step
 from glasschat.tui.conversations.tree import Node
 from glasschat.tui.drawing.key_hints import KeyHint
-from glasschat.tui.drawing.layout import side_by_side, wrapped
-from glasschat.tui.drawing.palette import BOLD, Palette
-from glasschat.tui.drawing.tokens import COLOURINGS, TokenFlow, legend, step_label
-from glasschat.tui.screens.dialogs import MOVE, Reader, option_list
+from glasschat.tui.drawing.palette import BOLD
+from glasschat.tui.screens.dialogs import MOVE, option_list
 from glasschat.tui.screens.page import Page
+from glasschat.tui.screens.side_by_side import LONGEST_SHOWN, SideBySide, mixes_models
 from glasschat.tui.session.state import State
-from glasschat.tui.text import one_line, plural, safe, speaker
+from glasschat.tui.text import one_line, safe, speaker
 
 DEEPEST_INDENT = 24
-LONGEST_SHOWN = 4000  # characters of a typed message
-
-
-def mixes_models(model: str) -> bool:
-    """Release 0.1.0 let a second model write on in a reply, and summed over both."""
-    return ", then " in model
 
 
 def outline(root: Node) -> Iterator[tuple[Node, str]]:
@@ -45,77 +36,6 @@ def outline(root: Node) -> Iterator[tuple[Node, str]]:
             else:
                 fork, rail = ("└ ", "  ") if child is node.children[-1] else ("├ ", "│ ")
                 waiting.append((child, indent + fork, (indent + rail)[-DEEPEST_INDENT:]))
-
-
-def _totals(steps: list[Step], model: str) -> str:
-    count = plural(len(steps), "token")
-    if mixes_models(model):
-        return f"{count}, by two models"
-    known = [step.logprob for step in steps if not math.isnan(step.logprob)]
-    unscored = f" without {len(steps) - len(known):,} unscored" if len(known) < len(steps) else ""
-    return f"{count}, log p {sum(known):.2f}{unscored}"
-
-
-def _message_lines(
-    node: Node, skipped: int, state: State, width: int, palette: Palette
-) -> list[Text]:
-    name = Text.assemble((speaker(node.role, node.name), BOLD))
-    if not node.ids:
-        lines = [name, *wrapped(safe(node.text[:LONGEST_SHOWN]), width)]
-        if (more := len(node.text) - LONGEST_SHOWN) > 0:
-            lines += wrapped(f"… {plural(more, 'more character')}", width, palette.muted)
-        return lines
-    steps = state.steps_of(node)[skipped:]
-    model = state.model_of(node)
-    styles = [COLOURINGS[0].style(step, palette) for step in steps]
-    return [
-        *wrapped(name.append(f"  {_totals(steps, model)}", palette.muted), width),
-        *wrapped(one_line(model), width, palette.muted),
-        *TokenFlow(width, map(step_label, steps)).lines(styles.__getitem__),
-    ]
-
-
-def parting_lines(
-    pair: tuple[Node, Node], state: State, width: int, palette: Palette
-) -> list[Text]:
-    paths = [node.lineage() for node in pair]
-    depth = min(
-        sum(a is b for a, b in zip(*paths, strict=False)), *(len(path) - 1 for path in paths)
-    )
-    first, second = (path[depth] for path in paths)
-    shared = common_prefix(first.ids, second.ids) if first.vocabulary == second.vocabulary else 0
-    column = max(4, (width - 3) // 2)
-    sides = []
-    for path in paths:
-        is_shown = path[-1] is state.node
-        mark = "● shown now " if is_shown else ""
-        lines = [Text.assemble((mark, palette.accent), ("─" * (column - len(mark)), palette.faint))]
-        for number, node in enumerate(path[depth:]):
-            lines += _message_lines(node, 0 if number else shared, state, column, palette)
-            lines.append(Text())
-        sides.append(lines)
-    before = "".join(step.text for step in state.steps_of(first)[:shared])
-    opening = (
-        f"They share {plural(shared, 'token')}: “…{one_line(before[-120:])}”"
-        if shared
-        else "They part at once."
-    )
-    key = legend("probability", COLOURINGS[0].legend, palette.surprise, palette)
-    return [
-        *wrapped(opening, width, palette.muted),
-        key,
-        *side_by_side(sides[0], sides[1], column),
-    ]
-
-
-class SideBySide(Reader):
-    """It follows a branch that is still being written."""
-
-    def __init__(self, pair: tuple[Node, Node], state: State, detail: str = "") -> None:
-        super().__init__("Side by side", partial(parting_lines, pair, state), detail)
-
-    def show_progress(self) -> None:
-        self.view.redraw()
 
 
 def _figures(logprob: str, tokens: str, model: str) -> str:

@@ -5,7 +5,7 @@ from contextlib import aclosing
 from glasschat.engine.service.requests import Place, Score
 from glasschat.engine.steps import Step
 from glasschat.tui.conversations.tree import Node
-from glasschat.tui.conversations.unsure import is_surprising
+from glasschat.tui.conversations.unsure import UNLIKELY, is_surprising
 from glasschat.tui.session import document
 from glasschat.tui.session.replies import ReplyWriter, knows_tokens
 from glasschat.tui.session.state import END, Cursor, Mode, NextToken, Spotlight, State
@@ -131,7 +131,7 @@ class Navigator:
             if is_surprising(steps[index]):
                 await self.go_to(state.node, index)
                 return
-        raise UsageError("No token of this message was under 20% likely.")
+        raise UsageError(f"No token of this message was {UNLIKELY}.")
 
     async def move_to_unsure_word(self) -> None:
         """The least certain one or, from one of them, the next."""
@@ -140,7 +140,7 @@ class Navigator:
         await self.hold_still()
         indices = [word.index for word in state.unsure_words]
         if not indices:
-            raise UsageError("No word that the model chose for this answer was under 20% likely.")
+            raise UsageError(f"No word that the model chose for this answer was {UNLIKELY}.")
         here = state.cursor.token
         following = indices.index(here) + 1 if here in indices else 0
         await self.go_to(state.node, indices[following % len(indices)])

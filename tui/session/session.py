@@ -24,7 +24,8 @@ from glasschat.tui.session.stepper import Stepper
 from glasschat.tui.session.storage import Storage
 from glasschat.tui.session.switching import ConversationSwitcher
 from glasschat.tui.session.tuning import Tuner
-from glasschat.tui.settings import Settings, save_setting
+from glasschat.tui.settings import Settings
+from glasschat.tui.settings_writer import save_setting
 from glasschat.weights.common.errors import UsageError
 
 

@@ -13,7 +13,8 @@ from glasschat.tui.session.navigator import Navigator
 from glasschat.tui.session.replies import ReplyWriter
 from glasschat.tui.session.state import State
 from glasschat.tui.session.storage import Storage
-from glasschat.tui.settings import Settings, layered, save_defaults, save_setting
+from glasschat.tui.settings import Settings, layered, setting_name
+from glasschat.tui.settings_writer import save_defaults, save_setting
 from glasschat.weights.common.errors import UsageError
 
 HOTTEST = SETTINGS["temperature"].high
@@ -86,7 +87,7 @@ class Tuner:
     async def set_from_command(self, typed: str) -> None:
         """Such as `temperature 0.2`, `top-k=5` or `preset greedy`."""
         word = typed.replace("=", " ").split(maxsplit=1)[0] if typed.strip("= ") else typed
-        name = word.lower().replace("-", "_")
+        name = setting_name(word)
         text = typed.removeprefix(word).lstrip().removeprefix("=").lstrip()
         if name not in SETTINGS and name != "preset":
             names = ", ".join(map(spelled, SETTINGS))

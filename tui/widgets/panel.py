@@ -8,6 +8,7 @@ from rich.text import Text
 from textual.binding import Binding, BindingType
 
 from glasschat.engine.steps import Candidate, Step
+from glasschat.tui.conversations.unsure import UNLIKELY
 from glasschat.tui.drawing import candidates
 from glasschat.tui.drawing.charts import sparkline
 from glasschat.tui.drawing.layout import side_by_side, spread, wrapped
@@ -102,7 +103,7 @@ class Panel(Drawing, can_focus=True, inherit_bindings=False):
         if state.display.as_tokens:
             notes += self._legend(width, palette)
         if not words:
-            sure = "None: no word that the model chose for this answer was under 20% likely."
+            sure = f"None: no word that the model chose for this answer was {UNLIKELY}."
             return [*lines, *wrapped(sure, width, palette.muted), *notes]
         room = max(2, self.size.height - len(lines) - len(notes))
         for line, token in unsure_rows(state.steps_of(state.node), words, width, room, palette):
