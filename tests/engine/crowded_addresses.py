@@ -31,12 +31,15 @@ def reserve(size):
 
 def crowd():
     start = reserve(HOLES * GAP)
-    # Linux hands out the highest free addresses first, so this fills every older hole.
+    grows_down = reserve(GAP) < start
+    # Linux hands out free addresses in order, so this fills every older hole.
     for size in (1 << 24, 1 << 18, mmap.PAGESIZE):
-        while reserve(size) > start:
+        while (reserve(size) < start) != grows_down:
             pass
-    for hole in range(HOLES):
-        library.munmap(start + hole * GAP, mmap.PAGESIZE)
+    holes = range(start, start + HOLES * GAP, GAP)
+    for hole in holes:
+        library.munmap(hole, mmap.PAGESIZE)
+    assert reserve(mmap.PAGESIZE) in holes
 
 
 def clamp(limit):

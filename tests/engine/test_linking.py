@@ -152,3 +152,25 @@ def test_arm_code_leaves_the_systems_register_alone(isa):
 def test_kernels_run_when_free_addresses_are_far_apart():
     script = Path(__file__).with_name("crowded_addresses.py")
     subprocess.run([sys.executable, script], check=True)
+
+
+FORBIDDEN = """
+import ctypes, sys
+from glasschat.engine import UsageError, load
+PR_SET_MDWE, REFUSE_EXEC_GAIN = 65, 1
+if ctypes.CDLL(None).prctl(PR_SET_MDWE, *map(ctypes.c_ulong, (REFUSE_EXEC_GAIN, 0, 0, 0))):
+    sys.exit()
+try:
+    load(sys.argv[1], backend="cpu")
+    print("loaded")
+except UsageError as error:
+    print(error)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it uses a setting of Linux")
+def test_a_system_that_forbids_compiled_code_is_named_as_the_cause(folder):
+    said = subprocess.check_output([sys.executable, "-c", FORBIDDEN, folder], text=True)
+    if not said:
+        pytest.skip("the setting came with Linux 6.3")
+    assert "security settings forbid" in said

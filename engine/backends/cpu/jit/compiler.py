@@ -17,6 +17,7 @@ from llvmlite import binding, ir
 from glasschat.engine.backends.cpu.jit.isa import Isa
 from glasschat.engine.backends.cpu.jit.language import Value, define
 from glasschat.weights import disk_cache
+from glasschat.weights.common.errors import UsageError
 from glasschat.weights.common.progress import Progress, Reporter, ignore_progress
 from glasschat.weights.common.system import processor
 from glasschat.weights.common.system.processor import Abi
@@ -77,6 +78,13 @@ def _linker(isa: Isa) -> Any:
     Code reaches its constants by a 32-bit offset. LLVM's own memory manager maps the two apart,
     and aborts if the weights have left no room between them, so this is llvmlite's (`use_lmm`).
     """
+    try:
+        binding.check_jit_execution()  # the linker would not notice, and a kernel would crash
+    except OSError as error:
+        raise UsageError(
+            "This system's security settings forbid the code that the cpu backend compiles. "
+            "Use --backend torch."
+        ) from error
     return binding.create_mcjit_compiler(
         binding.parse_assembly(""), target_machine(isa), use_lmm=True
     )
