@@ -15,20 +15,6 @@ from benchmarks.peer import PAIRS, Peer, serving
 
 DRAFT = "135M"
 SAMPLING = ("temperature", "top_k", "top_p", "min_p", "seed", "max_tokens")
-# The way of guessing → what may be tried for it.
-IK_GUESSING = {
-    "lookup": [
-        "--spec-type suffix:n_max=4,suffix_min_match_len=3",
-        "--spec-type ngram-simple:n_max=6,ngram_size_n=4",
-    ],
-    "draft": ["--spec-type draft:n_max=2,p_min=0.0", "--spec-type draft:n_max=5,p_min=0.6"],
-}
-LLAMA_CPP_GUESSING = {
-    "lookup": [
-        "--spec-type ngram-simple --spec-ngram-simple-size-n 4 --spec-ngram-simple-size-m 6"
-    ],
-    "draft": ["--spec-type draft-simple --spec-draft-n-max 3 --spec-draft-p-min 0.5"],
-}
 OPENVINO_FORMATS = {
     "q8": ("int8",),
     "q4": ("int4", "--sym", "--group-size", 64, "--ratio", 1),
@@ -46,28 +32,68 @@ type Speeds = Callable[[int, int, int], tuple[float, float]]  # prompt, new, seq
 type Replier = Callable[[str, dict], Reply]
 
 
+@dataclass(frozen=True, eq=False)
+class Fork:
+    """How one descendant of llama.cpp is asked for things."""
+
+    name: str
+    guessing_flags: dict[str, list[str]]  # the way of guessing → what may be tried for it
+    batch_flags: tuple[str, ...] = ()
+
+
+LLAMA_CPP = Fork(
+    "llama.cpp",
+    {
+        "lookup": [
+            "--spec-type ngram-simple --spec-ngram-simple-size-n 4 --spec-ngram-simple-size-m 6"
+        ],
+        "draft": ["--spec-type draft-simple --spec-draft-n-max 3 --spec-draft-p-min 0.5"],
+    },
+    batch_flags=("-kvu",),
+)
+IK_LLAMA_CPP = Fork(
+    "ik_llama.cpp",
+    {
+        "lookup": [
+            "--spec-type suffix:n_max=4,suffix_min_match_len=3",
+            "--spec-type ngram-simple:n_max=6,ngram_size_n=4",
+        ],
+        "draft": ["--spec-type draft:n_max=2,p_min=0.0", "--spec-type draft:n_max=5,p_min=0.6"],
+    },
+)
+
+
 @dataclass(frozen=True)
 class Ggml:
     """llama.cpp or ik_llama.cpp. Neither computes probabilities here."""
 
-    engine: str
+    fork: Fork
     programs: Path
     files: Peer
-    flags: str
+    flags: tuple[str, ...] = ()
+    flash_attention: bool = True
     guessing: str = "none"
     sixteen_bits: str = "F16"
 
+    @property
+    def engine(self) -> str:
+        return self.fork.name
+
+    @property
+    def all_flags(self) -> list[str]:
+        return [*self.flags, "-fa", "on" if self.flash_attention else "off"]
+
     def __str__(self) -> str:
-        return f"{self.engine} `{self.flags}`" + " on BF16" * (self.sixteen_bits == "BF16")
+        label = f"{self.engine} `{' '.join(self.all_flags)}`"
+        return f"{label} on BF16" if self.sixteen_bits == "BF16" else label
 
     def at_16_bits(self) -> list[Ggml]:
         return [self, replace(self, sixteen_bits="BF16")]
 
     def ways_to_guess(self) -> list[Ggml]:
-        ways = LLAMA_CPP_GUESSING if self.engine == "llama.cpp" else IK_GUESSING
         return [
-            replace(self, flags=f"{self.flags} {flags}", guessing=way)
-            for way, choices in ways.items()
+            replace(self, flags=(*self.flags, *flags.split()), guessing=way)
+            for way, choices in self.fork.guessing_flags.items()
             for flags in choices
         ]
 
@@ -75,15 +101,15 @@ class Ggml:
         model = self.files.gguf(
             name, self.sixteen_bits if precision == "exact" else PAIRS[precision]
         )
-        return [self.programs / program, "-m", model, "-t", THREADS, *self.flags.split()]
+        return [self.programs / program, "-m", model, "-t", THREADS, *self.all_flags]
 
     @contextmanager
     def timing(self, name: str, precision: str) -> Iterator[Speeds]:
         def speeds(prompt: int, new: int, sequences: int) -> tuple[float, float]:
             context = -(-sequences * (prompt + new) // 256) * 256
-            sizes = "-c", context, "-npp", prompt, "-ntg", new, "-npl", sequences, "-kvu"
+            sizes = "-c", context, "-npp", prompt, "-ntg", new, "-npl", sequences
             command = *self._command("llama-batched-bench", name, precision), *sizes
-            output = run(*(command if self.engine == "llama.cpp" else command[:-1]), both=True)
+            output = run(*command, *self.fork.batch_flags, both=True)
             cells = re.findall(r"^\|\s*\d.*", output, re.MULTILINE)[-1].split("|")
             return float(cells[6]), float(cells[8])
 
@@ -103,10 +129,8 @@ class Ggml:
             seconds = timings["predicted_ms"] / 1000
             return Reply(timings["predicted_n"] - 1, seconds, timings.get("draft_n_accepted", 0))
 
-        with serving(*self._command("llama-server", name, precision), *draft, "--jinja") as (
-            url,
-            _,
-        ):
+        command = self._command("llama-server", name, precision)
+        with serving(*command, *draft, "--jinja") as (url, _):
             yield reply
 
 
@@ -118,6 +142,7 @@ class OpenVino:
     files: Peer
     guessing: str = "none"
     engine = "OpenVINO GenAI"
+    flash_attention = True  # it has no switch for that
 
     def __str__(self) -> str:
         return f"{self.engine}, guessing by {self.guessing}"
@@ -174,9 +199,10 @@ type Contender = Ggml | OpenVino
 
 
 def contenders(files: Peer, ik: Path | None, openvino: Path | None) -> list[Contender]:
-    found: list[Contender] = [Ggml("llama.cpp", files.programs, files, "-fa on")]
+    found: list[Contender] = [Ggml(LLAMA_CPP, files.programs, files)]
     if ik:
-        found += [Ggml("ik_llama.cpp", ik, files, f"-rtr -thp -fa {fa}") for fa in ("on", "off")]
+        tuned = Ggml(IK_LLAMA_CPP, ik, files, ("-rtr", "-thp"))
+        found += [tuned, replace(tuned, flash_attention=False)]
     if openvino:
         found.append(OpenVino(openvino, files))
     return found

@@ -134,7 +134,7 @@ def prefill(peers: list[Contender], size: str) -> None:
 def deep(peers: list[Contender], size: str) -> None:
     """One run each, for these are long. The peers' flash attention is meant for them."""
     model = load(smol(size), precision="q8", draft="off")
-    flash = [peer for peer in peers if "-fa off" not in str(peer)]
+    flash = [peer for peer in peers if peer.flash_attention]
     speeds = trials(flash, size, "q8", (DEEP, NEW_TOKENS, 1))
     reading = _speed(model, PREFILL, prompt_tokens=DEEP)
     writing = _speed(model, DECODE, new_tokens=NEW_TOKENS, depth=DEEP)

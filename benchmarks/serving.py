@@ -18,7 +18,7 @@ from typing import NamedTuple
 import httpx2
 
 from benchmarks.common import GLASSCHAT, THREADS, heading, ratios, row, smol, verdict
-from benchmarks.contenders import DRAFT, IK_GUESSING, LLAMA_CPP_GUESSING
+from benchmarks.contenders import DRAFT, IK_LLAMA_CPP, LLAMA_CPP, Fork
 from benchmarks.peer import Peer, peer_parser, serving
 
 CLIENTS = (1, 4, 8)
@@ -123,9 +123,9 @@ def main() -> None:
     slots = 1 if args.draft else max(CLIENTS)
     with ExitStack() as stack:
 
-        def start_peer(programs: Path, guessing: dict, *flags: str) -> tuple[str, dict]:
+        def start_peer(programs: Path, fork: Fork, *flags: str) -> tuple[str, dict]:
             if args.draft:
-                flags += "-md", files.gguf(DRAFT, "Q8_0"), *guessing["draft"][0].split()
+                flags += "-md", files.gguf(DRAFT, "Q8_0"), *fork.guessing_flags["draft"][0].split()
             command = programs / "llama-server", "-m", files.gguf(args.size, "Q8_0"), "--jinja"
             sizes = {"slots": slots, "context": slots * SLOT_TOKENS}
             return stack.enter_context(serving(*command, "-t", THREADS, *flags, **sizes))[0], {}
@@ -135,9 +135,9 @@ def main() -> None:
         url, _ = stack.enter_context(serving(*own, context=None))
         odds = {"logprobs": True, "top_logprobs": 5}  # only glasschat is asked for them
         servers = {"glasschat": (url, odds)}
-        servers["llama.cpp"] = start_peer(args.programs, LLAMA_CPP_GUESSING)
+        servers["llama.cpp"] = start_peer(args.programs, LLAMA_CPP)
         if args.ik:
-            servers["ik"] = start_peer(args.ik, IK_GUESSING, "-rtr")
+            servers["ik"] = start_peer(args.ik, IK_LLAMA_CPP, "-rtr")
         measure(servers, args.rounds, one_client=args.draft)
         alone_beside_generate(url, odds, model, draft, args.rounds)
 

@@ -75,6 +75,10 @@ class Cache:
             return 0
         return self.state.reachable(min(common_prefix(self.ids, ids), len(ids) - 1))
 
+    def count_unread(self, ids: list[int]) -> int:
+        """How many of them the state must compute to hold them all."""
+        return len(ids) - self.state.reachable(common_prefix(self.ids, ids))
+
     def _remember(self, keys: Iterable[tuple[int, Branch]], rows: Sequence[Floats]) -> None:
         recent = {key: logits for key, logits in self._recent.items() if not key[1]}
         # A row would keep all of its pass's logits in memory.
@@ -98,7 +102,7 @@ class Cache:
         """Makes sure that the state holds them. `logits` may answer from a branch that it left."""
         same_angles = self._is_long(len(ids)) == self.state.long_context
         if not same_angles or self.ids[: len(ids)] != ids:
-            list(self.passes(ids, len(ids) - 1, report))
+            list(self.passes(ids, len(ids), report))
 
     def logits_with_tree(
         self, ids: list[int], tree: Sequence[Branch], report: Reporter = ignore_progress
@@ -123,8 +127,9 @@ class Cache:
         unread = ids[start:]
         tokens = unread + [path[-1] for path in paths[1:]]
         depths = [*range(len(unread) - 1), *(len(unread) - 1 + len(path) for path in paths)]
-        (result,) = self.runner.run([Segment(self.state, start, tokens, len(paths), (), depths)])
-        self.computed += len(tokens)
+        segment = Segment(self.state, start, tokens, len(paths), depths=depths)
+        (result,) = self.runner.run([segment])
+        self._count(segment)
         self._remember(map(fork, paths), list(result[LOGITS]))
         return result[LOGITS][0]  # type: ignore[no-any-return]
 

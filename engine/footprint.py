@@ -6,7 +6,7 @@ from glasschat.engine.backends.cpu.quantise.layouts import choose_layouts
 from glasschat.engine.backends.cpu.runtime.packed import packed_size
 from glasschat.engine.machine import free_memory
 from glasschat.engine.state.recurrent import RecurrentLayout
-from glasschat.engine.state.snapshots import SnapshotPolicy
+from glasschat.engine.state.size import sequence_bytes
 from glasschat.weights.checkpoint import Checkpoint
 from glasschat.weights.common.errors import CheckpointError
 from glasschat.weights.spec import ModelSpec
@@ -37,9 +37,8 @@ def footprint(
 ) -> int:
     """Bytes of weights, and of a cache filled to `context` tokens."""
     spec = checkpoint.spec
-    cache = context * spec.cached_values_per_token * (4 if precision == "exact" else 2)
-    state = RecurrentLayout(spec).nbytes
-    cache += state * SnapshotPolicy(state).most_kept(context)
+    bytes_per_token = spec.cached_values_per_token * (4 if precision == "exact" else 2)
+    cache = sequence_bytes(context, bytes_per_token, RecurrentLayout(spec).nbytes)
     if on_torch or precision == "bf16":
         value_bytes = 2 if precision == "bf16" else 4
         return cache + value_bytes * sum(map(math.prod, spec.matrix_shapes().values()))
@@ -54,10 +53,11 @@ def check_fits(checkpoint: Checkpoint, precision: str, context: int, *, on_torch
     precisions = precisions_of(checkpoint.spec)
     for shorter in (context, min(context, SHORT_CONTEXT)):
         if fitting := [p for p in precisions if footprint(checkpoint, p, shorter) <= free]:
-            flags = "--backend cpu " * on_torch + f"--precision {fitting[0]}"
-            advice = (
-                f"It would fit with {flags}" + f" --context {shorter}" * (shorter < context) + "."
-            )
+            flags = ["--backend cpu"] if on_torch else []
+            flags.append(f"--precision {fitting[0]}")
+            if shorter < context:
+                flags.append(f"--context {shorter}")
+            advice = f"It would fit with {' '.join(flags)}."
             break
     shortfall = _shortfall(needed, f"at {precision}", context, free)
     raise CheckpointError(f"{checkpoint.name} {shortfall}. {advice}")

@@ -54,7 +54,7 @@ class Segment:
 
     @property
     def end(self) -> int:
-        return max(self.positions) + 1
+        return self.position + (max(self.depths) + 1 if self.depths else len(self.ids))
 
     @property
     def kept_ids(self) -> list[int]:

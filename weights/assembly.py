@@ -10,7 +10,7 @@ from glasschat.weights.common.errors import CheckpointError
 from glasschat.weights.contents import Contents
 from glasschat.weights.expert_tensors import Flattened
 from glasschat.weights.layers import Attention, DeltaNet
-from glasschat.weights.spec import EXPERT_MATRICES, ModelSpec, part_of
+from glasschat.weights.spec import EXPERT_MATRICES, ModelSpec, layer_of, part_of
 from glasschat.weights.tensors import (
     STORAGE,
     InMemory,
@@ -98,7 +98,7 @@ def split(tensor: Tensor, name: str, spec: ModelSpec, naming: Naming) -> list[Te
 
 
 def _attention_of(name: str, spec: ModelSpec) -> Attention:
-    mixer = spec.layers[int(name.partition(".")[0])].mixer
+    mixer = spec.layers[layer_of(name)].mixer
     assert isinstance(mixer, Attention)
     return mixer
 
@@ -113,7 +113,7 @@ def _part_heights(name: str, rows: int, spec: ModelSpec) -> list[int]:
     if part_of(name) == "qkv":
         return _qkv_heights(_attention_of(name, spec))
     if part_of(name) == "delta_in":
-        mixer = spec.layers[int(name.partition(".")[0])].mixer
+        mixer = spec.layers[layer_of(name)].mixer
         assert isinstance(mixer, DeltaNet)
         return [mixer.channels, mixer.value_width]
     return [rows // 2] * 2

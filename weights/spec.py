@@ -18,6 +18,11 @@ def part_of(name: str) -> str:
     return name.removesuffix(".weight").removesuffix(".bias").rpartition(".")[2]
 
 
+def layer_of(name: str) -> int:
+    """The 3 of "3.qkv"."""
+    return int(name.partition(".")[0])
+
+
 @dataclass(frozen=True)
 class ModelSpec:
     kind: ClassVar[Kind] = "decoder"  # the others are in `encoders/`
@@ -100,7 +105,7 @@ class ModelSpec:
         """How many matrices are stacked under this name, and how many of them a token uses."""
         if part_of(matrix) not in EXPERT_MATRICES:
             return 1, 1
-        experts = self.expert_layers[int(matrix.partition(".")[0])]
+        experts = self.expert_layers[layer_of(matrix)]
         return experts.count, experts.chosen
 
     def tensor_shapes(self) -> Shapes:

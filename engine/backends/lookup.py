@@ -15,13 +15,18 @@ def read_vector(checkpoint: Checkpoint, name: str) -> Floats:
     return vector + np.float32(checkpoint.spec.offset_of(name))
 
 
-def embed(checkpoint: Checkpoint, ids: list[int], positions: Sequence[int]) -> Floats:
+def embed_tokens(checkpoint: Checkpoint, ids: list[int]) -> Floats:
     """Rows come straight from the file, so the table takes no memory and is never quantised."""
     spec = checkpoint.spec
     if not 0 <= min(ids) <= max(ids) < spec.vocab_size:
         raise UsageError("The text holds a token that this model does not know. Check --tokenizer.")
-    rows = checkpoint.tensors["embedding.weight"].take(ids) * np.float32(spec.embedding_scale)
-    if spec.learned_positions:
+    return checkpoint.tensors["embedding.weight"].take(ids) * np.float32(spec.embedding_scale)
+
+
+def embed(checkpoint: Checkpoint, ids: list[int], positions: Sequence[int]) -> Floats:
+    """[token, width], with the positions added if the model has a table of them."""
+    rows = embed_tokens(checkpoint, ids)
+    if checkpoint.spec.learned_positions:
         rows += checkpoint.tensors["positions.weight"].take(list(positions))
     return rows
 

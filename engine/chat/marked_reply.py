@@ -3,10 +3,10 @@
 from collections.abc import Callable, Sequence
 
 from glasschat.engine.steps import Message, ends_in_begun_reply
-from glasschat.engine.text.marker_stream import MarkerStream, Section
+from glasschat.engine.text.marker_stream import MarkerStream, Section, section_after
 from glasschat.engine.text.markers import TAGS, Markers
 from glasschat.engine.text.thought_split import find_thought
-from glasschat.engine.text.thoughts import CLOSING, OPENING, is_in_thought, opens_thought
+from glasschat.engine.text.thoughts import CLOSING, OPENING, opens_thought
 from glasschat.engine.text.tokenizer import Tokenizer
 
 _PROMPT_END = 16  # tokens, which hold any marker that opens a thought
@@ -68,7 +68,7 @@ def marked_reply(
     prompt_end = tokenizer.decode(prompt_ids[-_PROMPT_END:])
     lead = ""
     if ends_in_begun_reply(messages) and (last.content or last.reasoning):
-        start = Section.THOUGHT if is_in_thought(last.content) else Section.ANSWER
+        start = section_after(last.content)
     elif markers.opened_by(prompt_end):
         start = Section.THOUGHT
         lead = OPENING + prompt_end.removeprefix(prompt_end.rstrip())

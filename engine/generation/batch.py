@@ -13,7 +13,7 @@ from glasschat.engine.machine import free_memory
 from glasschat.engine.options import ModelInfo
 from glasschat.engine.runner import Segment
 from glasschat.engine.sampling.settings import Sampling
-from glasschat.engine.state.snapshots import SnapshotPolicy
+from glasschat.engine.state.size import sequence_bytes
 from glasschat.engine.steps import Step
 from glasschat.weights.common.errors import UsageError
 from glasschat.weights.common.progress import Reporter, ignore_progress
@@ -53,18 +53,12 @@ def successive_seeds(sampling: Sampling, count: int) -> list[Sampling]:
     return [replace(sampling, seed=first + number) for number in range(count)]
 
 
-def sequence_bytes(info: ModelInfo, tokens: int) -> int:
-    """The most that the layers remember of so many tokens."""
-    snapshots = SnapshotPolicy(info.state_bytes).most_kept(tokens)
-    return tokens * info.cache_bytes_per_token + snapshots * info.state_bytes
-
-
 def fitting_at_once(info: ModelInfo, sampling: Sampling) -> int:
     """How many samples may run together, if each writes all that it may."""
     tokens = info.context  # on torch, each has a copy of the prompt's keys and values
     if info.backend == "cpu":
         tokens = min(tokens, sampling.max_tokens + COPIED_TOKENS)
-    each = sequence_bytes(info, tokens)
+    each = sequence_bytes(tokens, info.cache_bytes_per_token, info.state_bytes)
     return max(1, min(MOST_IN_BATCH, free_memory() // 2 // max(1, each)))
 
 

@@ -7,6 +7,7 @@ dropped at once, so that the turns that follow find their prefix in the cache ag
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from functools import lru_cache
+from itertools import takewhile
 from typing import Protocol
 
 from glasschat.engine.steps import Message
@@ -31,6 +32,8 @@ class WindowExceededError(PromptTooLongError):
 
 
 class Context(Protocol):
+    """A prompt from whose start some can be dropped."""
+
     def ids(self, reply: Sequence[int], dropped: int) -> list[int]: ...
 
     def dropped_tokens(self, dropped: int) -> int: ...
@@ -40,6 +43,8 @@ class Context(Protocol):
 
 
 class RawContext:
+    """It drops the oldest tokens, but never the `opening`, such as BOS."""
+
     def __init__(self, opening: list[int], text: list[int]) -> None:
         self._opening, self._text = opening, text
 
@@ -53,12 +58,19 @@ class RawContext:
         return max(dropped, len(self._text) + len(reply) - max(1, target - len(self._opening)))
 
 
+def split_system(messages: Sequence[Message]) -> tuple[list[Message], list[Message]]:
+    """The system messages that open a chat, which are never dropped, and the rest."""
+    system = list(takewhile(lambda message: message.role == "system", messages))
+    return system, list(messages[len(system) :])
+
+
 class ChatContext:
+    """It drops whole exchanges, so that what is kept begins with a message of the user's."""
+
     def __init__(
         self, messages: Sequence[Message], encode: Callable[[Sequence[Message]], list[int]]
-    ):
-        opening = next((n for n, m in enumerate(messages) if m.role != "system"), len(messages))
-        system, turns = list(messages[:opening]), list(messages[opening:])
+    ) -> None:
+        system, turns = split_system(messages)
         self._cuts = [0, *(n for n, message in enumerate(turns) if message.role == "user" and n)]
         self._prompt = lru_cache(maxsize=4)(lambda dropped: encode(system + turns[dropped:]))
 
@@ -83,6 +95,8 @@ class ChatContext:
 
 
 class Window:
+    """Decides how much of a context to drop, so that it fits in `size` tokens."""
+
     def __init__(self, context: Context, size: int) -> None:
         self._context, self.size = context, size
         self.ids, self.dropped_tokens = context.ids, context.dropped_tokens

@@ -58,7 +58,6 @@ class Generation:
         tools: ToolUse | None = None,
     ) -> None:
         self.tools = tools
-        self.looks_ahead = True  # without it, text that was held back may come with the end token
         self._first_section = first_section
         self.source, self.sampling = source, sampling
         self._marked = marked
@@ -151,7 +150,15 @@ class Generation:
 
     def __iter__(self) -> Iterator[Step]:
         while self.reason is None:
-            yield self._advance(None, ahead=self._limit - len(self.tokens) - 1)
+            yield self._advance(None, ahead=self._tokens_after_next())
+
+    def advance_in_one_pass(self, *, guessing: bool) -> Step:
+        """It never looks at the token after. So held-back text may come with the end token."""
+        ahead = self._tokens_after_next() if guessing else 0
+        return self._advance(None, ahead, looks_for_end=False)
+
+    def _tokens_after_next(self) -> int:
+        return self._limit - len(self.tokens) - 1
 
     def _check_open(self) -> None:
         if self.reason is not None:
@@ -159,7 +166,7 @@ class Generation:
                 f"The reply has ended ({self.reason}). Undo a token, or start another."
             )
 
-    def _advance(self, token: int | None, ahead: int) -> Step:
+    def _advance(self, token: int | None, ahead: int, *, looks_for_end: bool = True) -> Step:
         self._check_open()
         reply, stream = self.tokens, self._stream
         step = self.source.predict(reply, token, detail=False, ahead=ahead)
@@ -170,7 +177,7 @@ class Generation:
             # An end token has no text, so what is held back must come out on the token before it.
             # After a forced token there is no telling: the next may be forced too.
             final = reason in FINISHED
-            if reason is None and token is None and self.looks_ahead:
+            if reason is None and token is None and looks_for_end:
                 final = self.source.predict(reply, None, detail=False, ahead=ahead - 1).ends
             if reason or final:
                 text += stream.flush(final=final)

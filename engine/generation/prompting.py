@@ -18,9 +18,8 @@ from glasschat.engine.options import ModelInfo
 from glasschat.engine.prefixes import common_prefix
 from glasschat.engine.sampling.settings import Sampling
 from glasschat.engine.steps import Message, Prompt, check_prompt, ends_in_begun_reply, offered_tools
-from glasschat.engine.text.marker_stream import Section
+from glasschat.engine.text.marker_stream import Section, section_after
 from glasschat.engine.text.prompts import TokenIds
-from glasschat.engine.text.thoughts import is_in_thought
 from glasschat.engine.text.tokenizer import Tokenizer
 from glasschat.engine.tools.definitions import ToolChoice
 from glasschat.engine.tools.use import ToolUse
@@ -39,12 +38,12 @@ def first_section(prompt: Prompt | TokenIds, sampling: Sampling) -> Section:
     """Where a reply's text begins."""
     if isinstance(prompt, str | TokenIds) or sampling.constrained:
         return Section.ANSWER
-    if opens_turn(prompt):
-        return Section.START
-    return Section.THOUGHT if is_in_thought(prompt[-1].content) else Section.ANSWER
+    return Section.START if opens_turn(prompt) else section_after(prompt[-1].content)
 
 
 class Prompter:
+    """Turns a text, ids or messages into the ids that a decoder reads, within its window."""
+
     def __init__(
         self, info: ModelInfo, text: TextSetup, tokenizer: Tokenizer, *, special: bool
     ) -> None:

@@ -60,7 +60,7 @@ class PassCosts:
         return costs
 
 
-class Record:
+class TrackRecord:
     """How one source's guesses have lately done, against the odds that it claimed for them.
 
     Each kind of guess is taken to do as all do, until it has a record of its own.

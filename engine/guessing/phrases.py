@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from xxhash import xxh3_128_hexdigest
 
 from glasschat.engine.text.tokenizer import Tokenizer
 from glasschat.weights import disk_cache
@@ -42,7 +43,8 @@ class Phrases:
     def of(tokenizer: Tokenizer) -> Phrases:
         """Counted once for each vocabulary, and then kept on disk."""
         packed = TEXT.read_bytes()
-        name = disk_cache.digest(tokenizer.fingerprint, str(FORMAT_VERSION), str(len(packed)))
+        checksum = xxh3_128_hexdigest(packed)
+        name = disk_cache.digest(tokenizer.fingerprint, str(FORMAT_VERSION), checksum)
         path = disk_cache.folder("phrases") / name
         table = disk_cache.read(path)
         if table is None:

@@ -16,17 +16,16 @@ from typing import NamedTuple
 from glasschat.engine.backends.base import MOST_TREE_TOKENS
 from glasschat.engine.cache import Branch, Cache
 from glasschat.engine.guessing.draft import Draft
-from glasschat.engine.guessing.estimates import Allowance, PassCosts, Record
+from glasschat.engine.guessing.estimates import Allowance, PassCosts, TrackRecord
 from glasschat.engine.guessing.phrases import LONGEST_CONTEXT, Odds, Phrases
 from glasschat.engine.guessing.repeats import Matches, Repeats
-from glasschat.engine.prefixes import common_prefix
 from glasschat.engine.sampling.sampler import Sampler
 from glasschat.engine.state.snapshots import MOST_GUESSES
 from glasschat.engine.text.tokenizer import Tokenizer
 from glasschat.weights.common.progress import Reporter
 from glasschat.weights.tensors import Floats
 
-CHILDREN = 4
+CHILDREN = 4  # the most guesses at one place
 TEXT_TRUST = 0.8  # phrases and repeats claim a little too much
 # A guess must be worth this many times its price. Both are estimates, and the guesses that are
 # picked are those that they flatter.
@@ -36,7 +35,7 @@ DRAFT_ODDS = 0.65  # of its best guess, until we know better
 
 class _Guess(NamedTuple):
     token: int
-    record: Record
+    record: TrackRecord
     kind: Hashable
     claimed: float  # its odds, before the record has its say
 
@@ -54,9 +53,9 @@ class Speculator:
         self.draft = draft
         self._tokenizer = tokenizer
         self._repeats = Repeats()
-        self._text_record = Record(TEXT_TRUST)
-        self._draft_record = Record()
-        self._draft_best_record = Record()  # of its first choice, whatever it claimed
+        self._text_record = TrackRecord(TEXT_TRUST)
+        self._draft_record = TrackRecord()
+        self._draft_best_record = TrackRecord()  # of its first choice, whatever it claimed
         self._costs = PassCosts()
         self._draft_costs = deque([draft.size if draft else 0.0], maxlen=9)
         self._rate = 1.0  # the tokens lately expected of a pass, for each unit of its cost
@@ -80,7 +79,7 @@ class Speculator:
         report: Reporter,
     ) -> Floats:
         self._learn(ids)
-        unread = max(1, len(ids) - cache.state.reachable(common_prefix(cache.ids, ids)))
+        unread = max(1, cache.count_unread(ids))
         if not reply or unread >= MOST_TREE_TOKENS:
             return cache.logits(ids, report)
         tree_tokens = cache.runner.tree_tokens(cache.state)
@@ -164,7 +163,7 @@ class Speculator:
             return {}
         self.draft.catch_up(ids)
         started = time.perf_counter()
-        odds = self.draft.odds(position.sampler, ids, [*position.reply, *path])
+        odds = self.draft.odds(position.sampler, ids, [*position.reply, *path], CHILDREN)
         self._draft_costs.append((time.perf_counter() - started) / self._costs.unit_seconds)
         self._spent += cost
         return odds

@@ -6,7 +6,7 @@ import numpy as np
 
 from glasschat.engine.api import Model
 from glasschat.engine.backends.base import Span
-from glasschat.engine.backends.lookup import embed
+from glasschat.engine.backends.lookup import embed, embed_tokens
 from glasschat.engine.inspection.arithmetic import as_vector
 from glasschat.engine.inspection.attention import layers_to_map
 from glasschat.engine.inspection.lone_layer import LoneLayer
@@ -66,8 +66,7 @@ def word_order(model: Model, ids: list[int]) -> WordOrder:
         return alone.gather(embed(checkpoint, order, range(len(order))))
 
     def without_positions(order: list[int]) -> Floats:
-        rows = checkpoint.tensors["embedding.weight"].take(order)
-        return alone.gather(rows * np.float32(spec.embedding_scale), skipped="rotate")
+        return alone.gather(embed_tokens(checkpoint, order), skipped="rotate")
 
     written, shuffled = (tuple(map(model.tokenizer.piece, order)) for order in orders)
     return WordOrder(

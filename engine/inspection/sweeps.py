@@ -92,15 +92,17 @@ class Sweeper:
         self._sites = _sites(spec, over, positions)
         self._cells = list(self._sites) or [(n,) for n in reversed(range(len(positions)))]
         taps = {site.tap for site in self._sites.values()}
+        layers = {site.layer for site in self._sites.values()}
+        first = positions.start
         self._same = 0  # how many first tokens no change can touch
         if corrupt is None:
-            self._trials = TrialRunner(model.cache, ids, positions.start, taps, report)
+            self._trials = TrialRunner(model.cache, ids, first, layers, taps, report)
             self._clean = self._trials.unchanged
         else:
             _check_corrupt(ids, corrupt)
             self._same = common_prefix(ids, corrupt)
-            self._clean = read_taps(model.cache, ids, positions.start, taps, report)
-            self._trials = TrialRunner(model.cache.fork(), corrupt, positions.start, set(), report)
+            self._clean = read_taps(model.cache, ids, first, taps, report)
+            self._trials = TrialRunner(model.cache.fork(), corrupt, first, layers, set(), report)
         self._sweep = self._empty_sweep(model, subject)
 
     def _empty_sweep(self, model: Model, subject: Subject) -> Sweep:

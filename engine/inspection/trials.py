@@ -1,7 +1,7 @@
 """Runs one text many times, each with an edit of its own, and computes only what it can change."""
 
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -42,15 +42,29 @@ def read_taps(
     return {name: np.concatenate([result[name] for result in results]) for name in results[0]}
 
 
+def _entering(layer: int) -> str:
+    """The tap of the residual stream as it enters a layer after the first."""
+    return f"{layer - 1}.residual"
+
+
 class TrialRunner:
     def __init__(
-        self, cache: Cache, ids: list[int], first: int, taps: set[str], report: Reporter
+        self,
+        cache: Cache,
+        ids: list[int],
+        first: int,
+        layers: Collection[int],
+        taps: set[str],
+        report: Reporter,
     ) -> None:
-        """No trial changes a position before `first`. `taps` are read from the unchanged run."""
+        """Each trial begins at one of `layers`, and at no position before `first`.
+
+        `taps` are read from the unchanged run.
+        """
         self._runner = runner = cache.runner
         self._ids = ids
         self._first = first
-        streams = {f"{n}.residual" for n in range(len(runner.checkpoint.spec.layers))}
+        streams = {_entering(layer) for layer in layers if layer and runner.begins_anywhere}
         self.unchanged = read_taps(cache, ids, first, taps | streams, report)
         self._base = cache.state.fork()
         self._skips_layers = runner.begins_anywhere and self._base.reachable(first) == first
@@ -98,7 +112,7 @@ class TrialRunner:
             stream = None
             if layer:
                 rows = slice(start - self._first, stop - self._first)
-                stream = self.unchanged[f"{layer - 1}.residual"][rows]
+                stream = self.unchanged[_entering(layer)][rows]
             outputs = int(stop == len(self._ids))
             segments.append(Segment(state, start, self._ids[start:stop], outputs, stream=stream))
             if not (room := room - (stop - start)):

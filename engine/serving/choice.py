@@ -28,6 +28,8 @@ def choices_of(job: Job, model: Model) -> list[Choice]:
 
 
 class Choice:
+    """A `Generation` whose passes the scheduler makes, and whose cache it may take away."""
+
     def __init__(
         self, job: Job, index: int, model: Model, prompt: Prompt | list[int], sampling: Sampling
     ) -> None:
@@ -48,11 +50,9 @@ class Choice:
     @cached_property
     def _generation(self) -> Generation:
         tool_choice = self.job.order.tool_choice
-        generation = self._model.generate(
+        return self._model.generate(
             self._prompt, self._sampling, tool_choice=tool_choice, truncate=False
         )
-        generation.looks_ahead = False  # that would take a pass which no other reply shares
-        return generation
 
     @cached_property
     def _source(self) -> LocalSource:
@@ -95,6 +95,8 @@ class Choice:
         last = prompt[-1]
         if isinstance(last, int):
             text = "".join(_texts(ids, tokenizer))
+            if not self.job.order.recorded:
+                return ReadPrompt(len(ids), text)
             return ReadPrompt(len(ids), text, tokenizer.document(text, controls=True) == ids)
         if not ends_in_begun_reply([last]):
             return ReadPrompt(len(ids))
@@ -144,7 +146,7 @@ class Choice:
             self.job.report(Written(self.index, None, Parts(), "length"))
             return
         generation = self._generation
-        step = next(iter(generation)) if alone else generation.advance()
+        step = generation.advance_in_one_pass(guessing=alone)
         self.read = self.length - 1
         self.ended = generation.reason is not None
         parts = self._splitter.push(step.text, final=self.ended)

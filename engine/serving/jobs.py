@@ -19,6 +19,7 @@ class Order(NamedTuple):
     tool_choice: ToolChoice | None = None
     scores_prompt: bool = False
     writes: bool = True  # False where only the prompt is of interest
+    recorded: bool = False  # whether the exchange will be stored
 
     @property
     def choices(self) -> int:
@@ -28,7 +29,7 @@ class Order(NamedTuple):
 class ReadPrompt(NamedTuple):
     tokens: int
     text: str = ""  # of a raw prompt
-    spells_ids: bool = True  # whether that text would give the very same ids
+    spells_ids: bool = True  # whether that text would give the very same ids, if `recorded`
     begun: Sequence[Step] = ()  # of a reply that the prompt has begun. They have no odds
 
 

@@ -8,13 +8,14 @@ from functools import cache
 from glasschat.engine.api import Model
 from glasschat.engine.backends.base import LOGITS
 from glasschat.engine.cache import RECENT_LOGITS, WORTH_A_PASS
-from glasschat.engine.generation.batch import COPIED_TOKENS, sequence_bytes
+from glasschat.engine.generation.batch import COPIED_TOKENS
 from glasschat.engine.generation.tally import MOST_IN_BATCH
 from glasschat.engine.prefixes import common_prefix
 from glasschat.engine.runner import Segment
 from glasschat.engine.serving.choice import Choice, choices_of
 from glasschat.engine.serving.jobs import Accepted, Job
-from glasschat.engine.serving.prefixes import Prefixes
+from glasschat.engine.serving.prefix_cache import PrefixCache
+from glasschat.engine.state.size import sequence_bytes
 
 MOST_OF_ONE_JOB = MOST_IN_BATCH // 2
 CHECKED_AT_ONCE = 8192  # tokens of one job's prompts, between two passes
@@ -40,7 +41,7 @@ class Scheduler:
         self._model = model
         self._cache_bytes = cache_bytes
         self._size = cache(self._cache_size)
-        self._prefixes = Prefixes(model, self._size)
+        self._prefixes = PrefixCache(model, self._size)
         self._unchecked: dict[Job, Iterator[None]] = {}
         self._waiting: dict[Job, deque[Choice]] = {}
         self._running: list[Choice] = []  # the oldest first
@@ -125,7 +126,8 @@ class Scheduler:
 
     def _cache_size(self, tokens: int) -> int:
         info = self._model.info
-        return sequence_bytes(info, tokens + COPIED_TOKENS) + 4 * RECENT_LOGITS * info.vocab_size
+        state = sequence_bytes(tokens + COPIED_TOKENS, info.cache_bytes_per_token, info.state_bytes)
+        return state + 4 * RECENT_LOGITS * info.vocab_size
 
     def _running_bytes(self) -> int:
         return sum(self._size(choice.length) for choice in self._running)

@@ -6,7 +6,7 @@ from enum import Enum, auto
 from functools import lru_cache
 
 from glasschat.engine.text.markers import Markers
-from glasschat.engine.text.thoughts import CLOSING, OPENING
+from glasschat.engine.text.thoughts import CLOSING, OPENING, is_in_thought
 
 # Goes before a control token, to tell it from text with the same spelling. It is not UTF-8.
 _CONTROL = b"\xff\xfe\xff"
@@ -16,6 +16,11 @@ class Section(Enum):
     START = auto()  # nothing but white space so far
     THOUGHT = auto()
     ANSWER = auto()
+
+
+def section_after(begun: str) -> Section:
+    """Where a reply goes on that has this text already."""
+    return Section.THOUGHT if is_in_thought(begun) else Section.ANSWER
 
 
 class _Expected:

@@ -6,7 +6,7 @@ from functools import cache, cached_property
 
 import numpy as np
 
-from glasschat.engine.steps import check_text
+from glasschat.engine.steps import check_text, piece_text
 from glasschat.weights import disk_cache
 from glasschat.weights.common.errors import CheckpointError, UsageError
 from glasschat.weights.contents import TextSetup
@@ -119,9 +119,9 @@ class Tokenizer:
     def single_id(self, token: str) -> int:
         """Of one token, named by its text or as `#id`."""
         if re.fullmatch(r"#-?\d{1,20}", token):
-            if not 0 <= int(token[1:]) < self.size:
-                raise UsageError(f"Token ids run from 0 to {self.size - 1}, not to {token}.")
-            return int(token[1:])
+            number = int(token.removeprefix("#"))
+            self.check_id(number)
+            return number
         check_text(token)
         ids = [self.controls[token]] if token in self.controls else self.continuation(token)
         if not ids:
@@ -135,7 +135,7 @@ class Tokenizer:
         return b"".join(map(self.piece, ids)).decode(errors="replace")
 
     def text(self, token: int) -> str:
-        return self.piece(token).decode(errors="backslashreplace")
+        return piece_text(self.piece(token))
 
     def _piece(self, token: int) -> bytes:
         spelling = self._inner.spelling(token)

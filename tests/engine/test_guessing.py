@@ -1,5 +1,6 @@
 """Guesses: where they come from, when they are made, and that they change nothing."""
 
+import gzip
 import itertools
 import json
 from collections import Counter
@@ -10,11 +11,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from glasschat.engine import load
+from glasschat.engine.guessing import phrases as phrases_module
 from glasschat.engine.guessing.estimates import PassCosts
 from glasschat.engine.guessing.phrases import DISCOUNT, Phrases, count_phrases
 from glasschat.engine.guessing.repeats import LONGEST, Repeats
 from glasschat.engine.prefixes import common_prefix
 from tests.engine.test_generation import ENDLESS
+from tests.support import tiny
 from tests.support.guessing import clock_by_passes, only_the_draft_guesses
 
 TEXTS = st.lists(st.integers(0, 3), max_size=60)
@@ -111,6 +114,29 @@ def test_guesses_that_do_not_pay_are_given_up(folder, extra_cost, monkeypatch):
     steps = list(model.generate("the", temperature=100, top_k=0, max_tokens=200, **ENDLESS))
     spent = sum(1 + extra_cost * (span.tokens - 1) for span in spans[1:])
     assert spent < len(steps) / 0.95
+
+
+def test_a_draft_catches_up_without_computing_logits(folder, monkeypatch):
+    draft = load(folder, draft=str(folder)).speculator.draft
+    backend = draft.cache.runner.backend
+    ids = tiny.random_ids(30)
+    expected = draft.cache.fork().logits(ids)
+    passes = []
+    run = backend.run
+    monkeypatch.setattr(backend, "run", lambda work: passes.append(work) or run(work))
+    draft.catch_up(ids)
+    assert np.array_equal(draft.cache.logits(ids), expected)
+    assert [(len(work.embeddings), len(work.output_rows())) for work in passes] == [(29, 0), (1, 1)]
+
+
+def test_phrases_follow_a_text_that_changes_and_keeps_its_size(folder, tmp_path, monkeypatch):
+    tokenizer = load(folder).tokenizer
+    monkeypatch.setattr(phrases_module, "TEXT", tmp_path / "phrases.txt.gz")
+    for word in ("cat", "dog"):
+        phrases_module.TEXT.write_bytes(gzip.compress(f" the {word}".encode() * 9, compresslevel=0))
+        start = tokenizer.encode(" the")
+        odds = Phrases.of(tokenizer).after(start)
+        assert max(odds, key=odds.get) == tokenizer.encode(f" the {word}")[len(start)]
 
 
 def test_nothing_stored_for_guessing_depends_on_what_was_said(folder, tmp_path, monkeypatch):

@@ -155,7 +155,8 @@ class Answering:
         service.check_name(body.model)
         order, self._exchange.settings = body.order(service.model, service.defaults)
         if service.recorder:
-            order = order._replace(sampling=replace(order.sampling, top=recorder.CANDIDATES))
+            sampling = replace(order.sampling, top=recorder.CANDIDATES)
+            order = order._replace(sampling=sampling, recorded=True)
         self._exchange.order = order
         loop = asyncio.get_running_loop()
         job = Job(order, lambda event: loop.call_soon_threadsafe(self._events.put_nowait, event))

@@ -21,7 +21,7 @@ from glasschat.weights.formats.layout import (
 )
 from glasschat.weights.formats.tensor_files import read_tensors, without_wrappers
 from glasschat.weights.layers import DeltaNet
-from glasschat.weights.spec import EXPERT_MATRICES, ModelSpec, part_of
+from glasschat.weights.spec import EXPERT_MATRICES, ModelSpec, layer_of, part_of
 from glasschat.weights.tensors import Floats, InMemory, Sliced, Tensor
 
 # A tensor's name is that of its module, then its role there.
@@ -158,7 +158,7 @@ class Adapter:
     def _check_head_order(self, name: str, modules: list[_Module]) -> None:
         if part_of(name) not in ("delta_in", "delta_rates", "delta_out"):
             return
-        mixer = self._spec.layers[int(name.partition(".")[0])].mixer
+        mixer = self._spec.layers[layer_of(name)].mixer
         assert isinstance(mixer, DeltaNet)
         if mixer.tiled and 1 < mixer.key_heads < mixer.value_heads:
             changed = next(module.name for module in modules if module.tensors)

@@ -10,7 +10,7 @@ from glasschat.weights.common.errors import CheckpointError
 from glasschat.weights.formats.gguf_keys import ANOTHER_FILE, ANOTHER_MODEL, ModelKeys
 from glasschat.weights.formats.gguf_naming import source_names
 from glasschat.weights.formats.gguf_rotary import FACTORS, LONG_FACTORS, SHORT_FACTORS
-from glasschat.weights.spec import ModelSpec, part_of
+from glasschat.weights.spec import ModelSpec, layer_of, part_of
 from glasschat.weights.tensors import Reordered, Sliced, Stacked, Tensor
 
 # Of images, of sound, and of guessing further tokens, in files that ollama made.
@@ -79,7 +79,7 @@ def _join(name: str, parts: Sequence[Tensor], spec: ModelSpec, *, paired_rows: b
         height = parts[0].shape[0] // count
         return Stacked([Sliced(half, n * height, height) for n in range(count) for half in parts])
     if part == "qkv":
-        mixer = spec.attention_layers[int(name.partition(".")[0])]
+        mixer = spec.attention_layers[layer_of(name)]
         if paired_rows:
             rows = np.arange(mixer.query_width + mixer.kv_width)
             order = rows.reshape(-1, mixer.head_width // 2, 2).swapaxes(1, 2)

@@ -4,7 +4,12 @@ import re
 from collections.abc import Sequence
 from functools import lru_cache
 
-from glasschat.engine.generation.context import REFILL, ChatContext, PromptTooLongError
+from glasschat.engine.generation.context import (
+    REFILL,
+    ChatContext,
+    PromptTooLongError,
+    split_system,
+)
 from glasschat.engine.generation.remote.connection import WindowError
 from glasschat.engine.generation.remote.servers.base import Query, Server
 from glasschat.engine.steps import Message
@@ -31,8 +36,6 @@ class ServerWindow:
         self.size = size  # 0 until the server tells
         self._scale = 1.0  # the server's count over the estimate, once a refusal has stated it
         self._context = ChatContext(whole.messages, self._encode)
-        roles = [message.role for message in whole.messages]
-        self._opening = next((n for n, role in enumerate(roles) if role != "system"), len(roles))
         self._count = lru_cache(maxsize=2)(server.count if server.counts_tokens else _estimate)
 
     def _encode(self, messages: Sequence[Message]) -> list[int]:
@@ -45,8 +48,8 @@ class ServerWindow:
         return [0] * length
 
     def messages(self, dropped: int) -> tuple[Message, ...]:
-        messages = self._whole.messages
-        return messages[: self._opening] + messages[self._opening + dropped :]
+        system, turns = split_system(self._whole.messages)
+        return (*system, *turns[dropped:])
 
     def prompt_ids(self, dropped: int) -> list[int]:
         return self._context.ids((), dropped) if self._server.counts_tokens else []

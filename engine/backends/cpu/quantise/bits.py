@@ -1,6 +1,6 @@
 """How finely each matrix is rounded when a model is converted."""
 
-from glasschat.weights.spec import EXPERT_MATRICES, ModelSpec, part_of
+from glasschat.weights.spec import EXPERT_MATRICES, ModelSpec, layer_of, part_of
 
 USUAL_BITS = {"q8": 7, "q4": 4}
 # In a model with experts, the other matrices are few, and every token goes through them.
@@ -8,7 +8,7 @@ BITS_BESIDE_EXPERTS = {"q8": 7, "q4": 5}
 BITS = {
     # The largest matrices, which widen, suffer least from rounding.
     "mlp_in": {"q8": 6, "q4": 4},
-    "experts_in": {"q8": 7, "q4": 4},
+    "experts_in": USUAL_BITS,
     "experts_out": USUAL_BITS,
     "head": {"q8": 7, "q4": 5},
     # These are too small to save much on.
@@ -30,7 +30,7 @@ def _head_is_bulky(spec: ModelSpec) -> bool:
 
 def _is_late(spec: ModelSpec, name: str) -> bool:
     """An error in the last layers has little after it to put it right."""
-    return 3 * int(name.partition(".")[0]) >= 2 * len(spec.layers)
+    return 3 * layer_of(name) >= 2 * len(spec.layers)
 
 
 def bits_of(spec: ModelSpec, name: str, precision: str) -> int:

@@ -8,7 +8,7 @@ from glasschat.engine.cache import Cache
 MOST_KEPT = 64
 
 
-class Prefixes:
+class PrefixCache:
     def __init__(self, model: Model, size: Callable[[int], int]) -> None:
         """`size` gives the bytes of a cache of so many tokens."""
         self._model = model
