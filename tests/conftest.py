@@ -13,6 +13,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from glasschat.tui.commands.main import run
+from tests.support.quick import quick_tests
 
 # Under xdist, the process that only deals out the tests reads this file too.
 lazy from benchmarks.gguf_writer import write_gguf
@@ -31,9 +32,16 @@ settings.load_profile("seeded")
 gc.set_threshold(20_000)  # as in the app: drawing makes many objects that soon go by themselves
 
 
-def pytest_configure():
+def pytest_configure(config):
+    config.addinivalue_line("markers", "quick: for everyday work; see tests/support/quick.py")
     # A shell's background job ignores Ctrl+C, and so would every program that the tests start.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.hookimpl(tryfirst=True)  # before `-m` looks at the marks
+def pytest_collection_modifyitems(items):
+    for item in quick_tests(items):
+        item.add_marker("quick")
 
 
 def pytest_collection_finish():
