@@ -6,6 +6,7 @@ import os
 import shutil
 import signal
 import sys
+from contextlib import suppress
 from functools import cache
 from typing import NamedTuple
 
@@ -52,6 +53,11 @@ def pytest_unconfigure():
     gc.unfreeze()  # or libraries report leaks as Python ends
 
 
+def share(folder, link):
+    with suppress(OSError):  # Windows lets few users make links, and the tests are then slower
+        link.symlink_to(folder, target_is_directory=True)
+
+
 @pytest.fixture(scope="session", autouse=True)
 def shared_cache(tmp_path_factory):
     os.environ["GLASSCHAT_HOME"] = str(home := tmp_path_factory.mktemp("home"))
@@ -59,7 +65,7 @@ def shared_cache(tmp_path_factory):
     whole_run = home.parent.parent if "PYTEST_XDIST_WORKER" in os.environ else home.parent
     for kind in ("kernels", "phrases"):  # slow to make, and the same for every worker
         (whole_run / kind).mkdir(exist_ok=True)
-        (home / "cache" / kind).symlink_to(whole_run / kind, target_is_directory=True)
+        share(whole_run / kind, home / "cache" / kind)
     return home / "cache"
 
 
@@ -67,7 +73,7 @@ def shared_cache(tmp_path_factory):
 def home(tmp_path, monkeypatch, shared_cache):
     """Settings and conversations are each test's own; compiled kernels are shared."""
     (folder := tmp_path / "home").mkdir()
-    (folder / "cache").symlink_to(shared_cache)
+    share(shared_cache, folder / "cache")
     monkeypatch.setenv("GLASSCHAT_HOME", str(folder))
     return folder
 

@@ -11,7 +11,7 @@ import pytest
 def can_link():
     with TemporaryDirectory() as folder, suppress(OSError):
         Path(folder, "link").symlink_to(folder)
-        return Path(folder, "link").is_symlink()  # Wine reports success without making one
+        return True
     return False
 
 
