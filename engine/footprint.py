@@ -46,7 +46,8 @@ def footprint(
 
 
 def check_fits(checkpoint: Checkpoint, precision: str, context: int, *, on_torch: bool) -> None:
-    free, needed = free_memory(), footprint(checkpoint, precision, context, on_torch=on_torch)
+    free = free_memory()
+    needed = footprint(checkpoint, precision, context, on_torch=on_torch)
     if needed <= free:
         return
     advice = "Close other programs, or choose a smaller model."

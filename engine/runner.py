@@ -71,6 +71,8 @@ def _from_layer(first: int) -> Program:
 
 
 class Runner:
+    """Makes a backend's `Pass` of some segments, and keeps their states up to date."""
+
     program: Program = staticmethod(forward)
 
     def __init__(self, checkpoint: Checkpoint, backend: Backend) -> None:

@@ -36,7 +36,8 @@ def measure_speed(
             f"This test needs {needed:,} tokens of context, and there are {model.info.context:,}. "
             "Lower --depth or the token counts, or raise --context."
         )
-    cache, tokenizer = model.cache, model.tokenizer
+    cache = model.cache
+    tokenizer = model.tokenizer
     ids = random.Random(0).choices(range(tokenizer.size), k=depth + max(prompt_tokens, 1))
     sampler = Sampler(sampling or model.info.sampling, 0, tokenizer)
     cache.logits(ids[: depth + 1])  # also warms up

@@ -38,6 +38,8 @@ class BlockRun(NamedTuple):
 
 
 class Tensor(ABC):
+    """Gives any range of its rows. Most kinds are views of other tensors, and hold no values."""
+
     shape: tuple[int, ...]
     dtype = "F32"
 
@@ -67,18 +69,26 @@ class Tensor(ABC):
 
 
 class Stored(Tensor):
+    """Rows that lie one after another in a file."""
+
     def __init__(self, file: DataFile, offset: int, dtype: str, shape: Sequence[int]) -> None:
-        self._file, self._offset, self.dtype, self.shape = file, offset, dtype, tuple(shape)
+        self._file = file
+        self._offset = offset
+        self.dtype = dtype
+        self.shape = tuple(shape)
 
     def rows(self, start: int, stop: int) -> NDArray[Any]:
-        storage, row = STORAGE[self.dtype], self.shape[1:]
+        storage = STORAGE[self.dtype]
+        row = self.shape[1:]
         offset = self._offset + start * math.prod(row) * storage.itemsize
         return self._file.read(offset, np.empty((stop - start, *row), storage))
 
 
 class Transposed(Tensor):
     def __init__(self, inner: Tensor) -> None:
-        self._inner, self.dtype, self.shape = inner, inner.dtype, inner.shape[::-1]
+        self._inner = inner
+        self.dtype = inner.dtype
+        self.shape = inner.shape[::-1]
 
     def rows(self, start: int, stop: int) -> NDArray[Any]:
         return self._inner.rows(0, self.shape[1]).T[start:stop]
@@ -88,6 +98,8 @@ class Transposed(Tensor):
 
 
 class Stacked(Tensor):
+    """The rows of each part in turn."""
+
     def __init__(self, parts: Sequence[Tensor]) -> None:
         self._parts = parts
         self.shape = (sum(part.shape[0] for part in parts), *parts[0].shape[1:])
@@ -134,8 +146,10 @@ class Reordered(Tensor):
     """Row `i` is row `order[i]` of the tensor within."""
 
     def __init__(self, inner: Tensor, order: NDArray[np.integer[Any]]) -> None:
-        self._inner, self._order = inner, order
-        self.shape, self.dtype = inner.shape, inner.dtype
+        self._inner = inner
+        self._order = order
+        self.shape = inner.shape
+        self.dtype = inner.dtype
 
     def _pick(
         self, read: Callable[[int, int], NDArray[Any]], start: int, stop: int

@@ -27,7 +27,7 @@ from glasschat.engine.tools.formats import CallFormat
 from glasschat.engine.tools.use import ToolUse
 from glasschat.weights.common.errors import CheckpointError, UsageError
 
-Encode = Callable[[Sequence[Message]], list[int]]
+type Encode = Callable[[Sequence[Message]], list[int]]
 
 
 class _Reply(NamedTuple):
@@ -40,7 +40,8 @@ class _Reply(NamedTuple):
 
 class ChatEncoder:
     def __init__(self, template: ChatTemplate, tokenizer: Tokenizer) -> None:
-        self._template, self._tokenizer = template, tokenizer
+        self._template = template
+        self._tokenizer = tokenizer
         self._disguise = Disguise(tokenizer)
         self._encode = lru_cache(maxsize=256)(self._disguise.encode)
         self._mark = f"{secrets.randbits(96):x}"
@@ -216,9 +217,11 @@ class ChatEncoder:
             for number, turn in enumerate(turns)
         ]
         parts = re.split(rf"{self._mark}r(\d+)r", render(marked))
-        found, cursor = [], 0
+        found = []
+        cursor = 0
         for before, number in zip(parts[::2], map(int, parts[1::2]), strict=False):
-            text, ids = turns[number]["content"], kept[number]
+            text = turns[number]["content"]
+            ids = kept[number]
             if (start := rendered.find(before + text, cursor)) < 0:
                 continue
             start += len(before)

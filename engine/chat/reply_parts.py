@@ -85,7 +85,8 @@ class ReplySplitter:
             self._in_calls = True
             given = self._give(min(starts))
         elif final or not self._tools:
-            given, self._held = text, ""
+            given = text
+            self._held = ""
         else:
             given = self._give(len(text) - len(open_end(text, self._openings)))
         self._answered |= bool(given)

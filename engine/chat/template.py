@@ -111,7 +111,9 @@ class ChatTemplate:
         now = datetime.now().astimezone()  # fixed here: a change of date would spoil the cache
         date = partial(strftime, now)
         variables = {"raise_exception": _refuse, "strftime_now": date, **special_tokens}
-        self._sandbox, self._source, self._variables = sandbox, source, variables
+        self._sandbox = sandbox
+        self._source = source
+        self._variables = variables
         self._compiled: jinja2.Template | None = None
 
     @property
@@ -126,7 +128,8 @@ class ChatTemplate:
             self._compiled = self._compiled or self._sandbox.from_string(
                 self._source, self._variables
             )
-            pieces, length = [], 0
+            pieces = []
+            length = 0
             stream = self._compiled.generate(messages=turns, **switches)
             with _budget(DEADLINE_SECONDS + len(turns) / 1000, limit):
                 for piece in stream:

@@ -11,9 +11,9 @@ from glasschat.engine.tools.definitions import Tool
 from glasschat.engine.tools.formats import FORMATS, CallFormat
 from glasschat.weights.common.errors import CheckpointError, UsageError
 
-Turn = dict[str, Any]
+type Turn = dict[str, Any]
 # Renders turns, with the tools on offer or None.
-Render = Callable[[list[Turn], Any], str]
+type Render = Callable[[list[Turn], Any], str]
 PROBE = "probe7c1e9a"
 
 

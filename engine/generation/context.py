@@ -46,7 +46,8 @@ class RawContext:
     """It drops the oldest tokens, but never the `opening`, such as BOS."""
 
     def __init__(self, opening: list[int], text: list[int]) -> None:
-        self._opening, self._text = opening, text
+        self._opening = opening
+        self._text = text
 
     def ids(self, reply: Sequence[int], dropped: int) -> list[int]:
         return [*self._opening, *self._text[dropped:], *reply[max(0, dropped - len(self._text)) :]]
@@ -90,7 +91,8 @@ class ChatContext:
         back = 1
         while back <= len(cuts) and fits(cuts[-back]):
             back *= 2
-        low, high = max(0, len(cuts) - back), len(cuts) - max(1, back // 2)
+        low = max(0, len(cuts) - back)
+        high = len(cuts) - max(1, back // 2)
         return cuts[bisect_left(cuts, True, low, high, key=fits)]
 
 
@@ -98,8 +100,10 @@ class Window:
     """Decides how much of a context to drop, so that it fits in `size` tokens."""
 
     def __init__(self, context: Context, size: int) -> None:
-        self._context, self.size = context, size
-        self.ids, self.dropped_tokens = context.ids, context.dropped_tokens
+        self._context = context
+        self.size = size
+        self.ids = context.ids
+        self.dropped_tokens = context.dropped_tokens
 
     def open(self, dropped: int, max_tokens: int) -> int:
         """How much to drop before the reply begins, so that it has room."""

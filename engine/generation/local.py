@@ -12,7 +12,7 @@ from glasschat.engine.text.tokenizer import Tokenizer
 from glasschat.weights.common.errors import UsageError
 from glasschat.weights.common.progress import Reporter
 
-Fitted = tuple[list[int], int]
+type Fitted = tuple[list[int], int]  # the ids that fit in the window, and how much was dropped
 
 
 class LocalSource:
@@ -28,9 +28,13 @@ class LocalSource:
         *,
         drop_first_space: bool,
     ) -> None:
-        self._window, self._dropped, self.cache = window, dropped, cache
-        self._sampler, self._tokenizer = sampler, tokenizer
-        self._speculator, self._report = speculator, report
+        self._window = window
+        self._dropped = dropped
+        self.cache = cache
+        self._sampler = sampler
+        self._tokenizer = tokenizer
+        self._speculator = speculator
+        self._report = report
         self.drop_first_space = drop_first_space
         self._listed: tuple[list[int], Token | None] = ([], None)
         self._marked_prompt = 0  # its length
@@ -111,7 +115,8 @@ class LocalSource:
         self.cache.logits(ids, self._report, forced[: self._window.size - len(ids) - 1])
 
     def sample(self, reply: Sequence[Token], ids: list[int], ahead: int = 0) -> Sampled:
-        reply_ids, cache = self.ids_of(reply), self.cache
+        reply_ids = self.ids_of(reply)
+        cache = self.cache
         self._mark_turns(ids, len(reply))
         logits = cache.recall(ids)
         if logits is None and self._speculator and ahead > 0:

@@ -59,7 +59,8 @@ class Generation:
     ) -> None:
         self.tools = tools
         self._first_section = first_section
-        self.source, self.sampling = source, sampling
+        self.source = source
+        self.sampling = sampling
         self._marked = marked
         self.tokens = list(prefix)
         self.reason: Reason | None = None
@@ -127,7 +128,8 @@ class Generation:
         if not ids:
             raise UsageError(f"{token!r:.40} has no token. Give some text, or a token's id.")
         self._check_open()
-        length, limit = len(self.tokens), self._limit
+        length = len(self.tokens)
+        limit = self._limit
         try:
             return list(self.force(ids))[-1]
         except UsageError:  # all of the text goes in, or none
@@ -168,7 +170,8 @@ class Generation:
 
     def _advance(self, token: int | None, ahead: int, *, looks_for_end: bool = True) -> Step:
         self._check_open()
-        reply, stream = self.tokens, self._stream
+        reply = self.tokens
+        stream = self._stream
         step = self.source.predict(reply, token, detail=False, ahead=ahead)
         text = "" if step.ends else stream.push(step.chosen.piece)
         reply.append(step._replace(text=text).token())

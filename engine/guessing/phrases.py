@@ -88,7 +88,8 @@ def count_phrases(ids: NDArray[np.int64]) -> bytes:
     ids = ids[ids < (1 << TOKEN_BITS) - 1]
     places = np.arange(LONGEST_CONTEXT, len(ids))
     contexts = np.zeros(len(places), np.int64)
-    keys, rows = [], []
+    keys = []
+    rows = []
     for length in range(1, LONGEST_CONTEXT + 1):
         contexts = _extend(contexts, ids[places - length])
         known, numbers = np.unique(contexts, return_inverse=True)

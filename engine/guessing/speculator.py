@@ -112,7 +112,8 @@ class Speculator:
         chances: dict[Branch, float] = {}
         waiting: list[tuple[float, Branch, Matches]] = []
         path: Branch = ()
-        chance, matches = 1.0, self._repeats.matches
+        chance = 1.0
+        matches = self._repeats.matches
         while len(chances) < most:
             price = MARGIN * self._rate * self._costs.extra(unread + len(chances))
             if len(path) < deepest and (chance > price or not path):
@@ -140,7 +141,8 @@ class Speculator:
         record = self._text_record
         guessed = self._guessed[path] = []
         if drafted := self._ask_draft(position, path, chance, best, price):
-            odds, record = drafted, self._draft_record
+            odds = drafted
+            record = self._draft_record
             first = max(odds, key=odds.__getitem__)
             guessed.append(_Guess(first, self._draft_best_record, 0, DRAFT_ODDS))
         for rank, token in enumerate(heapq.nlargest(CHILDREN, odds, key=odds.__getitem__)):

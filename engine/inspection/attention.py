@@ -63,11 +63,13 @@ def attention_matrix(
     report: Reporter = ignore_progress,
 ) -> Floats:
     """[query in the span, key up to the span's end]. None stands for the mean."""
-    spec, (start, stop) = model.checkpoint.spec, span or (0, len(ids))
+    spec = model.checkpoint.spec
+    start, stop = span or (0, len(ids))
     layers = layers_to_map(spec, layer, head)
     check_span(start, stop, len(ids))
     names = [f"{n}.scores" for n in layers]
-    matrix, row = np.zeros((stop - start, stop), np.float32), 0
+    matrix = np.zeros((stop - start, stop), np.float32)
+    row = 0
     at_once = max(1, MOST_SCORES // (len(names) * spec.heads * stop))
     for result in model.cache.passes(
         model.checked(ids[:stop]),

@@ -49,9 +49,8 @@ def neighbours(
     checkpoint: Checkpoint, tokenizer: Tokenizer, expression: str, count: int = 10
 ) -> Neighbours:
     # A hyphen inside a word is no minus, unless the expression is plainly arithmetic.
-    operator = (
-        r"([+−-])" if "+" in expression and " " not in expression else r"([+−]|(?<!\S)-|-(?!\S))"
-    )
+    is_arithmetic = "+" in expression and " " not in expression
+    operator = r"([+−-])" if is_arithmetic else r"([+−]|(?<!\S)-|-(?!\S))"
     parts = [part.strip() for part in re.split(operator, expression)]
     if not all(parts[::2]):
         raise UsageError(
@@ -63,9 +62,8 @@ def neighbours(
     if not (target := signs @ vectors).any():
         raise UsageError("Those words cancel out, and nothing is near to nothing. Change one.")
     bands = checkpoint.tensors["embedding.weight"].bands()
-    similarity = np.concatenate([cosine(widen(rows), target) for _, rows in bands])[
-        : tokenizer.size
-    ]
+    of_all_rows = np.concatenate([cosine(widen(rows), target) for _, rows in bands])
+    similarity = of_all_rows[: tokenizer.size]
     own = {word.text.casefold() for word in words}
     own_pieces = {piece for word in words for piece in word.pieces}
     nearest = [
@@ -94,7 +92,8 @@ def word_drift(model: AnyModel, word: str, first: str, second: str) -> WordDrift
 
     Its last token stands for it. A model with an encoder is followed through that.
     """
-    paths, word = [], word.strip()
+    paths = []
+    word = word.strip()
     for sentence in (first, second):
         match = re.search(rf"(?<!\w){re.escape(word)}(?!\w)", sentence, re.IGNORECASE)
         if not word or not match:

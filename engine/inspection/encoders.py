@@ -54,7 +54,8 @@ def attention_of(
     encoder = encoder_of(model)
     runner = model.runner
     length = runner.source_length(ids) if isinstance(runner, CrossRunner) else len(ids)
-    source, reply = ids[:length], ids[length:]
+    source = ids[:length]
+    reply = ids[length:]
     pieces = {token: model.tokenizer.piece(token) for token in ids}
     if kind == "encoder":
         taps = [f"{n}.scores" for n in layers_to_map(encoder.spec, layer, head)]

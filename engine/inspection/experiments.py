@@ -25,7 +25,8 @@ def divergence(first: Pool, second: Pool) -> float:
 
 def shift(model: Model, before: Floats, after: Floats) -> Shift:
     old, new = (whole_pool(logits, model.tokenizer) for logits in (before, after))
-    p, q = old.probabilities, new.probabilities
+    p = old.probabilities
+    q = new.probabilities
 
     def movers(tokens: Indices) -> tuple[Mover, ...]:
         piece = model.tokenizer.piece

@@ -84,7 +84,7 @@ class Sweeper:
     ) -> None:
         ids = model.checked(list(subject.ids))
         spec = model.checkpoint.spec
-        end = len(ids) - (over == "tokens")  # a token cannot be hidden from itself
+        end = len(ids) - 1 if over == "tokens" else len(ids)  # none is hidden from itself
         self._positions = positions = range(0 if last is None else max(0, end - last), end)
         _check(model, method, over, positions)
         self._method = method

@@ -44,7 +44,8 @@ class Pool:
     """Token ids in rising order, with a logit for each."""
 
     def __init__(self, ids: Indices, scores: Floats) -> None:
-        self.ids, self.scores = ids, scores
+        self.ids = ids
+        self.scores = scores
 
     def __len__(self) -> int:
         return len(self.ids)

@@ -30,7 +30,8 @@ def candidates(
         size = len(model)
         for stage, pool in zip(sampled.stages, sampled.pools, strict=True):
             if len(pool) != size or stage.rescued:
-                size, present = len(pool), pool.find(wanted)[1].tolist()
+                size = len(pool)
+                present = pool.find(wanted)[1].tolist()
                 cut_by = [
                     None if here else cut or stage.name
                     for here, cut in zip(present, cut_by, strict=True)
@@ -57,7 +58,8 @@ def search_vocabulary(
     sampled: Sampled | None = None,
 ) -> list[Candidate]:
     """The tokens that contain `query`, or the one called `#id`, the likeliest first."""
-    scores, wanted = model.scores, query.casefold()
+    scores = model.scores
+    wanted = query.casefold()
     order = largest(scores, len(scores) if query else offset + count).tolist()
     spellings = tokenizer.folded_texts if query else None
     matches = (
@@ -80,11 +82,9 @@ def describe(
 ) -> Step:
     ranks = {i: rank for rank, i in enumerate(largest(model.scores, top).tolist(), 1)}
     listed = len(ranks)
-    favoured = (
-        sampled.final.ids[largest(sampled.final.scores, min(top, PROMOTED))].tolist()
-        if sampled
-        else []
-    )
+    favoured = []
+    if sampled:
+        favoured = sampled.final.ids[largest(sampled.final.scores, min(top, PROMOTED))].tolist()
     for extra in (*favoured, token):
         if extra not in ranks:
             ranks[extra] = rank_of(model, extra)

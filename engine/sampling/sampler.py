@@ -46,7 +46,9 @@ class Sampler:
         self, settings: Sampling, seed: int, tokenizer: Tokenizer, grammar: Grammar | None = None
     ) -> None:
         """A `grammar` takes the place of the settings' constraint."""
-        self.settings, self._seed, self._tokenizer = settings, seed, tokenizer
+        self.settings = settings
+        self._seed = seed
+        self._tokenizer = tokenizer
         self._biases = {self._resolve("logit_bias", t): amount for t, amount in settings.biases()}
         self._banned = [self._resolve("ban", token) for token in settings.ban]
         shown = {stage.name: stage.shown(settings) for stage in STAGES}
@@ -99,16 +101,19 @@ class Sampler:
             self._tokenizer.piece,
             random,
         )
-        reports, pools = [], []
+        reports = []
+        pools = []
         for stage, label in self._stages:
-            before, pool = pool, stage.apply(pool, inputs)
+            before = pool
+            pool = stage.apply(pool, inputs)
             if rescued := not len(pool):
                 # The constraint outranks the stages before it.
                 best = stage.apply(model, inputs) if stage.name == "constraint" else before
                 pool = best.keep(best.scores.argmax(0, keepdims=True))
             reports.append(StageReport(stage.name, label, len(pool), rescued))
             pools.append(pool)
-        token, draw = int(pool.ids[0]), None
+        token = int(pool.ids[0])
+        draw = None
         if self.settings.temperature:
             value = self.draw_for(len(reply))
             places, sums = leading(pool.scores, pool.probabilities, value)

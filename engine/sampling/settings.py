@@ -2,7 +2,7 @@
 
 import json
 import math
-import os
+import secrets
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
@@ -85,11 +85,9 @@ class Sampling:
         return Sampling(think=self.think, max_tokens=self.max_tokens)
 
     def seeded(self) -> Sampling:
-        return (
-            self
-            if self.seed is not None
-            else replace(self, seed=int.from_bytes(os.urandom(4)) >> 1)
-        )
+        if self.seed is not None:
+            return self
+        return replace(self, seed=secrets.randbits(31))
 
     def biases(self) -> list[tuple[str, float]]:
         parsed = []

@@ -78,7 +78,9 @@ def ban(pool: Pool, inputs: StageInputs) -> Pool:
 @stage("repeat", lambda s: _unless(s.repeat_penalty, 1))
 def repeat_penalty(pool: Pool, inputs: StageInputs) -> Pool:
     places, present = pool.find(inputs.context)
-    scores, seen, penalty = pool.scores.copy(), places[present], inputs.settings.repeat_penalty
+    scores = pool.scores.copy()
+    seen = places[present]
+    penalty = inputs.settings.repeat_penalty
     scores[seen] = np.where(scores[seen] > 0, scores[seen] / penalty, scores[seen] * penalty)
     return Pool(pool.ids, scores)
 
@@ -99,8 +101,10 @@ def frequency_penalty(pool: Pool, inputs: StageInputs) -> Pool:
 @stage("DRY", lambda s: _unless(s.dry_multiplier, 0))
 def do_not_repeat_yourself(pool: Pool, inputs: StageInputs) -> Pool:
     """Penalise a token by the longest earlier phrase that it would go on repeating."""
-    settings, context = inputs.settings, np.asarray(inputs.context)
-    followers, lengths = np.arange(1, len(context)), {}
+    settings = inputs.settings
+    context = np.asarray(inputs.context)
+    followers = np.arange(1, len(context))
+    lengths = {}
     for length in range(1, min(DRY_LONGEST, len(context)) + 1):
         token = int(context[-length])
         followers = followers[followers >= length]

@@ -177,7 +177,9 @@ class Handlers:
     def _write(self, request: ask.Write) -> Iterator[ask.Written | ask.Upcoming | None]:
         generation = self._generation(request.place)
         batch: list[Step] = []
-        started, sent, speed = 0.0, 0.0, None
+        started = 0.0
+        sent = 0.0
+        speed = None
         steps = chain(
             stepping.force_parts(generation, request.forced),
             stepping.sample_until(generation, request.count, request.until_below),
@@ -191,7 +193,8 @@ class Handlers:
                 due = now - sent >= FRAME_SECONDS
                 if due and generation.reason is None and request.count is None:
                     yield ask.Written(batch, speed)
-                    batch, sent = [], now
+                    batch = []
+                    sent = now
                 else:
                     yield None
             upcoming = None if generation.reason else generation.peek()

@@ -96,7 +96,8 @@ class InspectionHandlers:
     def sweep(self, model: Model, request: ask.Sweep) -> Iterator[Sweep]:
         if self._unfinished is None or self._unfinished[0] != (model, request):
             self._unfinished = None  # its memory is free for the new one
-            subject, change = request.subject, request.corrupt
+            subject = request.subject
+            change = request.corrupt
             corrupt = change and _reworded(model, subject.ids, change)
             how = request.method, request.over, request.last
             sweeper = Sweeper(model, subject, *how, corrupt, self._report)

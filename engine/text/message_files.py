@@ -165,7 +165,8 @@ def current_branch(export: dict[str, Any], name: str) -> Prompt:
                 raise IndexError(entry["parent"])
             if entry["selected"] or entry["parent"] not in shown_child:
                 shown_child[entry["parent"]] = number
-        branch, current = [], shown_child.get(None)
+        branch = []
+        current = shown_child.get(None)
         while current is not None:
             entry = entries[current]
             if entry["reply"] is not None:

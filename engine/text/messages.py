@@ -125,7 +125,8 @@ def _read_entry(entry: Any) -> list[Message]:
     content = first_given(fields, CONTENT_KEYS)
     calls = first_given(fields, ("tool_calls", "function_call"))
     if spelled_role == "function_call":  # ShareGPT writes the call as the turn's text
-        content, calls = None, content
+        calls = content
+        content = None
     tools = _from_json(fields.get("tools") or None, "tools")
     message = Message(
         role,
@@ -152,7 +153,9 @@ def _is_data(content: Any) -> bool:
 
 
 def _with_parts(message: Message, parts: list[Any]) -> list[Message]:
-    texts, thoughts, calls = [], [message.reasoning], list(message.tool_calls)
+    texts = []
+    thoughts = [message.reasoning]
+    calls = list(message.tool_calls)
     results: list[Message] = []
     for part in parts:
         if not isinstance(part, Mapping):

@@ -25,7 +25,8 @@ class TextStream:
     ) -> None:
         self.markers = markers
         self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
-        self._stops, self._drop_space = stops, drop_first_space
+        self._stops = stops
+        self._drop_space = drop_first_space
         self._held = ""
         self._given_tail = ""  # the end of what is out already, where a stop string may begin
         self.stopped = False
@@ -44,22 +45,26 @@ class TextStream:
     def _decode(self, pieces: Sequence[bytes]) -> str:
         data = b"".join(map(self.markers.push, pieces) if self.markers else pieces)
         if self._drop_space and data:
-            data, self._drop_space = data.removeprefix(b" "), False
+            data = data.removeprefix(b" ")
+            self._drop_space = False
         return self._decoder.decode(data)
 
     def push(self, piece: bytes) -> str:
         given = len(self._given_tail)
         text = self._given_tail + self._held + self._decode([piece])
         if found := [at for stop in self._stops if (at := text.find(stop)) >= 0]:
-            self.stopped, self._held = True, ""
+            self.stopped = True
+            self._held = ""
             return text[given : min(found)]
         safe = len(text) - len(open_end(text, self._stops))
-        self._given_tail, self._held = text[safe:given], text[max(safe, given) :]
+        self._given_tail = text[safe:given]
+        self._held = text[max(safe, given) :]
         return text[given:safe]
 
     def flush(self, *, final: bool = True) -> str:
         """Give out what was held back. Half a marker or character waits, unless `final`."""
         rest = self.markers.flush() if self.markers and final else b""
         text = self._held + self._decoder.decode(rest, final=final)
-        self._given_tail, self._held = self._given_tail + text, ""
+        self._given_tail += text
+        self._held = ""
         return text

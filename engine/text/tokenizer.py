@@ -61,7 +61,8 @@ class Tokenizer:
                 f"The tokenizer has {self.size:,} tokens and the model only {size:,}. "
                 "Name the model's own tokenizer with --tokenizer."
             )
-        self.size, self.all_ids = size, self.all_ids[:size]
+        self.size = size
+        self.all_ids = self.all_ids[:size]
         self.end_ids = frozenset(token for token in self.end_ids if token < size)
 
     @cached_property

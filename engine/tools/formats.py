@@ -49,7 +49,8 @@ class CallFormat(NamedTuple):
         if self.bare:
             starts.append(r"\A(?=\{)")
         calls: list[ToolCall] = []
-        rest, done = "", 0
+        rest = ""
+        done = 0
         for start in re.finditer("|".join(starts), text):
             if start.start() < done:
                 continue

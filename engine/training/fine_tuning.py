@@ -89,7 +89,8 @@ class FineTuning:
             held_out or self.dataset.training,
             key=lambda e: (e.question is None, e.first_run.start, -len(e.ids)),
         )
-        start, stop = example.first_run.start, example.first_run.stop
+        start = example.first_run.start
+        stop = example.first_run.stop
         if example.question is None:
             start = max(start, min(PROMPT_TOKENS, stop // 2))
         self._prompt: list[int] = example.ids[:start].tolist()

@@ -2,11 +2,10 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from glasschat.weights.common.errors import CheckpointError
 
-T = TypeVar("T")
 MAX_SIZE = 1 << 24
 
 
@@ -65,7 +64,7 @@ class Config:
             raise self.invalid(key, "an object")
         return Config(value, self.file)
 
-    def choice(self, key: str, options: Mapping[str, T], default: str | None = None) -> T:
+    def choice[T](self, key: str, options: Mapping[str, T], default: str | None = None) -> T:
         value = self.get(key, default)
         if not isinstance(value, str) or value not in options:
             raise self.unsupported(key, f"Use a model with one of: {', '.join(options)}.")

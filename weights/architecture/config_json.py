@@ -66,11 +66,9 @@ def _text_model(whole: Config) -> Config:
     text.choice("model_type", dict.fromkeys(families))
     if model_type == "gemma3":
         text.require("final_logit_softcapping", None)  # engines disagree on whether it applies here
-    return (
-        text.with_values({"tie_word_embeddings": True})
-        if whole.get("tie_word_embeddings")
-        else text
-    )
+    if whole.get("tie_word_embeddings"):
+        return text.with_values({"tie_word_embeddings": True})
+    return text
 
 
 def _own_class(config: Config) -> str:

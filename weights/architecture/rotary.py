@@ -29,7 +29,8 @@ def _stretch(rope: Config) -> float:
 
 
 def _llama3(plain: list[float], rope: Config) -> Rotary:
-    high, low = rope.number("high_freq_factor"), rope.number("low_freq_factor")
+    high = rope.number("high_freq_factor")
+    low = rope.number("low_freq_factor")
     if high <= low:
         raise rope.invalid("high_freq_factor", "above low_freq_factor")
     turns = (rope.size(TRAINED) * frequency / math.tau for frequency in plain)
@@ -37,7 +38,9 @@ def _llama3(plain: list[float], rope: Config) -> Rotary:
 
 
 def _yarn(plain: list[float], rope: Config) -> Rotary:
-    pairs, factor, theta = len(plain), _stretch(rope), rope.number("rope_theta")
+    pairs = len(plain)
+    factor = _stretch(rope)
+    theta = rope.number("rope_theta")
     if theta <= 1:
         raise rope.invalid("rope_theta", "above 1")
 

@@ -52,14 +52,14 @@ def _parse(path: Path) -> Any:
 def _check_supported(path: Path, proto: Any) -> None:
     training = proto.trainer_spec
     rules = proto.normalizer_spec
+    model_type = training.ModelType.Name(training.model_type)
+    has_other_rules = rules.precompiled_charsmap and "nfkc" not in rules.name
     features = {
         # Unigram's ties fall one way in float32 and another in float64.
-        f"model_type {training.ModelType.Name(training.model_type)}": training.model_type
-        != training.BPE,
+        f"model_type {model_type}": model_type != "BPE",
         "treat_whitespace_as_suffix": training.treat_whitespace_as_suffix,
         "escape_whitespaces off": not rules.escape_whitespaces,
-        f"the normalizer {rules.name!r:.40}": rules.precompiled_charsmap
-        and "nfkc" not in rules.name,
+        f"the normalizer {rules.name!r:.40}": has_other_rules,
         "unused pieces": any(piece.type == UNUSED for piece in proto.pieces),
     }
     for feature, present in features.items():

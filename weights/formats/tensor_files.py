@@ -35,16 +35,17 @@ def _read_safetensors(path: Path) -> dict[str, Tensor]:
         # The library checks the header against the file; it does not tell where tensors lie.
         with safe_open(path, "numpy", backend="pread"), path.open("rb") as file:
             header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
-            start, data = file.tell(), DataFile(path)
+            start = file.tell()
+            data = DataFile(path)
     except (SafetensorError, OSError) as error:
         raise CheckpointError(f"{path} is truncated or damaged ({error}). {REPAIR}") from error
     header.pop("__metadata__", None)
-    return {
-        name: (_Bytes if entry["dtype"] in BYTE_TYPES else Stored)(
-            data, start + entry["data_offsets"][0], entry["dtype"], entry["shape"]
-        )
-        for name, entry in header.items()
-    }
+    tensors: dict[str, Tensor] = {}
+    for name, entry in header.items():
+        kind = _Bytes if entry["dtype"] in BYTE_TYPES else Stored
+        offset = start + entry["data_offsets"][0]
+        tensors[name] = kind(data, offset, entry["dtype"], entry["shape"])
+    return tensors
 
 
 class _Bytes(Stored):
@@ -61,7 +62,8 @@ class _Unpickled(Tensor):
         self._mapped_from = mapped_from
         kind = str(values.dtype).removeprefix("torch.")
         self.dtype = {"float32": "F32", "float16": "F16", "bfloat16": "BF16"}.get(kind, kind)
-        self._values, self.shape = values.detach(), tuple(values.shape)
+        self._values = values.detach()
+        self.shape = tuple(values.shape)
 
     def rows(self, start: int, stop: int) -> NDArray[Any]:
         self._check_file()  # to touch the mapping of a shortened file would end the process

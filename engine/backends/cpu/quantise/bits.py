@@ -45,7 +45,12 @@ def bits_of(spec: ModelSpec, name: str, precision: str) -> int:
 
 def wide_columns_of(name: str, columns: int, precision: str) -> int:
     """How many columns stay in float16: an even number, and at most half."""
-    wanted = 16 if columns < 768 else WIDE_COLUMNS[precision] if columns < 4096 else 32
     if part_of(name) in EXPERT_MATRICES:
         wanted = WIDE_IN_EXPERTS
+    elif columns < 768:
+        wanted = 16
+    elif columns < 4096:
+        wanted = WIDE_COLUMNS[precision]
+    else:
+        wanted = 32
     return min(wanted, columns // 4 * 2)

@@ -41,6 +41,8 @@ class PassShape:
 
 
 class Recorder:
+    """The decoder's `Operations`, on `Rows` that stand for values yet to be computed."""
+
     tables_type = PassTables
 
     def __init__(
