@@ -16,14 +16,13 @@ from glasschat.engine.sampling.exact_vocabulary import ExactVocabulary
 from glasschat.engine.sampling.grammar import JSON_STYLE
 from glasschat.engine.sampling.settings import SettingError
 from glasschat.engine.text.tokenizer import Tokenizer
+from glasschat.weights.common.system.processes import DEEP_STACK_BYTES
 
 KINDS = {"regex": "regex", "json_schema": "JSON schema", "tools": "schema of a tool"}
 # The library's own are for a shared server, and stop at 500 optional properties.
 PARSER_LIMITS = LLParserLimits(max_items_in_row=50_000, step_max_items=2_000_000)
 MAX_REGEX_CHARACTERS = 30_000
 MAX_REFERENCES = 1000
-# The library follows references by recursion, up to its own limit of 50,000 subschemas.
-STACK_BYTES = 512 << 20
 CONTROL_MARK = b"\xff"  # the library writes it before a control token
 
 
@@ -66,8 +65,11 @@ _GRAMMARS: dict[str, Callable[[str], str]] = {
 
 
 def _matcher(vocabulary: LLTokenizer, grammar: str) -> LLMatcher:
-    """Built on a thread with a deep stack: overflowing one would kill the process."""
-    usual = threading.stack_size(STACK_BYTES)
+    """Built on a thread with a deep stack: overflowing one would kill the process.
+
+    The library follows references by recursion, up to its own limit of 50,000 subschemas.
+    """
+    usual = threading.stack_size(DEEP_STACK_BYTES)
     try:
         with ThreadPoolExecutor(1) as pool:
             built = pool.submit(LLMatcher, vocabulary, grammar, log_level=0, limits=PARSER_LIMITS)

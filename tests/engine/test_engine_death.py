@@ -252,7 +252,7 @@ def test_the_last_failure_is_the_newest_whole_log(logs):
 
 
 def test_logs_are_bounded_and_whole_with_several_writers(logs, monkeypatch):
-    monkeypatch.setattr(failures, "_versions", str)
+    monkeypatch.setattr(failures.diagnosis, "versions", str)
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda n: failures.log_failure("x", "Load", "y" * 10**6), range(50)))
     newest = log_of(failures.log_failure("x", "Load", "the newest"))

@@ -177,7 +177,7 @@ def test_nothing_is_said_when_the_reader_of_the_output_has_left():
     reading, writing = os.pipe()
     os.close(reading)
     with os.fdopen(writing, "wb") as pipe:
-        command = [GLASSCHAT, "completion", "bash"]
+        command = [GLASSCHAT, "--version"]
         result = subprocess.run(command, stdout=pipe, stderr=subprocess.PIPE)
     assert (result.returncode, result.stderr) == (1, b"")
 

@@ -25,7 +25,7 @@ def same_logits(a, b):
 
 
 def test_a_pickle_from_before_the_zip_format_is_refused_by_name(own_folder):
-    weights = load_file(own_folder / WEIGHTS)
+    weights = load_file(own_folder / WEIGHTS, backend="pread")  # Windows deletes no mapped file
     torch.save(weights, own_folder / "pytorch_model.bin", _use_new_zipfile_serialization=False)
     (own_folder / WEIGHTS).unlink()
     with pytest.raises(CheckpointError, match=r"before PyTorch 1\.6"):
@@ -321,6 +321,7 @@ def test_a_model_outlives_its_files_move_and_deletion(model, own_folder, tmp_pat
         lambda: (own_folder / WEIGHTS).rename(tmp_path / "moved"),
         lambda: (own_folder / WEIGHTS).write_bytes(b"another model"),
         lambda: (tmp_path / "moved").rename(tmp_path / "again"),
+        lambda: (tmp_path / "again").chmod(0o600),  # or Windows would not delete it
         lambda: (tmp_path / "again").unlink(),
     )
     for step in steps:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 from tempfile import TemporaryFile
-from typing import BinaryIO
+from typing import IO
 
 import click
 
@@ -143,7 +143,7 @@ def _export_all(kind: str | None, output: Path | None, *, force: bool) -> None:
             _write_output(output, spool, force=force)
 
 
-def _write_output(output: Path, data: bytes | BinaryIO, *, force: bool) -> None:
+def _write_output(output: Path, data: bytes | IO[bytes], *, force: bool) -> None:
     try:
         write_file(output, data, overwrite=force)
     except AlreadyExistsError as error:

@@ -9,7 +9,7 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import IO
 
 from glasschat.weights.common.errors import GlasschatError
 from glasschat.weights.common.system.files import copy_owner, is_reserved, open_stream
@@ -43,7 +43,7 @@ def is_stream(path: Path) -> bool:
 
 
 def write_file(
-    path: Path, content: bytes | BinaryIO, *, overwrite: bool, wait: bool = True
+    path: Path, content: bytes | IO[bytes], *, overwrite: bool, wait: bool = True
 ) -> None:
     """If it fails, a file keeps what it held. Without `wait`, a pipe must have a reader already."""
     data = io.BytesIO(content) if isinstance(content, bytes) else content
@@ -70,7 +70,7 @@ def write_file(
 
 
 @contextmanager
-def replacing(path: Path, *, durable: bool = True) -> Iterator[BinaryIO]:
+def replacing(path: Path, *, durable: bool = True) -> Iterator[IO[bytes]]:
     """A new file that takes the path's place all at once, or not at all."""
     path = path.resolve()  # write through a link, not over it
     partial = path.with_name(f".{uuid.uuid4().hex}.partial")
@@ -93,17 +93,17 @@ def _copy_attributes(source: Path, target: Path) -> None:
     target.touch()  # the times are not the old file's
 
 
-def _copy(source: BinaryIO, target: BinaryIO, start: int = 0) -> None:
+def _copy(source: IO[bytes], target: IO[bytes], start: int = 0) -> None:
     source.seek(start)
     shutil.copyfileobj(source, target)
 
 
-def _sync(file: BinaryIO) -> None:
+def _sync(file: IO[bytes]) -> None:
     file.flush()
     os.fsync(file.fileno())
 
 
-def _write_through(path: Path, data: BinaryIO, *, wait: bool) -> None:
+def _write_through(path: Path, data: IO[bytes], *, wait: bool) -> None:
     if (descriptor := _descriptor(path)) is not None:
         # Opened anew, it would have a position of its own, and the shell would write over us.
         with os.fdopen(descriptor, "wb", closefd=False) as stream:
@@ -113,7 +113,7 @@ def _write_through(path: Path, data: BinaryIO, *, wait: bool) -> None:
         _copy(data, stream)
 
 
-def _create(path: Path, data: BinaryIO) -> None:
+def _create(path: Path, data: IO[bytes]) -> None:
     file = path.open("xb")  # fails if another program has made it meanwhile
     try:
         with file:
@@ -124,7 +124,7 @@ def _create(path: Path, data: BinaryIO) -> None:
         raise
 
 
-def _overwrite(path: Path, data: BinaryIO) -> None:
+def _overwrite(path: Path, data: IO[bytes]) -> None:
     if path.is_file() and path.stat().st_nlink == 1:  # a new file would part it from its links
         try:
             with replacing(path) as file:
@@ -136,7 +136,7 @@ def _overwrite(path: Path, data: BinaryIO) -> None:
     _rewrite_in_place(path, data)
 
 
-def _rewrite_in_place(path: Path, data: BinaryIO) -> None:
+def _rewrite_in_place(path: Path, data: IO[bytes]) -> None:
     """The file grows first, so that a full disk stops it before any old byte is touched."""
     size = path.stat().st_size
     try:

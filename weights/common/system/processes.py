@@ -1,4 +1,4 @@
-"""How processes are started, asked to stop, and end."""
+"""How processes and threads are started, asked to stop, and end."""
 
 import signal
 import subprocess
@@ -17,6 +17,8 @@ else:
     APART_FROM_TERMINAL = {"start_new_session": True}
     STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
+# For a thread that recurses deeply. On Windows, Python refuses 256 MiB or more.
+DEEP_STACK_BYTES = (255 if sys.platform == "win32" else 512) << 20
 KILLED = -9  # the status after SIGKILL, which is what Linux sends when memory runs out
 FIRST_WINDOWS_ERROR = 0xC0000000  # no exit status elsewhere is as large
 WINDOWS_ERRORS = {
