@@ -3,10 +3,9 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 from pathlib import Path
-
-import pytest
 
 from tests.support.serving import Served
 from tests.support.unprivileged import GLASSCHAT
@@ -26,18 +25,34 @@ def linux_events(precision):
     return events_in((RECORDS / f"{precision}.jsonl").read_bytes())
 
 
-# Converting takes statistics in torch, whose sums differ between its builds.
-@pytest.mark.parametrize(("precision", "tolerance"), [("exact", 1e-4), ("q8", 0.05)])
-def test_a_reply_is_that_of_linux(precision, tolerance):
-    output = subprocess.check_output([GLASSCHAT, *arguments_of(precision)], input=b"")
-    start, *tokens, _ = events_in(output)
+def windows_events(precision):
+    return events_in(subprocess.check_output([GLASSCHAT, *arguments_of(precision)], input=b""))
+
+
+def largest_difference(precision):
+    """Of the log-probabilities of two replies, which must have the same tokens."""
+    start, *tokens, _ = windows_events(precision)
     their_start, *theirs, _ = linux_events(precision)
     assert (start["backend"], start["precision"]) == ("cpu", precision)
     assert start["prompt_ids"] == their_start["prompt_ids"]
     assert [token["id"] for token in tokens] == [token["id"] for token in theirs]
     error = max(abs(a["logprob"] - b["logprob"]) for a, b in zip(tokens, theirs, strict=True))
     print(f"{precision}: {len(tokens)} log-probabilities within {error:.1e} of Linux's")
-    assert error < tolerance
+    return error
+
+
+def test_an_exact_reply_is_that_of_linux():
+    assert largest_difference("exact") < 1e-4
+
+
+def test_a_q8_reply_is_that_of_linux_given_the_same_converted_weights(home):
+    """The two systems' libraries round differently, so their conversions are not quite alike."""
+    assert "blue" in windows_events("q8")[-1]["text"]
+    [ours] = home.glob("cache/weights/*/q8-*")
+    [theirs] = RECORDS.glob("home/cache/weights/*/q8-*")
+    assert ours.stat().st_size == theirs.stat().st_size
+    shutil.copyfile(theirs, ours)
+    assert largest_difference("q8") < 1e-4
 
 
 def test_the_server_streams_the_same_reply():

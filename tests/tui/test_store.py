@@ -163,8 +163,8 @@ async def test_a_full_or_read_only_disk_loses_nothing_once_it_is_mended(folder, 
         storage = app.session.storage
         await storage.call(lambda store: store._db.execute(f"PRAGMA {fault}"))
         await app.send("hello")
-        await app.sees("kept in memory")
         await app.sees("not saved")
+        assert "kept in memory" in app.state.notifier.notice.text  # it wraps by the path's length
         await storage.call(lambda store: store._db.execute(f"PRAGMA {cure}"))
         await storage.flush()
         await app.until(lambda: "not saved" not in app.text)
