@@ -126,6 +126,7 @@ def test_each_completion_can_be_typed_on_from(documents, tmp_path, monkeypatch):
     for begun in ("my", "n", "it"):
         [entry] = paths.completions(typed + begun, several=True)
         typed = entry.completed
+        assert typed.endswith("/") == (entry.size is None)
     assert attached(typed) == ["it's.txt"]
 
 

@@ -10,6 +10,7 @@ from rich.text import Text
 from glasschat.engine.options import Available
 from glasschat.tui.drawing.palette import Palette
 from glasschat.tui.text import meter, one_line, size_label
+from glasschat.weights.common.system.shell import with_slashes
 from glasschat.weights.sources.recommended import RANDOM, REAL
 
 CURRENT_MARK = "●"
@@ -63,7 +64,7 @@ def _difference(model: Available, others: list[Available]) -> str:
 def _origin(model: Available) -> list[str]:
     """Where it comes from, in parts: the most telling first."""
     owners = model.name.split("/")[:-1]
-    folders = model.model.replace("/models--", "/").replace("--", "/").split("/")
+    folders = with_slashes(model.model).replace("/models--", "/").replace("--", "/").split("/")
     return [part for part in (*owners, model.source, *folders) if part]
 
 

@@ -12,6 +12,7 @@ from glasschat.tui import paths
 from glasschat.tui.screens.dialogs import Picker
 from glasschat.tui.screens.overwriting import OverwriteQuestion
 from glasschat.tui.text import one_line, size_label
+from glasschat.weights.common.system.shell import with_slashes
 
 type UsePath = Callable[[str], Awaitable[OverwriteQuestion | None]]
 
@@ -57,7 +58,7 @@ class FilePicker(Picker[OverwriteQuestion]):
     def on_input_changed(self) -> None:
         typed = self.field.value
         self._entries = paths.completions(typed, several=self._several)
-        if not typed or typed.endswith("/"):
+        if not typed or with_slashes(typed).endswith("/"):
             self._entries.insert(0, paths.Entry("../", f"{typed}../", None))
         self.choices.set_options([self._row(entry) for entry in self._entries])
         self.choices.highlighted = None  # so that enter takes the text as it is
@@ -91,7 +92,7 @@ class FilePicker(Picker[OverwriteQuestion]):
         if number is not None:
             self._type(self._entries[number].completed)
         typed = self.field.value
-        if typed.endswith("/") or not typed.strip():
+        if with_slashes(typed).endswith("/") or not typed.strip():
             return
         if os.path.isdir(paths.to_path(typed)):  # noqa: PTH112  # this one never raises
             self._type(f"{typed}/")

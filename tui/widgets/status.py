@@ -9,6 +9,7 @@ from glasschat.tui.drawing.palette import BOLD, Palette
 from glasschat.tui.session.engine import EngineConnection
 from glasschat.tui.session.state import State
 from glasschat.tui.text import meter, one_line, progress_label
+from glasschat.weights.common.system.shell import with_slashes
 
 ROOMY = 96  # columns
 
@@ -20,7 +21,7 @@ def _model(engine: EngineConnection, palette: Palette) -> Text:
     else:
         options = engine.options
         named = options.server or options.model or options.adapter or options.model_or_default
-        name = str(named).rstrip("/").rpartition("/")[2]
+        name = with_slashes(str(named)).rstrip("/").rpartition("/")[2]
         facts = "" if engine.loading else " · not loaded"
     return Text.assemble((one_line(name), BOLD), (one_line(facts), palette.muted))
 

@@ -21,7 +21,9 @@ def as_word(name: str) -> str:
     """So that `split_words` takes it whole, and so that more can be typed at its end."""
     if ESCAPE:
         return re.sub(r"""[ '"\\]""", r"\\\g<0>", name)
-    return f'"{name}"' if re.search("[ ']", name) else name
+    if not re.search("[ ']", name):
+        return name
+    return f'"{name[:-1]}"/' if name.endswith("/") else f'"{name}"'  # a folder still ends as one
 
 
 def as_argument(name: str) -> str:
