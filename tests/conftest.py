@@ -35,6 +35,8 @@ gc.set_threshold(20_000)  # as in the app: drawing makes many objects that soon 
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "quick: for everyday work; see tests/support/quick.py")
+    # Hypothesis cannot see what refers to its generator once `gc.freeze` has been called.
+    config.addinivalue_line("filterwarnings", "ignore:It looks like `register_random`")
     # A shell's background job ignores Ctrl+C, and so would every program that the tests start.
     signal.signal(signal.SIGINT, signal.default_int_handler)
 
