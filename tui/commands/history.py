@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from itertools import batched
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import IO
@@ -17,6 +18,8 @@ from glasschat.weights.common.atomic import AlreadyExistsError, write_file
 from glasschat.weights.common.errors import GlasschatError, UsageError
 lazy from glasschat.tui.conversations.importing import import_stream
 lazy from glasschat.tui.conversations.store import Store
+
+IMPORTED_AT_ONCE = 200  # a running app waits for the store meanwhile
 
 limit_option = click.option("--limit", type=click.IntRange(1, 10**9), default=50, show_default=True)
 
@@ -159,9 +162,9 @@ def import_conversations(files: tuple[Path, ...]) -> None:
         with inputs.open_source(file) as (stream, name):
             conversations += import_stream(stream, name)
     with _store(create=True) as store:
-        for conversation in conversations:
-            store.save(conversation)
-            write(f"{conversation.id}\n")
+        for batch in batched(conversations, IMPORTED_AT_ONCE, strict=False):
+            store.add(batch)
+            write("".join(f"{conversation.id}\n" for conversation in batch))
 
 
 @history.command()

@@ -1,7 +1,7 @@
 """Conversations in SQLite, saved as they happen."""
 
 import sqlite3
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
@@ -65,6 +65,13 @@ class Store:
                 return False
             confirm(conversation, changes, self.read_steps)
         return True
+
+    def add(self, conversations: Iterable[Conversation]) -> None:
+        """New ones, all or none, with one flush of the disk."""
+        with self._transaction("IMMEDIATE") as db:
+            for conversation in filter(has_changes, conversations):
+                writing.write_changes(db, capture(conversation))
+        self._has_written = True
 
     def write(self, changes: Changes) -> bool:
         """All or nothing. False if the conversation has been deleted."""
