@@ -95,7 +95,7 @@ def read_attachments(typed: str) -> tuple[list[Attachment], list[str]]:
     skipped = []
     size = 0
     for path, named in files.items():
-        name = path.name if file_names.count(path.name) == 1 else str(path)
+        name = path.name if file_names.count(path.name) == 1 else path.as_posix()
         name = name.encode(errors="replace").decode()
         data = read_bytes(path)
         try:

@@ -15,6 +15,9 @@ def can_link():
     return False
 
 
+# The mode of a file that only its owner may read. Windows keeps that in the folder's access list.
+PRIVATE_MODE = 0o666 if sys.platform == "win32" else 0o600
+
 needs_links = pytest.mark.skipif(not can_link(), reason="it needs symbolic links")
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="it needs POSIX")
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="it needs Linux")

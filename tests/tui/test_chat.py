@@ -241,7 +241,7 @@ async def test_no_save_stores_nothing(folder, home):
     async with running(folder, launch={"save": False}, **WORDY) as app:
         await app.send("secret")
         await app.sees("not saved")
-    assert [path.name for path in home.iterdir()] == ["cache"]
+    assert {path.name for path in home.iterdir()} <= {"cache"}
 
 
 async def test_keys_themes_help_and_palette(folder, home):

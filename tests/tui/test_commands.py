@@ -229,11 +229,11 @@ def test_converted_copies_can_be_listed_and_pruned(cli, folder, tmp_path):
 
 def test_settings_apply_in_order_however_the_file_was_saved(cli, folder, home):
     settings = (
-        f'model = "{folder}"\n\n'
+        f"model = '{folder}'\n\n"
         "[defaults]\n"
         "max-tokens = 5\n"
         "seed = 1\n"
-        f'[models."{folder}"]\n'
+        f"[models.'{folder}']\n"
         "Seed = 2\n"
     )
     (home / "settings.toml").write_bytes(b"\xef\xbb\xbf" + settings.replace("\n", "\r\n").encode())
@@ -257,7 +257,7 @@ def test_a_schema_is_read_once_since_its_file_may_be_a_pipe(generate, tmp_path, 
 
 
 def test_a_models_constraint_outranks_a_default_of_either_kind(cli, folder, home):
-    settings = f'[defaults]\njson-schema = "{{}}"\n[models."{folder}"]\nregex = "abc"\n'
+    settings = f'[defaults]\njson-schema = "{{}}"\n[models."{folder.as_posix()}"]\nregex = "abc"\n'
     (home / "settings.toml").write_text(settings)
     assert cli("generate", "hi", "-m", folder).out == "abc\n"
 

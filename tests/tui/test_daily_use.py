@@ -101,7 +101,7 @@ def test_the_palette_puts_the_likeliest_first(query, first):
     [
         ("my notes.md", ["my notes.md"]),
         ("'my notes.md' notes.txt ", ["my notes.md", "notes.txt"]),
-        ("my\\ notes.md", ["my notes.md"]),
+        pytest.param("my\\ notes.md", ["my notes.md"], marks=posix_only),
         ("src/**/*.py", ["src/a.py", "src/deep/a.py"]),
         ("src/**", ["src/a.py", "src/deep/a.py"]),
         ("**/n*.txt", ["notes.txt"]),

@@ -96,7 +96,7 @@ async def test_the_system_flag_never_rewrites_a_chat_opened_later(folder, saved)
 
 
 async def test_an_empty_chat_takes_the_system_prompt_of_the_model_chosen(folder, own_folder):
-    write_settings(f'[models."{folder}"]\nsystem = "A"\n[models."{own_folder}"]\nsystem = "B"')
+    write_settings(f"[models.'{folder}']\nsystem = 'A'\n[models.'{own_folder}']\nsystem = 'B'")
     async with screenless(folder) as chat:
         await chat.do(chat.session.models.switch, str(own_folder))
         assert chat.conversation.system == "B"

@@ -15,6 +15,7 @@ from glasschat.tui.conversations.store import Store
 from glasschat.tui.conversations.tree import Conversation, Node
 from glasschat.tui.session import storage as module
 from glasschat.tui.session.storage import Storage
+from tests.platforms.marks import PRIVATE_MODE
 from tests.support.conversations import exchange_of, grow
 from tests.support.waiting import HANG_SECONDS, eventually
 
@@ -147,7 +148,7 @@ def test_closing_rescues_everything_whole(storage, cli, fault):
     assert "\x1b" not in text
     assert storage.close() == ""
     file = Path(re.search(r"also in (.*), which", text)[1])
-    assert file.stat().st_mode & 0o777 == 0o600
+    assert file.stat().st_mode & 0o777 == PRIVATE_MODE
     store_path().unlink()
     names = cli("history", "import", file).out.split()
     assert list(map(on_disk, names)) == [exchange.to_json(first), exchange.to_json(second)]
@@ -158,7 +159,7 @@ async def test_closing_saves_and_no_save_writes_nothing(storage, home):
         private.note(exchange_of())
         assert len(await private.summaries("day")) == 1
         assert (private.status, private.close()) == ("not saved", "")
-    assert [path.name for path in home.iterdir()] == ["cache"]
+    assert {path.name for path in home.iterdir()} <= {"cache"}
     storage.note(conversation := exchange_of())
     assert storage.close() == ""
     assert on_disk() == exchange.to_json(conversation)

@@ -18,7 +18,7 @@ from glasschat.tui.conversations.database import StoreError, store_path
 from glasschat.tui.conversations.importing import import_stream
 from glasschat.tui.conversations.store import Store
 from glasschat.tui.conversations.tree import Conversation, Node
-from tests.platforms.marks import posix_only
+from tests.platforms.marks import PRIVATE_MODE, posix_only
 from tests.support import unprivileged
 from tests.support.app import WORDY, running
 
@@ -193,7 +193,7 @@ def test_search_finds_words_and_deleting_leaves_none_behind(store, model, steps,
         ]
     assert cli("history", "search", "'; DROP TABLE messages --", "--json").lines == []
     files = list(home.glob("conversations.db*"))
-    assert {file.stat().st_mode & 0o777 for file in files} == {0o600}
+    assert {file.stat().st_mode & 0o777 for file in files} == {PRIVATE_MODE}
     assert cli("history", "delete", secret.id[:6]).status == 0
     assert len(store.summaries()) == 1
     assert not any(b"zzyplugh" in file.read_bytes() for file in files)
