@@ -14,7 +14,7 @@ from glasschat.engine.sampling.settings import SETTINGS, Sampling
 from glasschat.tui.conversations.codec import DAMAGE
 from glasschat.tui.conversations.tree import Conversation
 from glasschat.tui.settings import KINDS, Settings, Setup, layered
-from glasschat.weights.common.errors import GlasschatError
+from glasschat.weights.common.errors import GlasschatError, quoted
 from glasschat.weights.common.paths import expand_home
 from glasschat.weights.sources.names import local_path, same_model, short_name
 lazy from glasschat.tui.conversations.store import Store
@@ -207,7 +207,7 @@ def _check_usable(values: Mapping[str, Any], flags: Mapping[str, Any], *, import
     for name, value in named.items():
         if not value or flags.get(name) or (name == "draft" and value in DRAFT_MODES):
             continue
-        what = f"{name.replace('_', ' ')} {value!r:.200}"
+        what = f"{name.replace('_', ' ')} {quoted(value):.200}"
         if Path(value).is_absolute() and not local_path(value):
             raise _UnusableError(f"This chat used the {what}, which is not there now.")
         if imported and not _opens_offline(name, value, values):
@@ -238,7 +238,9 @@ def _options_from_label(label: str, in_use: ModelOptions | None) -> dict[str, An
             return _lasting(in_use)
     options = DEFAULT_OPTIONS | {"model": name}
     if label.endswith(" · server") or not _opens_offline("model", name, options):
-        raise _UnusableError(f"This chat used {name!r:.200}, which is not a model on this machine.")
+        raise _UnusableError(
+            f"This chat used {quoted(name):.200}, which is not a model on this machine."
+        )
     return {"model": name, "server": None}
 
 

@@ -21,7 +21,7 @@ from glasschat.tui.conversations.database import connect_to_read
 from glasschat.weights.common.atomic import write_file
 from glasschat.weights.common.system.dates import strftime
 from glasschat.weights.data_file import DataFile
-from glasschat.weights.sources.names import HubModel, short_name, snapshot_of
+from glasschat.weights.sources.names import HubModel, not_a_model, short_name, snapshot_of
 from tests.platforms.marks import windows_only
 from tests.support.unprivileged import GLASSCHAT
 
@@ -145,6 +145,10 @@ def test_a_model_is_named_by_its_last_part(tmp_path):
     assert short_name(tmp_path / "models--me--tiny" / "snapshots" / "abc") == "tiny"
     trained_on_windows = r"C:\hub\models--me--tiny\snapshots\abc"
     assert snapshot_of(trained_on_windows) == HubModel("me/tiny", "abc")
+
+
+def test_a_message_shows_a_path_as_it_was_typed_and_no_control_character():
+    assert str(not_a_model("C:\\new\\\x1b")).startswith(r"'C:\new\\x1b' is not")
 
 
 def test_a_templates_date_is_written_as_on_linux():

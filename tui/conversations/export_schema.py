@@ -9,7 +9,7 @@ type Count = Annotated[int, Field(ge=0, lt=2**32)]
 type Amount = Annotated[float, Field(ge=0, le=2**40)]
 type Share = Annotated[float, Field(ge=0, le=2)]  # rounding may take it past 1
 type Logprob = Annotated[float, Field(ge=-1e38, le=1)]
-type Date = Annotated[float, Field(ge=0, le=2**35)]
+type Date = Annotated[float, Field(ge=0, le=2**34)]  # Windows knows no date after 3000
 type Scalar = str | bool | int | float | None
 
 # These three are lists in the file, in the order of the fields of their classes in `engine.steps`.

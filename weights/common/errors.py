@@ -11,3 +11,8 @@ class CheckpointError(GlasschatError):
 
 class UsageError(GlasschatError, ValueError):
     """A setting or a prompt that cannot be used as given."""
+
+
+def quoted(name: object) -> str:
+    """For a message: as `repr` has it, but with the backslashes of a Windows path left single."""
+    return repr(name).replace("\\\\", "\\")

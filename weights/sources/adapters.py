@@ -3,7 +3,7 @@
 from contextlib import suppress
 from pathlib import Path
 
-from glasschat.weights.common.errors import CheckpointError, UsageError
+from glasschat.weights.common.errors import CheckpointError, UsageError, quoted
 from glasschat.weights.common.progress import Reporter
 from glasschat.weights.files import read_json
 from glasschat.weights.formats import layout
@@ -31,7 +31,7 @@ def base_model(folder: Path) -> str:
         parse_hub_id(named)
         return f"{named}@{config['revision']}" if config.get("revision") else named
     raise CheckpointError(
-        f"{file} names the base model {named!r:.200}, which is not on this machine. "
+        f"{file} names the base model {quoted(named):.200}, which is not on this machine. "
         "Give its place with -m, and the adapter as --adapter."
     )
 

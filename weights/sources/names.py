@@ -6,7 +6,7 @@ from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 from urllib.parse import quote, unquote
 
-from glasschat.weights.common.errors import CheckpointError
+from glasschat.weights.common.errors import CheckpointError, quoted
 from glasschat.weights.common.paths import expand_home
 
 _NAME = r"\w[\w.-]*"
@@ -64,7 +64,7 @@ def parse_hub_id(model: str, revision: str | None = None) -> HubModel:
 
 def not_a_model(model: str | Path) -> CheckpointError:
     return CheckpointError(
-        f"{str(model)!r:.200} is not a folder or a file here, nor a Hugging Face id. "
+        f"{quoted(str(model)):.200} is not a folder or a file here, nor a Hugging Face id. "
         "Check the path, or use an id such as HuggingFaceTB/SmolLM2-135M-Instruct."
     )
 
