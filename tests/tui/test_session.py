@@ -51,7 +51,8 @@ async def test_a_branch_that_meets_its_token_limit_shows_the_next_candidates(fol
         assert (chat.leaf.reason, chat.state.at_next) == ("length", True)
         offered = chat.state.step
         await chat.do(chat.session.stepper.advance)
-        assert chat.leaf.steps[-1].top == offered.top
+        written = chat.leaf.steps[-1]
+        assert (written.id, written.logprob) == (offered.id, offered.logprob)
 
 
 @pytest.fixture
