@@ -1,6 +1,7 @@
 """`--server`, against a real llama-server on localhost."""
 
 import math
+from functools import partial
 
 import pytest
 
@@ -34,8 +35,14 @@ def key(monkeypatch):
 
 
 @pytest.fixture(scope="module")
-def url(llama_tool, smol_gguf):
-    with serving(llama_tool("llama-server"), "-m", smol_gguf, "--api-key", KEY) as (address, _):
+def serve(llama_tool, smol_gguf):
+    """On one thread, since llama.cpp's threads spin while they wait for a busy core."""
+    return partial(serving, llama_tool("llama-server"), "-m", smol_gguf, "--threads", 1)
+
+
+@pytest.fixture(scope="module")
+def url(serve):
+    with serve("--api-key", KEY) as (address, _):
         yield address
 
 
@@ -80,11 +87,10 @@ def test_a_chat_past_the_window_is_cut_as_a_model_here_cuts_it(url):
     assert theirs.advance().dropped == ours.advance().dropped
 
 
-def test_a_step_inside_a_thought_has_the_same_prompt(llama_tool, smol_gguf, tmp_path):
+def test_a_step_inside_a_thought_has_the_same_prompt(serve, tmp_path):
     template = tmp_path / "thinking.jinja"
     template.write_text(THINKING_TEMPLATE)
-    flags = ("-m", smol_gguf, "--chat-template-file", template)
-    with serving(llama_tool("llama-server"), *flags) as (address, _):
+    with serve("--chat-template-file", template) as (address, _):
         model = open_model(ModelOptions(server=address), ignore_progress)
         question = [Message("user", QUESTION)]
         first = model.generate(question, temperature=0)
@@ -125,11 +131,8 @@ async def test_the_same_screens_step_and_branch_on_a_server(url, home):
     assert not any(KEY.encode() in file.read_bytes() for file in home.glob("conversations*"))
 
 
-async def test_a_dropped_connection_keeps_what_arrived(llama_tool, smol_gguf):
-    with serving(llama_tool("llama-server"), "-m", smol_gguf, "--api-key", KEY) as (
-        address,
-        process,
-    ):
+async def test_a_dropped_connection_keeps_what_arrived(serve):
+    with serve("--api-key", KEY) as (address, process):
         async with running(None, server=address, temperature=0) as app:
             await app.type("Tell a very long story.")
             await app.pilot.press("enter")
