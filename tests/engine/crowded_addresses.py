@@ -5,11 +5,13 @@ A process gets there by mapping weights beside what it has freed.
 
 import ctypes
 import mmap
+from dataclasses import dataclass
 
 import numpy as np
 
 from glasschat.engine.backends.cpu.jit.isa import choose_isa
-from glasschat.engine.backends.cpu.kernels.rows import Clamp
+from glasschat.engine.backends.cpu.jit.language import F32, LANES, constants
+from glasschat.engine.backends.cpu.kernels.kernel import Kernel
 from glasschat.engine.backends.cpu.runtime.direct import run_kernel
 
 GAP = 5 << 30  # an offset reaches 2 GB on x86-64, and 4 GB on Arm
@@ -42,15 +44,24 @@ def crowd():
     assert reserve(mmap.PAGESIZE) in holes
 
 
-def clamp(limit):
-    """The limit is one of the kernel's constants."""
-    x = np.arange(16, dtype=np.float32)
-    result = np.zeros_like(x)
-    run_kernel(Clamp(16, -limit, limit), choose_isa(), 1, result=result, x=x)
-    assert np.array_equal(result, np.minimum(x, limit))
+@dataclass(frozen=True)
+class Powers(Kernel):
+    """Its lanes all differ, so on any CPU they are loaded from among the constants."""
+
+    base: float
+    operands = ("result",)
+
+    def emit(self, isa, work):
+        work.array("result").store(0, constants(F32, self.base ** np.arange(LANES)))
 
 
-clamp(1.1)
+def check(base):
+    result = np.zeros(LANES, np.float32)
+    run_kernel(Powers(base), choose_isa(), 1, result=result)
+    assert np.allclose(result, base ** np.arange(LANES))
+
+
+check(1.1)
 crowd()
-for number in range(2, 5):
-    clamp(number + 0.1)
+for base in (1.2, 1.3, 1.4):
+    check(base)
