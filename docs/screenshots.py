@@ -13,6 +13,7 @@ from glasschat.engine.options import DEFAULT_MODEL  # noqa: E402
 from tests.support.app import running  # noqa: E402
 
 IOI = "When Mary and John went to the store, John gave a drink to"
+STEER = "/steer I am so sad, this is terrible! | I am so happy, this is wonderful!"
 
 
 def save(app, name: str) -> None:
@@ -20,7 +21,24 @@ def save(app, name: str) -> None:
     (DOCS / "images" / f"{name}.svg").write_text(picture)
 
 
-async def main() -> None:
+async def headlines() -> None:
+    """The README sets these side by side, so they are of the smallest screen."""
+    async with running(DEFAULT_MODEL, size=(80, 24), seed=3) as app:
+        await app.send("Describe a lighthouse at night, in two vivid sentences.")
+        await app.press("f7")
+        save(app, "headline-step")
+        await app.press("escape", "ctrl+n")
+        await app.send(STEER)
+        await app.send("Describe a walk in the park, in three sentences.")
+        await app.press("alt+u")
+        save(app, "headline-steer")
+    async with running(DEFAULT_MODEL, size=(80, 24), launch={"raw": True}) as app:
+        await app.type("The capital of Illinois is")
+        await app.press("f3")
+        save(app, "headline-why")
+
+
+async def manual() -> None:
     async with running(DEFAULT_MODEL, size=(112, 30), seed=3) as app:
         await app.send("Write a Python function that reverses a string. Reply with only the code.")
         await app.send("Now describe a lighthouse at night, in two vivid sentences.")
@@ -41,4 +59,5 @@ async def main() -> None:
 
 if __name__ == "__main__":
     with fresh_home():
-        asyncio.run(main())
+        asyncio.run(headlines())
+        asyncio.run(manual())
