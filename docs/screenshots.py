@@ -29,12 +29,13 @@ async def headlines() -> None:
         save(app, "headline-step")
         await app.press("escape", "ctrl+n")
         await app.send(STEER)
-        await app.send("Describe a walk in the park, in three sentences.")
+        await app.send("Describe a walk in the park, in one paragraph.")
         await app.press("alt+u")
         save(app, "headline-steer")
-    async with running(DEFAULT_MODEL, size=(80, 24), launch={"raw": True}) as app:
-        await app.type("The capital of Illinois is")
-        await app.press("f3")
+    async with running("openai-community/gpt2", size=(80, 24)) as app:
+        await app.type(IOI)
+        await app.press("f3", "a")
+        await app.answer("John")
         save(app, "headline-why")
 
 
