@@ -29,10 +29,11 @@ def test_a_real_chat_in_a_real_terminal():
         app.send("What is the capital of France?\r")
         app.wait_for("Paris")
         app.wait_for("Least certain words")
+        app.wait_for("^p commands")
         app.send("\x14")
         app.wait_for("▶<|im_end|>")
         app.wait_for("model sampler")
-        for part in ("exact · cpu", "^p commands", "^q quit"):
+        for part in ("exact · cpu", "esc leave", "^q quit"):
             app.wait_for(part)
         engines = app.engines
         app.send("\x11")
