@@ -3,11 +3,13 @@ import io
 import json
 import math
 import os
+import random
 import shutil
 import signal
 import sys
 from contextlib import suppress
 from functools import cache
+from types import SimpleNamespace
 from typing import NamedTuple
 
 import pytest
@@ -78,6 +80,13 @@ def home(tmp_path, monkeypatch, shared_cache):
     share(shared_cache, folder / "cache")
     monkeypatch.setenv("GLASSCHAT_HOME", str(folder))
     return folder
+
+
+@pytest.fixture(autouse=True)
+def same_luck(monkeypatch):
+    """A reply that is given no seed gets a new one, but the same in every run of a test."""
+    seeds = SimpleNamespace(randbits=random.Random(0).getrandbits)
+    monkeypatch.setattr("glasschat.engine.sampling.settings.secrets", seeds)
 
 
 @pytest.fixture(scope="session")

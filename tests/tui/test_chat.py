@@ -109,8 +109,10 @@ async def test_switching_model_keeps_the_chat_and_is_remembered(folder, checkpoi
     async with running(None, launch={"resume": True}) as app:
         assert app.engine.info.name == "qwen3"
         await app.send("/set regex")  # which the chat remembers, and which may forbid the pick
-        await app.press("ctrl+t", "comma", "comma", "home", "right", "2")
-        assert app.leaf.ids[1] == app.leaf.siblings[0].steps[1].top[1].id
+        step = app.conversation.path()[1].steps[1]
+        other = next(candidate for candidate in step.top if candidate.id != step.id)
+        await app.press("ctrl+t", "comma", "comma", "home", "right", str(other.rank))
+        assert app.leaf.ids[1] == other.id
         assert app.leaf.model == "qwen3 · exact · cpu"
 
 
