@@ -19,7 +19,7 @@ from tests.support.waiting import HANG_SECONDS
 
 pytest.importorskip("termios", reason="Windows has neither these terminals nor these signals")
 
-ENDLESS = ["--raw", "--max-tokens", 10**6, "--ban", "<|im_end|>"]
+ENDLESS = ["--raw", "--seed", 1, "--max-tokens", 10**6, "--ban", "<|im_end|>"]
 TAKEN_OVER = b"\x1b[?2004h"  # the last thing that the app switches on before it draws
 
 
@@ -75,7 +75,7 @@ def test_an_idle_app_ends_from_any_page_and_keeps_the_draft(folder, ending):
 
 
 def test_keys_that_arrive_in_one_read_act_in_order(folder):
-    with Terminal("-m", folder, "--max-tokens", 2) as app:
+    with Terminal("-m", folder, "--seed", 1, "--max-tokens", 2) as app:
         app.wait_for("exact")
         app.send("cax\x7ft\rac\x1b[Db\rl1\nl2\r\x1b[32;;26126:22825:30340:22825:27668u\r")
         app.until(lambda: len(path := last_saved().path()) == 8 and path[-1].reason)
@@ -211,7 +211,7 @@ def test_what_is_shown_is_saved_with_no_further_key_and_outlasts_kill_9(folder):
     """test_saving.py shows how soon it is saved, and what a kill in the middle of a save leaves."""
 
     def chat_until_killed(sent, slow_motion):
-        with Terminal("-m", folder, "--ban", "<|im_end|>") as app:
+        with Terminal("-m", folder, "--seed", 1, "--ban", "<|im_end|>") as app:
             app.wait_for("exact")
             app.send(f"{sent}\r")
             app.wait_for("Assistant")
