@@ -68,16 +68,14 @@ class Store:
 
     def add(self, conversations: Iterable[Conversation]) -> None:
         """New ones, all or none, with one flush of the disk."""
-        with self._transaction("IMMEDIATE") as db:
-            for conversation in filter(has_changes, conversations):
-                writing.write_changes(db, capture(conversation))
-        self._has_written = True
+        self.write(*map(capture, filter(has_changes, conversations)))
 
-    def write(self, changes: Changes) -> bool:
-        """All or nothing. False if the conversation has been deleted."""
+    def write(self, *all_changes: Changes) -> bool:
+        """All or nothing. False if a conversation has been deleted."""
         try:
             with self._transaction("IMMEDIATE") as db:
-                writing.write_changes(db, changes)
+                for changes in all_changes:
+                    writing.write_changes(db, changes)
         except writing.DeletedError:
             return False
         self._has_written = True
