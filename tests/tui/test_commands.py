@@ -15,6 +15,7 @@ from glasschat.tui.keymap import ACTIONS
 from glasschat.tui.settings import load_settings
 from tests.platforms.marks import posix_only
 from tests.support import tiny
+from tests.support.waiting import HANG_SECONDS
 
 
 @pytest.fixture
@@ -145,6 +146,36 @@ main()
 """
     command = [sys.executable, "-c", script, "generate", "-m", folder, "hi"]
     result = subprocess.run(command, input=b"", capture_output=True)
+    assert (result.returncode, result.stderr.strip()) == (130, b"")
+
+
+def test_ctrl_c_is_not_lost_in_a_destructor():
+    script = """
+import signal, sys, time
+
+class Interrupted:
+    def __del__(self):
+        signal.raise_signal(signal.SIGINT)
+
+class HalfClosed:
+    def __del__(self):
+        raise AttributeError("as llvmlite's objects do, once interrupted")
+
+class Working:
+    def find_spec(self, name, *_):
+        if name == "click":
+            Interrupted()
+            HalfClosed()
+            while True:
+                time.sleep(0.01)
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+sys.meta_path.insert(0, Working())
+from glasschat.tui.commands.main import main
+main()
+"""
+    command = [sys.executable, "-c", script]
+    result = subprocess.run(command, capture_output=True, timeout=HANG_SECONDS)
     assert (result.returncode, result.stderr.strip()) == (130, b"")
 
 

@@ -1,6 +1,10 @@
 """Where the `glasschat` command begins. It imports nothing until Ctrl+C is taken care of."""
 
 import sys
+lazy import signal
+lazy from threading import Timer
+
+RETRY_SECONDS = 0.1
 
 
 def run(arguments: list[str] | None = None) -> int:
@@ -20,11 +24,18 @@ def main() -> None:
         interrupted = True
         raise KeyboardInterrupt
 
+    def unraisable(event: sys.UnraisableHookArgs) -> None:
+        """Python drops what a destructor raises, and llvmlite runs thousands as it compiles."""
+        if not interrupted:
+            sys.__unraisablehook__(event)
+        elif event.exc_type is KeyboardInterrupt:  # raised from here, it would be dropped again
+            Timer(RETRY_SECONDS, signal.raise_signal, [signal.SIGINT]).start()
+
     try:
         import io
-        import signal
 
         if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+            sys.unraisablehook = unraisable
             signal.signal(signal.SIGINT, interrupt)
         from glasschat.weights.common.system.console import enable_escape_sequences
 
