@@ -122,10 +122,8 @@ class Runner:
         for segment, span in zip(segments, spans, strict=True):
             if not span.replay:
                 segment.state.ids += segment.kept_ids
-            # Tokens that shared a state wrote to it in turn, so it stands for the last of them.
-            written = enumerate(span.recurrent_states[1:], segment.position + 1)
-            last_lengths = {state: length for length, state in written}
-            segment.state.snapshots |= {length: state for state, length in last_lengths.items()}
+            for length, state in span.written_states().items():
+                segment.state.snapshots[segment.position + length] = state
         return results
 
     def _input(self, segment: Segment, first_layer: int) -> Floats:

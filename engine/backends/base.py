@@ -43,6 +43,11 @@ class Span:
     def end(self) -> int:
         return max(self.positions) + 1
 
+    def written_states(self) -> dict[int, RecurrentState[Any]]:
+        """By how many tokens each stands for: those that share a state write to it in turn."""
+        lengths = {state: length for length, state in enumerate(self.recurrent_states[1:], 1)}
+        return {length: state for state, length in lengths.items()}
+
     def cos_sin(self, rotary: Rotary) -> Floats:
         """For each token, the cosines and then the sines of its rotary angles."""
         frequencies = (self.long_context and rotary.long_frequencies) or rotary.frequencies

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from glasschat.engine.backends.base import Pass
-from glasschat.engine.backends.eager import mixing
+from glasschat.engine.backends.eager import attention
 from glasschat.engine.backends.eager.backend import TorchBackend
 from glasschat.engine.backends.eager.key_values import TorchKeyValues
 from glasschat.engine.backends.eager.operations import TorchOperations
@@ -44,13 +44,13 @@ class _Operations(TorchOperations):
             keys, values = cache.read(layer, length)
             offsets = torch.arange(length) - torch.tensor(span.positions)[:, None]  # [query, key]
             visible = ((offsets <= 0) | to_source).to(keys.device)
-            own = mixing.by_head(queries[rows], mixer.head_width)
-            scores = mixing.attention_scores(mixer, own, keys, visible)
+            own = attention.by_head(queries[rows], mixer.head_width)
+            scores = attention.attention_scores(mixer, own, keys, visible)
             if bias is not None:
                 scores += bias[:, offsets + bias.shape[1] // 2]
             if tap in self.work.taps:  # such a pass has one span
                 self.tapped[tap] = scores.transpose(0, 1)
-            results.append(mixing.weigh_values(mixer, scores, values, sinks=None))
+            results.append(attention.weigh_values(scores, values, sinks=None))
         return torch.cat(results, 1).transpose(0, 1).flatten(1)
 
 

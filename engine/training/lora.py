@@ -107,7 +107,7 @@ class LoraOperations(TorchOperations):
         strength: Tensor,
         layer: int,
     ) -> Tensor:
-        """Computed again on the way back, or every layer would keep a state for every token."""
+        """Computed again on the way back, or every layer would keep all of its working."""
         rule = partial(super().delta_rule, layer=layer)
         inputs = queries, keys, values, decay, strength
         result: Tensor = checkpoint(rule, *inputs, use_reentrant=False)

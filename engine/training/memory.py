@@ -2,6 +2,7 @@
 
 import math
 
+from glasschat.engine.backends.eager.recurrence import CHUNK
 from glasschat.engine.machine import free_memory
 from glasschat.engine.training.adapted_model import LOGITS_AT_ONCE
 from glasschat.engine.training.frozen import storage_type
@@ -35,12 +36,16 @@ def _kept_by_layer(spec: ModelSpec, layer: LayerSpec, length: int) -> int:
     return values
 
 
+def _kept_by_delta_rule(mixer: DeltaNet) -> int:
+    """For one token: its rows of the matrices that relate a chunk's tokens, and of the values."""
+    return 8 * CHUNK * mixer.value_heads + 12 * mixer.value_width
+
+
 def activation_bytes(spec: ModelSpec, tokens: int, length: int) -> int:
     """Of a pass of that many tokens, whose longest text has that length."""
     values = sum(_kept_by_layer(spec, layer, length) for layer in spec.layers)
     recurrent = [layer.mixer for layer in spec.layers if isinstance(layer.mixer, DeltaNet)]
-    # One layer at a time holds its states.
-    values += max((3 * mixer.key_head_width * mixer.value_width for mixer in recurrent), default=0)
+    values += max(map(_kept_by_delta_rule, recurrent), default=0)  # one layer at a time
     return int(SLACK * FLOAT_BYTES * values * tokens)
 
 

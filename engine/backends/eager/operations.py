@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from glasschat.engine.backends.base import Pass
-from glasschat.engine.backends.eager import mixing
+from glasschat.engine.backends.eager import attention, recurrence
 from glasschat.engine.backends.eager.key_values import TorchKeyValues
 from glasschat.engine.state.recurrent import RecurrentLayout
 from glasschat.weights.layers import Activation, Attention, DeltaNet, Experts, Rotary
@@ -109,7 +109,7 @@ class TorchOperations:
         return mixer
 
     def remember(self, keys: Tensor, values: Tensor, layer: int) -> None:
-        new = mixing.by_head(torch.stack([keys, values]), self._attention(layer).head_width)
+        new = attention.by_head(torch.stack([keys, values]), self._attention(layer).head_width)
         self._keys_and_values[layer] = []
         for rows, span in self.work.rows_of_spans():
             both = new[..., rows, :]
@@ -130,13 +130,13 @@ class TorchOperations:
         results = []
         all_scores = []
         for (rows, span), (keys, values) in zip(self.work.rows_of_spans(), remembered, strict=True):
-            own = mixing.by_head(queries[..., rows, :], mixer.head_width)
-            visible = mixing.visible_positions(span, mixer.window).to(own.device)
+            own = attention.by_head(queries[..., rows, :], mixer.head_width)
+            visible = attention.visible_positions(span, mixer.window).to(own.device)
             if mixer.cap or mixer.sinks or tapped:
-                all_scores.append(mixing.attention_scores(mixer, own, keys, visible))
-                results.append(mixing.weigh_values(mixer, all_scores[-1], values, sinks))
+                all_scores.append(attention.attention_scores(mixer, own, keys, visible))
+                results.append(attention.weigh_values(all_scores[-1], values, sinks))
             else:
-                results.append(mixing.fused_attention(mixer, own, keys, values, visible))
+                results.append(attention.fused_attention(mixer, own, keys, values, visible))
         if tapped:
             longest = max(span.end for span in self.work.spans)
             padded = [functional.pad(s, (0, longest - s.shape[-1])) for s in all_scores]
@@ -147,7 +147,9 @@ class TorchOperations:
         weights = self.parameter(f"{layer}.convolution")
         place = self._layout.histories[layer]
         spans = self.work.rows_of_spans()
-        result = torch.cat([mixing.convolve(x[rows], weights, span, place) for rows, span in spans])
+        result = torch.cat(
+            [recurrence.convolve(x[rows], weights, span, place) for rows, span in spans]
+        )
         return (result + self.weights.get(f"{layer}.convolution.bias", 0)).to(x.dtype)
 
     def delta_rule(
@@ -164,7 +166,7 @@ class TorchOperations:
         results = []
         for rows, span in self.work.rows_of_spans():
             inputs = [x[rows] for x in (queries, keys, values, decay, strength)]
-            results.append(mixing.delta_rule(mixer, inputs, span, self._layout.matrices[layer]))
+            results.append(recurrence.delta_rule(mixer, inputs, span, self._layout.matrices[layer]))
         return torch.cat(results).to(values.dtype)
 
     def route(self, scores: Tensor, experts: Experts) -> tuple[Tensor, Tensor]:
