@@ -3,6 +3,7 @@
 import asyncio
 import re
 import sys
+from contextlib import asynccontextmanager
 from pathlib import Path
 
 DOCS = Path(__file__).parent
@@ -21,6 +22,15 @@ def save(app, name: str) -> None:
     (DOCS / "images" / f"{name}.svg").write_text(picture)
 
 
+@asynccontextmanager
+async def why_mary_and_not_john(size: tuple[int, int]):
+    async with running("openai-community/gpt2", size=size) as app:
+        await app.type(IOI)
+        await app.press("f3", "a")
+        await app.answer("John")
+        yield app
+
+
 async def headlines() -> None:
     """The README sets these side by side, so they are of the smallest screen."""
     async with running(DEFAULT_MODEL, size=(80, 24), seed=3) as app:
@@ -32,10 +42,7 @@ async def headlines() -> None:
         await app.send("Describe a walk in the park, in one paragraph.")
         await app.press("alt+u")
         save(app, "headline-steer")
-    async with running("openai-community/gpt2", size=(80, 24)) as app:
-        await app.type(IOI)
-        await app.press("f3", "a")
-        await app.answer("John")
+    async with why_mary_and_not_john(size=(80, 24)) as app:
         save(app, "headline-why")
 
 
@@ -48,10 +55,7 @@ async def manual() -> None:
         save(app, "step")
         await app.press("ctrl+s")
         save(app, "sampler")
-    async with running("openai-community/gpt2", size=(112, 30)) as app:
-        await app.type(IOI)
-        await app.press("f3", "a")
-        await app.answer("John")
+    async with why_mary_and_not_john(size=(112, 30)) as app:
         save(app, "why")
         await app.press("s", "m", *["down"] * 6, "enter")
         await app.answer(IOI.replace("John gave", "Mary gave"))

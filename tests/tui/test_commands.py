@@ -121,6 +121,18 @@ def test_an_adapter_alone_opens_its_base_model(cli, folder, tmp_path, home):
     assert lines[0]["model"] == "llama+lora"
 
 
+def run_interrupted(script, *arguments):
+    """The command, with the script's `Interrupting` called at each import."""
+    script += """
+signal.signal(signal.SIGINT, signal.default_int_handler)
+sys.meta_path.insert(0, Interrupting())
+from glasschat.tui.commands.main import main
+main()
+"""
+    command = [sys.executable, "-c", script, *arguments]
+    return subprocess.run(command, input=b"", capture_output=True, timeout=HANG_SECONDS)
+
+
 @pytest.mark.parametrize(
     "module", ["click", "glasschat.tui.commands.generate", "numpy", "llvmlite"]
 )
@@ -138,14 +150,8 @@ class Interrupting:
                 if {disguised}:
                     raise RuntimeError("as some libraries do") from None
                 raise
-
-signal.signal(signal.SIGINT, signal.default_int_handler)
-sys.meta_path.insert(0, Interrupting())
-from glasschat.tui.commands.main import main
-main()
 """
-    command = [sys.executable, "-c", script, "generate", "-m", folder, "hi"]
-    result = subprocess.run(command, input=b"", capture_output=True)
+    result = run_interrupted(script, "generate", "-m", folder, "hi")
     assert (result.returncode, result.stderr.strip()) == (130, b"")
 
 
@@ -161,21 +167,15 @@ class HalfClosed:
     def __del__(self):
         raise AttributeError("as llvmlite's objects do, once interrupted")
 
-class Working:
+class Interrupting:
     def find_spec(self, name, *_):
         if name == "click":
             Interrupted()
             HalfClosed()
             while True:
                 time.sleep(0.01)
-
-signal.signal(signal.SIGINT, signal.default_int_handler)
-sys.meta_path.insert(0, Working())
-from glasschat.tui.commands.main import main
-main()
 """
-    command = [sys.executable, "-c", script]
-    result = subprocess.run(command, capture_output=True, timeout=HANG_SECONDS)
+    result = run_interrupted(script)
     assert (result.returncode, result.stderr.strip()) == (130, b"")
 
 

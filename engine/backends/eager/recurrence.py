@@ -16,8 +16,8 @@ def convolve(x: Tensor, weights: Tensor, span: Span, place: slice) -> Tensor:
     remembered = len(weights) - 1
     history = _initial(span, place, x).view(remembered, x.shape[-1])
     inputs = torch.cat([history, x.float()])
-    for length, memory in _snapshots(span).items():
-        memory[place] = inputs[length : length + remembered].flatten()
+    for length, snapshot in span.written_states().items():
+        snapshot.memory[place] = inputs[length : length + remembered].flatten()
     return (inputs.unfold(0, len(weights), 1) * weights.T).sum(-1)
 
 
@@ -33,14 +33,14 @@ def delta_rule(mixer: DeltaNet, inputs: list[Tensor], span: Span, place: slice) 
         for x in (queries, keys, values, decay, strength)
     ]
     state = _initial(span, place, values).view(mixer.value_heads, mixer.key_head_width, -1)
-    snapshots = _snapshots(span)
+    snapshots = span.written_states()
     results = []
     for start, stop in pairwise(sorted({*range(0, span.tokens, CHUNK), *snapshots, span.tokens})):
         advance = _delta_token if stop - start == 1 else _delta_chunk
         recalled, state = advance(state, *(x[start:stop].transpose(0, 1) for x in by_token))
         results.append(recalled.transpose(0, 1).flatten(1))
         if stop in snapshots:
-            snapshots[stop][place] = state.flatten()
+            snapshots[stop].memory[place] = state.flatten()
     return torch.cat(results)
 
 
@@ -77,8 +77,3 @@ def _initial(span: Span, place: slice, like: Tensor) -> Tensor:
         return torch.zeros(place.stop - place.start, device=like.device)
     memory: Tensor = span.recurrent_states[0].memory
     return memory[place]
-
-
-def _snapshots(span: Span) -> dict[int, Tensor]:
-    """The memory of each state to write, by how many of the span's tokens it stands for."""
-    return {length: state.memory for length, state in span.written_states().items()}
